@@ -1,0 +1,3 @@
+from fixturegen.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Makes a case: reads or synthesises its inputs, and verifies or computes its outputs."""

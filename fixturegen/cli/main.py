@@ -1,0 +1,65 @@
+"""The `fixturegen` command."""
+
+import io
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from fixturegen.cli import options
+from fixturegen.core.errors import FixturegenError
+from fixturegen.report.console import print_error
+
+# Each verb is the `command` of a module that is imported only when it is needed.
+_VERBS = {
+    "build": "build",
+}
+_INTERRUPTED = 130
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _VERBS:
+            return None
+        command: click.Command = import_module(f"fixturegen.cli.{_VERBS[cmd_name]}").command
+        return command
+
+
+@click.group(
+    cls=_Verbs,
+    epilog=options.examples("fixturegen build sample_zoo build/fixtures"),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="onnx-fixturegen", message="fixturegen %(version)s")
+def _cli() -> None:
+    """Make, check and replay request and response fixtures for ONNX model servers."""
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # A cancelled CI job then cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(_cli.main(prog_name="fixturegen", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted", err=True)
+        sys.exit(_INTERRUPTED)
+    except FixturegenError as error:
+        print_error(error)
+        sys.exit(error.exit_code)
+    except Exception as error:
+        if {"-v", "--verbose"} & set(sys.argv):
+            raise
+        remedy = "This is a bug in fixturegen. Run it again with -v, and report the traceback"
+        print_error(FixturegenError("internal-error", f"{type(error).__name__}: {error}", remedy))
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""fixturegen.toml: its rules, how it is read, and what applies to a case."""

@@ -1,0 +1,118 @@
+"""Finds and reads fixturegen.toml, with errors that point at the rule."""
+
+import os
+import re
+import tomllib
+from typing import Any, get_args
+
+import msgspec
+
+from fixturegen.config import rules
+from fixturegen.config.lookup import Config
+from fixturegen.core.errors import UsageError, nearest, suggestion
+from fixturegen.core.limits import CONFIG_BYTES
+
+FILE_NAME = "fixturegen.toml"
+_TABLES: dict[str, type[msgspec.Struct]] = {
+    "skip": rules.SkipRule,
+    "xfail": rules.XfailRule,
+    "tolerance": rules.ToleranceRule,
+    "model": rules.ModelRule,
+}
+_SEE_DOCS = "docs/config.md lists every key and its values"
+
+
+def find_config(given: str | os.PathLike[str] | None, folder: str | None = None) -> Config:
+    """The given file, else the one in `folder`, else the one here, else no rules."""
+    if given is not None:
+        return _load(os.fspath(given))
+    for place in (folder, "") if folder else ("",):
+        # In any letter case, so that a zoo from Windows or macOS keeps its rules on Linux.
+        for name in sorted(_names_in(place), reverse=True):
+            if name.lower() == FILE_NAME:
+                return _load(os.path.join(place, name))
+    return Config()
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder or ".")
+    except OSError:
+        return []
+
+
+def _load(path: str) -> Config:
+    def invalid(problem: str, remedy: str) -> UsageError:
+        return UsageError("invalid-config", f"{path}: {problem}", remedy)
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read(CONFIG_BYTES + 1)
+        if len(data) > CONFIG_BYTES:
+            raise invalid("a config may have 1 MiB at most", "Use globs to merge rules")
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise invalid(f"cannot read it: {error.strerror}", "Check the path") from error
+    except UnicodeDecodeError as error:
+        raise invalid("it is not UTF-8 text", "Save it with the encoding UTF-8") from error
+    except RecursionError as error:
+        raise invalid("its values are nested too deeply", _SEE_DOCS) from error
+    except ValueError as error:
+        remedy = "Mend that line. Text with backslashes goes in single quotes: 'opset8\\mnist'"
+        raise invalid(f"it is not valid TOML: {error}", remedy) from error
+    try:
+        return Config(rules.Rules(**dict(_convert(*table) for table in document.items())), path)
+    except ValueError as error:
+        raise invalid(*error.args) from error
+
+
+def _convert(table: str, entries: Any) -> tuple[str, list[Any]]:
+    if table not in _TABLES:
+        raise ValueError(f'unknown table "{table}"', suggestion(table, _TABLES))
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError(f'"{table}" must be a list of rules', f"Start each one with [[{table}]]")
+    converted = []
+    for number, entry in enumerate(entries, 1):
+        where = f"[[{table}]] rule {number}"
+        if isinstance(match := entry.get("match"), str):
+            # In double quotes, TOML reads the \t of "mnist\test_data_set_0" as a tab.
+            entry["match"] = re.sub("[\b\t\n\f\r]", _as_typed, match)
+            where += f' (match = "{entry["match"]}")'
+        inputs = entry.get("inputs") if table == "model" else None
+        for name, spec in inputs.items() if isinstance(inputs, dict) else ():
+            _rule(spec, rules.InputRule, f'{where}, input "{name}"')
+        converted.append(_rule(entry, _TABLES[table], where))
+    return table, converted
+
+
+def _as_typed(control: re.Match[str]) -> str:
+    return "\\" + "btnfr"["\b\t\n\f\r".index(control[0])]
+
+
+def _rule(entry: Any, kind: type[msgspec.Struct], where: str) -> Any:
+    fields = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    for key in entry if isinstance(entry, dict) else ():
+        if key not in fields:
+            hint = suggestion(key, fields)
+            if kind is rules.InputRule and not nearest(key, fields):
+                hint += '. An input name with dots goes in quotes: inputs."a.b"'
+            raise ValueError(f'{where}: unknown key "{key}"', hint)
+    try:
+        return msgspec.convert(entry, kind)
+    except msgspec.ValidationError as error:
+        problem, _, at = str(error).partition(" - at `$.")
+        key, remedy = re.split(r"\W", at)[0], _SEE_DOCS
+        if problem.startswith("Invalid enum value"):
+            remedy = suggestion(str(entry[key]), _words(fields[key]))
+        elif problem.startswith("Expected `str` matching"):
+            problem = "it may hold only A-Z a-z 0-9 . _ -" if key == "served_as" else "it is empty"
+        problem = problem.replace("Object missing required field", "it needs the key")
+        problem = problem.replace(" | null", "").replace("`object`", "`table`")
+        raise ValueError(f"{where}: {f'`{key}`: ' if key else ''}{problem}", remedy) from error
+
+
+def _words(annotation: Any) -> list[str]:
+    """The strings that a Literal allows."""
+    if isinstance(annotation, str):
+        return [annotation]
+    return [word for part in get_args(annotation) for word in _words(part)]

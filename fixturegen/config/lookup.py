@@ -1,0 +1,93 @@
+"""Which rules apply to a model or case. Later rules win, key by key."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from fixturegen.config.rules import ModelRule, Rule, Rules, ToleranceRule
+from fixturegen.core.case import Exchange
+from fixturegen.core.elements import ElementType
+from fixturegen.core.patterns import matches
+from fixturegen.core.tolerance import Tolerance
+
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+
+def _matching(rules: Iterable[AnyRule], model_id: str, case: str | None) -> list[AnyRule]:
+    return [rule for rule in rules if matches(rule.match, model_id, case)]
+
+
+@dataclass(frozen=True)
+class Config:
+    rules: Rules = field(default_factory=Rules)
+    path: str | None = None
+
+    def resolve(self, file: str) -> str:
+        """A path in a rule, which starts at the config's folder."""
+        return os.path.join(os.path.dirname(self.path or ""), file.replace("\\", "/"))
+
+    def skip_reason(self, model_id: str, case: str | None = None) -> str | None:
+        rules = _matching(self.rules.skip, model_id, case)
+        return rules[-1].reason if rules else None
+
+    def build_xfail_reason(self, model_id: str, case: str | None = None) -> str | None:
+        rules = [r for r in _matching(self.rules.xfail, model_id, case) if r.during == "build"]
+        return rules[-1].reason if rules else None
+
+    def replay_xfail_reason(self, model_id: str, case: str, exchange: Exchange) -> str | None:
+        """A rule covers a request that must be refused only if its `negative` glob says so."""
+        rules = [
+            rule
+            for rule in _matching(self.rules.xfail, model_id, case)
+            if rule.during == "replay"
+            and rule.format in (None, exchange.format)
+            and rule.encoding in (None, exchange.encoding)
+            and bool(rule.negative) == bool(exchange.negative)
+            and matches(rule.negative or "", exchange.negative or "")
+        ]
+        return rules[-1].reason if rules else None
+
+    def tolerance_rules(self, model_id: str, case: str) -> tuple[ToleranceRule, ...]:
+        return tuple(_matching(self.rules.tolerance, model_id, case))
+
+    def model_rules(self, model_id: str, case: str | None = None) -> tuple[ModelRule, ...]:
+        return tuple(_matching(self.rules.model, model_id, case))
+
+    def unmatched(self, ids: Sequence[tuple[str, str | None]]) -> list[str]:
+        """A warning for each rule that matches none of these models and cases."""
+        return [
+            f'{self.path}: [[{table}]] rule {number} (match = "{rule.match}") matches nothing'
+            for table, rules in structs.asdict(self.rules).items()
+            for number, rule in enumerate(rules, 1)
+            if not any(matches(rule.match, *pair) for pair in ids)
+        ]
+
+
+def merged(rules: Iterable[ModelRule]) -> ModelRule:
+    """One rule that says what these say together. `dims` and `inputs` merge name by name."""
+    keys: dict[str, Any] = {}
+    for rule in rules:
+        for key, value in structs.asdict(rule).items():
+            if isinstance(value, dict):
+                keys[key] = keys.get(key, {}) | value
+            elif value is not None:
+                keys[key] = value
+    return ModelRule(**keys | {"match": "**"})
+
+
+def adjusted(
+    tolerance: Tolerance, rules: Iterable[ToleranceRule], output: str, element: ElementType
+) -> Tolerance:
+    """An output's tolerance under these rules."""
+    for rule in rules:
+        if rule.output in (None, output):
+            keys = ["compare", "any_row_order"]
+            # A rule meant for a model's scores must not let its class ids be off by one.
+            if element.inexact or rule.output:
+                keys += ["rtol", "atol"]
+            given = {key: getattr(rule, key) for key in keys}
+            tolerance = replace(tolerance, **{k: v for k, v in given.items() if v is not None})
+    return tolerance

@@ -1,0 +1,105 @@
+"""The tables of fixturegen.toml. docs/config.md explains each key."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from fixturegen.core import limits
+
+Text = Annotated[str, Meta(pattern=r"\S")]
+Bound = Annotated[float, Meta(ge=0, le=1e300)]
+Size = Annotated[int, Meta(ge=0)]
+Pixels = Annotated[int, Meta(ge=1, le=16384)]
+Number = int | float
+Channels = Annotated[list[float], Meta(min_length=1, max_length=4)]
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Rule(_Table, frozen=True):
+    match: Text
+
+
+class SkipRule(Rule, frozen=True):
+    reason: Text
+
+
+class XfailRule(Rule, frozen=True):
+    reason: Text
+    during: Literal["build", "replay"] = "build"
+    format: Literal["ort", "v2"] | None = None
+    encoding: Literal["pb", "json", "bin"] | None = None
+    negative: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.during == "build" and (self.format or self.encoding or self.negative):
+            raise ValueError('`format`, `encoding` and `negative` need during = "replay"')
+
+
+class ToleranceRule(Rule, frozen=True):
+    output: str | None = None
+    rtol: Bound | None = None
+    atol: Bound | None = None
+    compare: Literal["values", "shape", "rank"] | None = None
+    any_row_order: bool | None = None
+
+    def __post_init__(self) -> None:
+        if {self.rtol, self.atol, self.compare, self.any_row_order} == {None}:
+            raise ValueError("it needs one of `rtol`, `atol`, `compare` and `any_row_order`")
+
+
+class InputRule(_Table, frozen=True):
+    """Where one input's values come from."""
+
+    range: tuple[Number, Number] | None = None
+    fill: bool | Number | str | None = None
+    values: list[Any] | bool | Number | str | None = None
+    file: Text | None = None
+    image: Text | None = None
+    shape: list[Size] | None = None
+    preset: Literal["imagenet", "caffe"] | None = None
+    resize: Pixels | tuple[Pixels, Pixels] | None = None
+    crop: Pixels | tuple[Pixels, Pixels] | None = None
+    scale: float | None = None
+    mean: Channels | None = None
+    std: Channels | None = None
+    channels: Literal["rgb", "bgr"] | None = None
+    layout: Literal["nchw", "nhwc"] | None = None
+
+    def __post_init__(self) -> None:
+        def given(*keys: str) -> list[str]:
+            return [key for key in keys if getattr(self, key) is not None]
+
+        if len(sources := given("range", "fill", "values", "file", "image")) > 1:
+            raise ValueError(f"`{sources[0]}` and `{sources[1]}` exclude each other")
+        steps = given("preset", "resize", "crop", "scale", "mean", "std", "channels", "layout")
+        if steps and not self.image:
+            raise ValueError(f"`{steps[0]}` needs `image`")
+        if self.shape is not None and (self.file or self.image):
+            raise ValueError("`shape` does not go with `file` or `image`")
+        if self.range and not -1e300 < self.range[0] < self.range[1] < 1e300:
+            raise ValueError("`range` is [low, high), so low must be below high, and both finite")
+        if self.std and 0 in self.std:
+            raise ValueError("`std` cannot hold 0")
+
+
+class ModelRule(Rule, frozen=True):
+    served_as: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9._-]*\Z")] | None = None
+    file: Text | None = None
+    cases: Annotated[int, Meta(ge=1, le=limits.SYNTHETIC_CASES)] | None = None
+    dims: dict[str, Size | Annotated[list[Size], Meta(min_length=1, max_length=1000)]] = {}
+    inputs: dict[str, InputRule] = {}
+    providers: list[Text] | None = None
+    library: Text | None = None
+    labels: Text | None = None
+    labels_output: str | None = None
+    top_class: str | Size | None = None
+
+
+class Rules(_Table, frozen=True):
+    skip: list[SkipRule] = []
+    xfail: list[XfailRule] = []
+    tolerance: list[ToleranceRule] = []
+    model: list[ModelRule] = []

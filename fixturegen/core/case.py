@@ -1,0 +1,41 @@
+"""One request and the response that it must get, and the ways to send them."""
+
+from dataclasses import dataclass, field
+
+from fixturegen.core.tensor import Tensors
+
+
+@dataclass(frozen=True)
+class Case:
+    """Tensors by name, in graph order."""
+
+    inputs: Tensors
+    outputs: Tensors
+
+
+@dataclass(frozen=True)
+class ServedName:
+    """What a server calls a model."""
+
+    name: str
+    version: str = ""
+    """Set only where a zoo holds several versions of the model."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A stored request, where to send it and what must come back. Paths start at the case."""
+
+    format: str
+    encoding: str
+    request: str
+    response: str | None
+    """None for a request that the server must refuse."""
+    http_path: str | None = None
+    grpc_method: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    """To send over HTTP."""
+    response_headers: dict[str, str] = field(default_factory=dict)
+    """What it takes to decode the stored response."""
+    negative: str | None = None
+    """What is wrong with the request, such as `missing-input`."""

@@ -1,0 +1,59 @@
+"""What a model takes and gives."""
+
+from dataclasses import dataclass
+
+from fixturegen.core.tensor import Tensor, describe
+
+Dim = int | str | None
+"""A fixed size, a symbolic name, or unknown."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """A graph input or output, as declared."""
+
+    name: str
+    type: str | None
+    """An element type's name; None if it is undeclared, or if this is no tensor."""
+    shape: tuple[Dim, ...] | None
+    """None if even the rank is undeclared."""
+    kind: str = "tensor"
+    """Or sequence, map, optional, sparse_tensor, opaque."""
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.kind == "tensor"
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(dim, int) for dim in self.shape)
+
+    def takes_type(self, tensor: Tensor) -> bool:
+        return self.type in (None, tensor.type.name)
+
+    def takes_shape(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(
+            size == dim for size, dim in zip(shape, self.shape, strict=True) if isinstance(dim, int)
+        )
+
+    def takes(self, tensor: Tensor) -> bool:
+        return self.takes_type(tensor) and self.takes_shape(tensor.shape)
+
+    def __str__(self) -> str:
+        if not self.is_tensor:
+            return self.kind
+        return describe(self.type or "any", ("...",) if self.shape is None else self.shape)
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    overridable: tuple[Port, ...] = ()
+    """Inputs that have an initializer, which a request may leave out."""
+
+    @property
+    def tensor_outputs(self) -> tuple[Port, ...]:
+        return tuple(port for port in self.outputs if port.is_tensor)

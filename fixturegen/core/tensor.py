@@ -1,0 +1,49 @@
+"""A tensor: type, shape and little-endian bytes."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from fixturegen.core.elements import ElementType
+
+Buffer = bytes | memoryview
+
+
+@dataclass(frozen=True)
+class FileSpan:
+    """Bytes that still lie in a file, so that a large tensor can be streamed."""
+
+    path: str
+    offset: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+@dataclass(frozen=True)
+class Tensor:
+    type: ElementType
+    shape: tuple[int, ...]
+    data: Buffer | FileSpan = b""
+    """Row-major elements; types narrower than a byte are packed. Empty for strings."""
+    strings: tuple[bytes, ...] = ()
+    name: str | None = None
+    """The name that it was recorded with, if any."""
+    annotations: bytes = b""
+    """A recorded TensorProto's doc string and metadata, serialised, to be passed on."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return describe(self.type.name, self.shape)
+
+
+Tensors = Mapping[str, Tensor]
+
+
+def describe(type_name: str, shape: Iterable[int | str | None]) -> str:
+    """Such as float32[batch,3,?]."""
+    return f"{type_name}[{','.join('?' if dim is None else str(dim) for dim in shape)}]"

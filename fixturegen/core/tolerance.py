@@ -1,0 +1,38 @@
+"""How closely an output must match."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fixturegen.core.elements import ElementType
+
+Comparison = Literal["values", "shape", "rank"]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element passes if |actual - expected| <= atol + rtol * |expected|. NaN equals NaN."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    compare: Comparison = "values"
+    """`shape` and `rank` are for outputs that differ between runs. The type always counts."""
+    any_row_order: bool = False
+
+
+EXACT = Tolerance()
+_SINGLE = Tolerance(1e-3, 1e-5)
+_HALF = Tolerance(1e-2, 1e-3)
+# One step of the type. In the still narrower types a step is so wide that it would hide any fault.
+_COARSE = {
+    "bfloat16": Tolerance(2e-2, 1e-2),
+    "float8_e4m3fn": Tolerance(0.125, 1e-2),
+    "float8_e4m3fnuz": Tolerance(0.125, 1e-2),
+    "float8_e5m2": Tolerance(0.25, 1e-2),
+    "float8_e5m2fnuz": Tolerance(0.25, 1e-2),
+}
+
+
+def default_tolerance(element: ElementType) -> Tolerance:
+    if not element.inexact:
+        return EXACT
+    return _SINGLE if element.bits >= 32 else _COARSE.get(element.name, _HALF)

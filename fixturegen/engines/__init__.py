@@ -1,0 +1,1 @@
+"""Reads a model's graph and runs it."""

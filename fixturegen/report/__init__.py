@@ -1,0 +1,1 @@
+"""Turns outcomes into console lines and report files."""

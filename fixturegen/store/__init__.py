@@ -1,0 +1,1 @@
+"""The output tree: manifests, hashes and safe updates. It knows no protocol."""

@@ -1,0 +1,1 @@
+"""Tensors as bytes, protobuf messages and arrays, and how two of them compare."""

@@ -1,0 +1,78 @@
+"""Reads tensor bytes that may still lie in a file.
+
+Nothing is memory-mapped: a mapped file that shrinks kills the process.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import numpy as np
+
+from fixturegen.core import sniff
+from fixturegen.core.errors import Fault, unreadable
+from fixturegen.core.limits import MESSAGE_BYTES
+from fixturegen.core.tensor import Buffer, FileSpan
+
+# A multiple of 3, so that the chunks' base64 can be joined, and of every element size.
+CHUNK_BYTES = 3 * 2**17
+
+
+def _shrank(span: FileSpan) -> Fault:
+    return Fault("source-changed", f"{span.path} shrank while it was read", "Run the build again")
+
+
+def chunks(data: Buffer | FileSpan) -> Iterator[Buffer]:
+    if not isinstance(data, FileSpan):
+        view = memoryview(data)
+        yield from (view[start : start + CHUNK_BYTES] for start in range(0, len(view), CHUNK_BYTES))
+        return
+    try:
+        with open(data.path, "rb") as file:
+            file.seek(data.offset)
+            for left in range(data.length, 0, -CHUNK_BYTES):
+                chunk = file.read(min(left, CHUNK_BYTES))
+                if len(chunk) < min(left, CHUNK_BYTES):
+                    raise _shrank(data)
+                yield chunk
+    except OSError as error:
+        raise unreadable(data.path, error) from error
+
+
+def whole(data: Buffer | FileSpan) -> Buffer:
+    if not isinstance(data, FileSpan):
+        return data
+    # NumPy asks for huge pages, which halves the time to fill a large buffer.
+    buffer = np.empty(data.length, np.uint8).data
+    try:
+        with open(data.path, "rb") as file:
+            file.seek(data.offset)
+            if file.readinto(buffer) < data.length:
+                raise _shrank(data)
+    except OSError as error:
+        raise unreadable(data.path, error) from error
+    return buffer
+
+
+@contextmanager
+def open_message(path: str, what: str, code: str) -> Iterator[tuple[BinaryIO, int]]:
+    """Open a protobuf file, giving its size too. A ValueError inside becomes a Fault on it."""
+    head = b""
+    try:
+        with open(path, "rb") as file:
+            head, size = file.read(sniff.HEAD_BYTES), os.fstat(file.fileno()).st_size
+            sniff.require_content(path, head)
+            if size > MESSAGE_BYTES:
+                raise Fault(
+                    "too-large",
+                    f"{path} has {size:,} bytes, and a protobuf message must stay under 2 GiB",
+                    "Save a model with external weights, and record smaller tensors",
+                )
+            yield file, size
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except ValueError as error:
+        kind = sniff.other_kind(head)
+        cause = f"it is {kind}" if kind else error
+        raise Fault(code, f"{path} is not {what}: {cause}", "Copy or save it again") from error

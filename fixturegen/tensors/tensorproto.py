@@ -1,0 +1,164 @@
+"""Reads a TensorProto in any of its storage forms, and checks it against its own dims."""
+
+import io
+import math
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fixturegen.core import limits
+from fixturegen.core.elements import BY_CODE, STRING, ElementType
+from fixturegen.core.tensor import Buffer, FileSpan, Tensor, describe
+from fixturegen.tensors import external, wire
+from fixturegen.tensors.arrays import pack_bits
+from fixturegen.tensors.messages import message_class, parse
+from fixturegen.tensors.spans import open_message
+
+DIMS, DATA_TYPE, FLOAT_DATA, STRING_DATA, NAME, RAW_DATA, DOUBLE_DATA = 1, 2, 4, 6, 8, 9, 10
+# Fields that hold little-endian bytes already, with the wire kinds that they may come in. Taking
+# the bytes as they are is fast, and keeps the NaN payloads that a trip through Python floats loses.
+_VERBATIM = {
+    RAW_DATA: (wire.BYTES,),
+    FLOAT_DATA: (wire.BYTES, wire.FIXED32),
+    DOUBLE_DATA: (wire.BYTES, wire.FIXED64),
+}
+_VERBATIM_NAMES = {RAW_DATA: "raw_data", FLOAT_DATA: "float_data", DOUBLE_DATA: "double_data"}
+_PARSED = ("int32_data", "int64_data", "uint64_data", "string_data")
+_TYPED_FIELD = {
+    "float32": "float_data",
+    "complex64": "float_data",
+    "float64": "double_data",
+    "complex128": "double_data",
+    "int64": "int64_data",
+    "uint32": "uint64_data",
+    "uint64": "uint64_data",
+    "string": "string_data",
+}
+_STREAM_FROM = 2**16
+
+
+def load_tensor(path: str) -> Tensor:
+    """Read a tensor file. The values of a large one stay on disk."""
+    with open_message(path, "a valid tensor", "invalid-tensor") as (file, size):
+        return _read(file, size, path)
+
+
+def parse_tensor(data: bytes) -> Tensor:
+    """Read a tensor from a message; raise ValueError if it is unsound."""
+    return _read(io.BytesIO(data), len(data), None)
+
+
+def checked_shape(dims: Iterable[int]) -> tuple[int, ...]:
+    shape = tuple(dims)
+    if len(shape) > limits.RANK:
+        raise ValueError(f"it has {len(shape)} axes, and the limit is {limits.RANK}")
+    if any(dim < 0 for dim in shape) or math.prod(dim or 1 for dim in shape) >= 2**59:
+        raise ValueError(f"its dims {list(shape)} are impossible")
+    return shape
+
+
+def _read(stream: BinaryIO, size: int, path: str | None) -> Tensor:
+    rest, verbatim = bytearray(), dict[str, list[wire.Field]]()
+    for field in wire.fields(stream, 0, size):
+        if field.kind in _VERBATIM.get(field.number, ()):
+            verbatim.setdefault(_VERBATIM_NAMES[field.number], []).append(field)
+        else:
+            rest += wire.read(stream, field.tag, field.end)
+    proto = parse("onnx.TensorProto", bytes(rest))
+    element, shape = _type_of(proto), checked_shape(proto.dims)
+    count = math.prod(shape)
+    if "raw_data" in verbatim:
+        del verbatim["raw_data"][:-1]  # of a repeated scalar field, the last counts
+    used = [name for name, parts in verbatim.items() if any(p.end > p.start for p in parts)]
+    used += [name for name in _PARSED if getattr(proto, name)]
+    used += ["external_data"] if proto.data_location == external.EXTERNAL else []
+    _require_fitting_field(element, used)
+
+    data: Buffer | FileSpan = b""
+    if used == ["external_data"]:
+        if path is None:
+            raise ValueError("it points to external data instead of holding its values")
+        data = external.locate(proto, path, element.byte_size(count))
+        proto.ClearField("data_location")
+    elif used and used[0] in verbatim:
+        data = _bytes_of(stream, verbatim[used[0]], path)
+    elif used and element is not STRING:
+        data = _narrow(getattr(proto, used[0]), element, count)
+    strings = tuple(proto.string_data)
+    held, needed, unit = (
+        (len(strings), count, "strings")
+        if element is STRING
+        else (len(data), element.byte_size(count), "bytes")
+    )
+    if held != needed:
+        raise ValueError(
+            f"{describe(element.name, shape)} needs {needed} {unit}, but it has {held}"
+        )
+    name = proto.name if proto.HasField("name") else None
+    return Tensor(element, shape, data, strings, name, _annotations(proto))
+
+
+def _type_of(proto: Any) -> ElementType:
+    if proto.HasField("segment"):
+        raise ValueError("it is a sequence, a model or one segment of a tensor")
+    if proto.data_type not in BY_CODE:
+        code = proto.data_type
+        raise ValueError(
+            f"its element type {code} is unknown" if code else "it has no element type"
+        )
+    texts = [proto.name, proto.doc_string]
+    texts += [text for entry in proto.metadata_props for text in (entry.key, entry.value)]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("its name or description is not UTF-8")
+    return BY_CODE[proto.data_type]
+
+
+def _require_fitting_field(element: ElementType, used: list[str]) -> None:
+    fitting = [_TYPED_FIELD.get(element.name, "int32_data")]
+    fitting += [] if element is STRING else ["raw_data", "external_data"]
+    if len(used) > 1:
+        raise ValueError(f"it has values in both {used[0]} and {used[1]}")
+    if used and used[0] not in fitting:
+        raise ValueError(f"it is {element.name}, but has its values in {used[0]}")
+
+
+def _bytes_of(stream: BinaryIO, parts: list[wire.Field], path: str | None) -> Buffer | FileSpan:
+    first = parts[0]
+    if path and len(parts) == 1 and first.end - first.start >= _STREAM_FROM:
+        return FileSpan(path, first.start, first.end - first.start)
+    return b"".join(wire.read(stream, part.start, part.end) for part in parts)
+
+
+def _narrow(values: Any, element: ElementType, count: int) -> bytes:
+    """Undo the widening into an integer field. Floats there are bit patterns."""
+    wide = np.array(values, np.uint64 if element.name in ("uint32", "uint64") else np.int64)
+    # Two- and four-bit types come packed into bytes; six-bit ones come singly.
+    bits = 8 if element.bits in (2, 4) else element.bits
+    if element.kind == "bool":
+        low, high = 0, 1
+    elif element.kind == "int" and element.bits >= 8:
+        low, high = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+    else:  # some writers sign-extend a bit pattern
+        low, high = 0 if element.kind == "uint" else -(2 ** (bits - 1)), 2**bits - 1
+    if int(wide.min()) < low or int(wide.max()) > high:
+        raise ValueError(f"it has values that do not fit {element.name}")
+    if bits == 6:
+        if len(wide) != count:
+            raise ValueError(f"it needs {count} values, but has {len(wide)}")
+        return pack_bits(wide.astype(np.uint8), bits)
+    return wide.astype(f"<u{bits // 8}").tobytes()
+
+
+def _annotations(proto: Any) -> bytes:
+    if not (
+        proto.HasField("doc_string") or proto.HasField("data_location") or proto.metadata_props
+    ):
+        return b""
+    kept = message_class("onnx.TensorProto")()
+    kept.CopyFrom(proto)
+    for field, _ in kept.ListFields():
+        if field.name not in ("doc_string", "data_location", "metadata_props"):
+            kept.ClearField(field.name)
+    kept.DiscardUnknownFields()
+    return bytes(kept.SerializeToString())

@@ -1,0 +1,1 @@
+"""Finds the models and data sets in a folder."""
