@@ -1,0 +1,124 @@
+"""A model's manifest.json. docs/output.md describes each key.
+
+Stored trees must open in every later release: add keys with defaults, and never change one.
+"""
+
+from typing import Literal
+
+import msgspec
+import xxhash
+from msgspec import Struct, structs
+
+from fixturegen.core.case import Exchange, ServedName
+from fixturegen.core.errors import Fault, UsageError, unreadable
+from fixturegen.core.limits import MANIFEST_BYTES
+from fixturegen.core.signature import Signature
+from fixturegen.core.tolerance import Tolerance
+
+FILE_NAME = "manifest.json"
+FORMAT_VERSION = 1
+
+Hashes = dict[str, str]
+"""XXH3-128 in hex, by relative path."""
+
+
+class TopClass(Struct, frozen=True):
+    index: int
+    label: str
+    score: float
+
+
+class CaseRecord(Struct, frozen=True):
+    inputs: dict[str, Literal["recorded", "synthetic", "configured"]]
+    outputs: dict[str, Literal["recorded", "computed"]]
+    tolerance: dict[str, Tolerance]
+    verification: Literal["onnxruntime", "reference", "unavailable", "skipped"]
+    exchanges: list[Exchange]
+    files: Hashes
+    sources: Hashes
+    settings: Hashes
+    """Of the rules and of the flags that the case was built under."""
+    warnings: list[str] = []
+    top_classes: list[TopClass] = []
+
+    @property
+    def verified_by(self) -> str | None:
+        return self.verification if self.verification in ("onnxruntime", "reference") else None
+
+
+class Manifest(Struct, frozen=True):
+    model: str
+    served_as: ServedName
+    signature: Signature
+    sources: Hashes
+    """The model's file and its external weights."""
+    cases: dict[str, CaseRecord]
+    copies: Hashes = {}
+    format_version: int = FORMAT_VERSION
+    checksum: str = ""
+
+    @property
+    def files(self) -> Hashes:
+        """All that it lists, relative to the model's folder."""
+        listed = dict(self.copies)
+        for case, record in self.cases.items():
+            listed.update({f"{case}/{name}": digest for name, digest in record.files.items()})
+        return listed
+
+    @property
+    def intact(self) -> bool:
+        """Whether it still says what it said when it was written."""
+        return self.checksum == _checksum(self)
+
+
+class _Version(Struct):
+    format_version: int
+
+
+def hash_of(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
+
+
+def _checksum(manifest: Manifest) -> str:
+    return hash_of(structs.replace(manifest, checksum=""))
+
+
+def encode(manifest: Manifest) -> bytes:
+    sealed = structs.replace(manifest, checksum=_checksum(manifest))
+    return msgspec.json.format(msgspec.json.encode(sealed, order="sorted")) + b"\n"
+
+
+def read_manifest(path: str) -> Manifest:
+    """Raise a Fault if it is damaged, and a UsageError if it comes from a later release."""
+    try:
+        with open(path, "rb") as file:
+            if file.seek(0, 2) > MANIFEST_BYTES:
+                raise ValueError("it is over 64 MiB")
+            file.seek(0)
+            data = file.read().removeprefix(b"\xef\xbb\xbf")
+        version = msgspec.json.decode(data, type=_Version).format_version
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                "newer-format",
+                f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}",
+                "Upgrade fixturegen",
+            )
+        manifest = msgspec.json.decode(data, type=Manifest)
+        _require_sound(manifest)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        remedy = "Run `fixturegen build` again to repair it"
+        raise Fault("invalid-manifest", f"{path} is damaged: {error}", remedy) from error
+    return manifest
+
+
+def _require_sound(manifest: Manifest) -> None:
+    for name in (manifest.model, *manifest.cases, *manifest.files):
+        # Windows reads a backslash as a separator too.
+        if "\0" in name or {"", ".", ".."} & set(name.replace("\\", "/").split("/")):
+            raise ValueError(f'"{name}" is not a path inside the tree')
+    for case, record in manifest.cases.items():
+        used = {name for sent in record.exchanges for name in (sent.request, sent.response) if name}
+        if used - set(record.files) or set(record.tolerance) != set(record.outputs):
+            raise ValueError(f'case "{case}" lacks a hash or a tolerance')
