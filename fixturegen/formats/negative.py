@@ -1,0 +1,89 @@
+"""Requests that a server must refuse. Each is a case's own request with one thing wrong."""
+
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from fixturegen.core import limits
+from fixturegen.core.case import Case, Exchange
+from fixturegen.core.elements import BY_NAME, STRING
+from fixturegen.core.signature import Port, Signature
+from fixturegen.core.tensor import FileSpan, Tensor, Tensors
+from fixturegen.formats import format_named, ort, v2
+from fixturegen.formats.base import Encoded, Piece, Request, Target
+
+
+def encode_negative(case: Case, signature: Signature, format_name: str, target: Target) -> Encoded:
+    """In the encodings that carry the case itself, so that no refusal has another cause."""
+    sound = format_named(format_name).encode(case, target).exchanges
+    inputs = v2.as_sent(case.inputs, target) if format_name == "v2" else case.inputs
+    files: dict[str, Iterable[Piece]] = {}
+    exchanges: list[Exchange] = []
+    for fault, request in _faulty(inputs, tuple(case.outputs), signature):
+        for model in sound:
+            folder, encoding = posixpath.dirname(model.request), model.encoding
+            path = posixpath.join(folder, "negative", f"{fault}.{encoding}")
+            sent = replace(model, request=path, response=None, response_headers={}, negative=fault)
+            if format_name == "v2":
+                files[path], headers = v2.encode_request(
+                    request.inputs, request.outputs, encoding, target.served_as
+                )
+                sent = replace(sent, headers=headers)
+            else:
+                files[path] = ort.encode_request(request.inputs, request.outputs, encoding)
+            exchanges.append(sent)
+    return Encoded(files, exchanges)
+
+
+def _faulty(
+    inputs: Tensors, outputs: tuple[str, ...], signature: Signature
+) -> Iterator[tuple[str, Request]]:
+    """Each fault that the signature rules out, made in the first input that can have it."""
+    ports = [port for port in signature.inputs if port.name in inputs]
+    if ports:
+        rest = {name: tensor for name, tensor in inputs.items() if name != ports[0].name}
+        yield "missing-input", Request(rest, outputs)
+    for fault, spoil in _SPOILERS.items():
+        for port in ports:
+            if spoilt := spoil(port, inputs[port.name]):
+                yield fault, Request({**inputs, port.name: spoilt}, outputs)
+                break
+    unknown = "no_such_output"
+    while any(port.name == unknown for port in signature.outputs):
+        unknown += "_"
+    yield "unknown-output", Request(inputs, (unknown,))
+
+
+def _wrong_type(port: Port, tensor: Tensor) -> Tensor | None:
+    if port.type is None:
+        return None
+    # The same bytes as integers: the size still fits, and every encoding can carry them.
+    name = f"{'u' if tensor.type.kind == 'int' else ''}int{tensor.type.bits}"
+    if tensor.type.bits in (8, 16, 32, 64):
+        return replace(tensor, type=BY_NAME[name])
+    return Tensor(BY_NAME["uint8"], tensor.shape, bytes(tensor.size))
+
+
+def _wrong_shape(port: Port, tensor: Tensor) -> Tensor | None:
+    # ONNX Runtime takes any shape for an input that is declared as a scalar.
+    if not port.shape or len(tensor.shape) == limits.RANK:
+        return None
+    return replace(tensor, shape=(1, *tensor.shape))
+
+
+def _short_data(port: Port, tensor: Tensor) -> Tensor | None:
+    if not tensor.size:
+        return None
+    if tensor.type is STRING:
+        return replace(tensor, strings=tensor.strings[:-1])
+    kept = len(tensor.data) - tensor.type.byte_size(1)
+    if isinstance(tensor.data, FileSpan):
+        return replace(tensor, data=replace(tensor.data, length=kept))
+    return replace(tensor, data=memoryview(tensor.data)[:kept])
+
+
+_SPOILERS: dict[str, Callable[[Port, Tensor], Tensor | None]] = {
+    "wrong-type": _wrong_type,
+    "wrong-shape": _wrong_shape,
+    "short-data": _short_data,
+}

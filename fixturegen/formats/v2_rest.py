@@ -1,0 +1,211 @@
+"""The REST bodies: JSON, and the binary extension, which is JSON followed by tensor bytes."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from fixturegen.core.case import ServedName
+from fixturegen.core.elements import STRING, ElementType
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.formats import v2_tensors
+from fixturegen.formats.base import Piece
+from fixturegen.formats.v2_tensors import DATATYPES, InferRequest, raw_pieces
+from fixturegen.tensors.arrays import flat_pieces
+from fixturegen.tensors.tensorproto import checked_shape
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+Body = tuple[Iterable[Piece], dict[str, str]]
+"""With the HTTP headers that describe it."""
+
+_json = msgspec.json.encode
+_JSON_TYPES: dict[str, set[type]] = {
+    "bool": {bool},
+    "int": {int},
+    "uint": {int},
+    "float": {int, float},
+    "string": {str},
+}
+
+
+def json_obstacle(tensor: Tensor) -> str | None:
+    """What a tensor holds that has no JSON form which all servers read alike."""
+    if tensor.type is STRING:
+        valid = all(text.decode("utf-8", "ignore").encode() == text for text in tensor.strings)
+        return None if valid else "strings that are not UTF-8"
+    if tensor.type.inexact and tensor.type.bits < 32:
+        return f"{tensor.type.name} values"
+    if tensor.type.inexact and not all(np.isfinite(p).all() for p in flat_pieces(tensor)):
+        return "NaN or infinity"
+    if tensor.type.kind == "bool" and any(p.view(np.uint8).max() > 1 for p in flat_pieces(tensor)):
+        return "booleans other than 0 and 1"
+    return None
+
+
+def encode_request(inputs: Tensors, outputs: Sequence[str], binary: bool) -> Body:
+    wish = {"parameters": {"binary_data": True}} if binary else {}
+    envelope = {"outputs": [{"name": name, **wish} for name in outputs]}
+    return _body(envelope, "inputs", inputs, inputs if binary else None)
+
+
+def encode_response(
+    outputs: Tensors, model: ServedName, binary: Collection[str], request_id: str = ""
+) -> Body:
+    """`binary` names the outputs that go as bytes."""
+    optional = {"model_version": model.version, "id": request_id}
+    envelope = {"model_name": model.name} | {key: text for key, text in optional.items() if text}
+    return _body(envelope, "outputs", outputs, binary or None)
+
+
+def _body(
+    envelope: Mapping[str, object], key: str, tensors: Tensors, binary: Collection[str] | None
+) -> Body:
+    raw = {name: raw_pieces(tensor) for name, tensor in tensors.items() if name in (binary or ())}
+    text = _document(envelope, key, tensors, {name: sum(map(len, raw[name])) for name in raw})
+    if binary is None:
+        return text, {"Content-Type": "application/json"}
+    head = b"".join(text)
+    headers = {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(head))}
+    return [head, *chain.from_iterable(raw.values())], headers
+
+
+def _document(
+    envelope: Mapping[str, object], key: str, tensors: Tensors, sizes: Mapping[str, int]
+) -> Iterator[bytes]:
+    yield _json({**envelope, key: []}).removesuffix(b"]}")
+    for index, (name, tensor) in enumerate(tensors.items()):
+        entry = {"name": name, "shape": tensor.shape, "datatype": DATATYPES[tensor.type.name]}
+        yield b"," if index else b""
+        if name in sizes:
+            yield _json({**entry, "parameters": {"binary_data_size": sizes[name]}})
+        else:
+            yield _json({**entry, "data": []}).removesuffix(b"]}")
+            yield from _values(tensor)
+            yield b"]}"
+    yield b"]}"
+
+
+def _values(tensor: Tensor) -> Iterator[bytes]:
+    if tensor.type is STRING:
+        yield _json([text.decode() for text in tensor.strings])[1:-1]
+        return
+    # A float32 gets the digits of the equal float64. Its own shortest digits can round to a
+    # neighbour in a reader that goes through float64, as most do.
+    for index, piece in enumerate(flat_pieces(tensor)):
+        yield (b"," if index else b"") + _json(piece.tolist())[1:-1]
+
+
+class _Parameters(Struct):
+    binary_data_size: int | None = None
+    binary_data_output: bool = False
+
+
+class _Entry(Struct):
+    name: str
+    shape: list[int]
+    datatype: str
+    data: Any = None
+    parameters: _Parameters | None = None
+
+
+class _Wanted(Struct):
+    name: str
+    parameters: dict[str, Any] | None = None
+
+
+class _Request(Struct):
+    inputs: list[_Entry]
+    outputs: list[_Wanted] | None = None
+    id: str | None = None
+    parameters: _Parameters | None = None
+
+
+class _Response(Struct):
+    outputs: list[_Entry]
+
+
+def decode_request(data: bytes, headers: Mapping[str, str]) -> InferRequest:
+    message, tail = _parse(data, headers, _Request)
+    v2_tensors.require_distinct(output.name for output in message.outputs or ())
+    wanted = {output.name: output.parameters or {} for output in message.outputs or ()}
+    by_default = bool(message.parameters and message.parameters.binary_data_output)
+    binary = frozenset(name for name in wanted if wanted[name].get("binary_data", by_default))
+    return InferRequest(
+        _tensors(message.inputs, tail),
+        tuple(wanted),
+        id=message.id or "",
+        binary=None if by_default and not wanted else binary,
+        parameters=frozenset(chain.from_iterable(wanted.values())),
+    )
+
+
+def decode_response(data: bytes, headers: Mapping[str, str]) -> Tensors:
+    message, tail = _parse(data, headers, _Response)
+    return _tensors(message.outputs, tail)
+
+
+def _parse(data: bytes, headers: Mapping[str, str], shape: type[Struct]) -> tuple[Any, memoryview]:
+    folded = {key.lower(): value for key, value in headers.items()}
+    given = folded.get(HEADER_LENGTH.lower(), str(len(data))).strip()
+    if not given.isdecimal() or len(given) > 18 or int(given) > len(data):
+        raise ValueError(f'its {HEADER_LENGTH} is "{given[:40]}", but it has {len(data)} bytes')
+    text = data[: int(given)]
+    try:
+        try:
+            document = msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            document = json.loads(text)  # slower, but reads Triton's bare NaN and Infinity
+        return msgspec.convert(document, shape), memoryview(data)[len(text) :]
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from error
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON: {str(error)[:200]}") from error
+
+
+def _tensors(entries: Sequence[_Entry], tail: memoryview) -> Tensors:
+    v2_tensors.require_distinct(entry.name for entry in entries)
+    tensors = {}
+    for entry in entries:
+        size = entry.parameters.binary_data_size if entry.parameters else None
+        try:
+            element, shape = v2_tensors.element_of(entry.datatype), checked_shape(entry.shape)
+            if size is None:
+                values = _flat(entry.data, element, shape)
+                tensors[entry.name] = v2_tensors.from_values(element, shape, values)
+            elif entry.data not in (None, []):
+                raise ValueError("it has both data and a binary_data_size")
+            elif not 0 <= size <= len(tail):
+                raise ValueError(f"its binary_data_size is {size}, but {len(tail)} bytes are left")
+            else:
+                tensors[entry.name] = v2_tensors.from_raw(element, shape, tail[:size])
+                tail = tail[size:]
+        except ValueError as error:
+            raise ValueError(f'tensor "{entry.name}": {error}') from error
+    if tail:
+        raise ValueError(f"it has {len(tail)} bytes that belong to no tensor")
+    return tensors
+
+
+def _flat(data: Any, element: ElementType, shape: tuple[int, ...]) -> list[Any]:
+    """JSON values may come flat, or nested as the shape says."""
+    if data is None:
+        if 0 in shape:
+            return []
+        raise ValueError("it has no data")
+    values = data if isinstance(data, list) else [data]
+    if values and isinstance(values[0], list):
+        values = [values]
+        for dim in shape:
+            if not all(isinstance(row, list) and len(row) == dim for row in values):
+                raise ValueError(f"its data is not nested as its shape {list(shape)} says")
+            values = list(chain.from_iterable(values))
+    fitting = _JSON_TYPES[element.kind]
+    if not set(map(type, values)) <= fitting:
+        odd = next(value for value in values if type(value) not in fitting)
+        shown = {list: "an array", dict: "an object"}.get(type(odd)) or json.dumps(odd)[:40]
+        raise ValueError(f"it is {DATATYPES[element.name]}, but its data holds {shown}")
+    return values
