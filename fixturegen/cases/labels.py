@@ -1,0 +1,186 @@
+"""Reads class names, and finds the classes that a model scored highest."""
+
+import ast
+import json
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fixturegen.config.rules import ModelRule
+from fixturegen.core import limits, sniff
+from fixturegen.core.errors import Fault, suggestion, unreadable
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.store.manifest import TopClass
+from fixturegen.tensors.arrays import to_array
+
+_BEST = 5
+_LITERAL_CHARACTERS = 2**20  # Python's parser needs hundreds of bytes for each
+_NUMBERED = re.compile(r"([0-9]{1,9})(\s*:\s+|\t+|\s*[:,;]\s*| +)(\S.*)")
+_FORMS = 'Use one label per line, a JSON list, or a JSON map such as {"0": "cat", "1": "dog"}'
+
+
+class _Pairs(list[tuple[Any, Any]]):
+    """A map's entries as written, as a dict would hide a repeated key."""
+
+
+def read_labels(path: str) -> dict[int, str]:
+    """Class names by index."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limits.LABELS_BYTES + 1)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    sniff.require_content(path, data[: sniff.HEAD_BYTES])
+    if len(data) > limits.LABELS_BYTES:
+        raise Fault("too-large", f"{path} is over 16 MiB, the limit for labels", "Check the path")
+    try:
+        text = data.decode("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        # "[PAD]" and "[0] cat" start a file of lines, not a list.
+        structured = re.match(r"""\s*(\{|\[\s*["'\[{]|\[[^\]]*,)""", text)
+        if structured or path.lower().endswith(".json"):
+            return _indexed(_entries(_parsed(text.strip())))
+        return _indexed(_lines(text))
+    except UnicodeError as error:
+        remedy = "Save it with the encoding UTF-8"
+        raise Fault("invalid-labels", f"{path} is not UTF-8 text", remedy) from error
+    except ValueError as error:
+        raise Fault("invalid-labels", f"{path} is no list of labels: {error}", _FORMS) from error
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_Pairs)
+    except (ValueError, RecursionError) as error:
+        invalid = ValueError(f"it is not valid JSON: {error}")
+    if len(text) > _LITERAL_CHARACTERS:
+        raise invalid
+    try:  # ImageNet's names often come as a printed Python dict
+        with warnings.catch_warnings(action="ignore"):
+            node = ast.parse(text, mode="eval").body
+        if not isinstance(node, ast.Dict):
+            return ast.literal_eval(node)
+        entries = zip(node.keys, node.values, strict=True)
+        return _Pairs((key and ast.literal_eval(key), ast.literal_eval(v)) for key, v in entries)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise invalid from None
+
+
+def _entries(document: Any) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(document, list):
+        raise ValueError("it is neither a list nor a map")
+    if not isinstance(document, _Pairs):
+        return enumerate(document)
+    if nested := [value for key, value in document if key == "id2label"]:
+        return _entries(nested[-1])
+    if all(type(value) is int for _, value in document):  # such as torchvision's class_to_idx
+        if all(str(key).isdecimal() for key, _ in document):
+            raise ValueError("it maps numbers to numbers, so either side could be the index")
+        return [(index, label) for label, index in document]
+    # Keras gives each class as [WordNet id, name].
+    return [(k, v[1] if type(v) is list and len(v) == 2 else v) for k, v in document]
+
+
+def _lines(text: str) -> Iterable[tuple[Any, Any]]:
+    # Not splitlines(), which also breaks at characters that a label may hold.
+    lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+    found = [_NUMBERED.fullmatch(line) for line in lines if line]
+    numbered = [match for match in found if match]
+    # In "1 star" the number is part of the name. It is an index after a 0, a colon or a tab.
+    marked = all(re.search(r":\s|\t", match[2]) for match in numbered)
+    if len(numbered) == len(found) and (marked or any(int(match[1]) == 0 for match in numbered)):
+        return [(match[1], match[3]) for match in numbered]
+    if "" in lines:
+        raise ValueError(f"line {lines.index('') + 1} is blank, and may or may not be a class")
+    return enumerate(lines)
+
+
+def _indexed(entries: Iterable[tuple[Any, Any]]) -> dict[int, str]:
+    labels: dict[int, str] = {}
+    for key, label in entries:
+        if not re.fullmatch("[0-9]{1,9}", str(key).strip()):
+            raise ValueError(f'the key "{str(key)[:60]}" is not a class index')
+        if type(label) not in (str, int):
+            raise ValueError(f"the label of class {key} is not text")
+        if int(key) in labels:
+            raise ValueError(f"class {key} is named twice")
+        labels[int(key)] = unicodedata.normalize("NFC", str(label)).encode().decode()
+    if not labels:
+        raise ValueError("it holds none")
+    return labels
+
+
+def top_classes(outputs: Tensors, rule: ModelRule, path: str) -> tuple[str, list[TopClass]]:
+    """The output that the labels at `path` name, and the best classes of its first batch item."""
+    labels = read_labels(path)
+    name = _scored_output(outputs, rule.labels_output, labels, path)
+    scores = to_array(outputs[name]).reshape(-1)[: len(labels)].astype(np.float64)
+    if not np.isfinite(scores.max()):
+        problem = f'output "{name}" holds NaN or infinity, so it has no top class'
+        raise Fault("no-top-class", problem, "Check the inputs, and an image's `mean` and `std`")
+    best = [
+        TopClass(index, labels[index], float(f"{scores[index]:.6g}"))
+        for index in np.argsort(-scores, kind="stable")[:_BEST].tolist()
+        if np.isfinite(scores[index])  # a class that is masked out with -inf
+    ]
+    if rule.top_class is not None:
+        _require_first(rule.top_class, best, labels, path)
+    return name, best
+
+
+def _class_count(tensor: Tensor) -> int | None:
+    """How many scores each item of the batch has, if they lie along one axis."""
+    axes = [size for size in tensor.shape[1:] or tensor.shape if size != 1] or [1]
+    numeric = tensor.type.kind in ("float", "int", "uint")
+    return axes[0] if numeric and tensor.size and len(axes) == 1 else None
+
+
+def _scored_output(outputs: Tensors, chosen: str | None, labels: dict[int, str], path: str) -> str:
+    if chosen is not None and chosen not in outputs:
+        problem = f'`labels_output` is "{chosen}", which is no output of this case'
+        raise Fault("labels-mismatch", problem, suggestion(chosen, outputs))
+    if max(labels) >= len(labels):
+        gap = next(index for index in range(len(labels)) if index not in labels)
+        problem = f"{path} has no label for class {gap}"
+        raise Fault("labels-mismatch", problem, "Name every class, counting from 0")
+    names = list(outputs) if chosen is None else [chosen]
+    fitting = [name for name in names if _class_count(outputs[name]) == len(labels)]
+    if len(fitting) == 1:
+        return fitting[0]
+    listed = ", ".join(f'"{name}" is {outputs[name]}' for name in fitting or names)
+    problem = f"{path} has {len(labels):,} labels, which fit"
+    if fitting:
+        remedy = "Choose one with `labels_output`"
+        raise Fault("labels-mismatch", f"{problem} several outputs: {listed}", remedy)
+    remedy = "Give one label for each score. Look for a heading, or a background class"
+    raise Fault("labels-mismatch", f"{problem} no output: {listed}", remedy)
+
+
+def _names(label: str) -> list[str]:
+    """A label, and the synonyms in one like "n02123045 tabby, tabby cat"."""
+    return [label, *(part.strip() for part in re.sub(r"^n\d{8} ", "", label).split(","))]
+
+
+def _require_first(
+    wanted: str | int, best: list[TopClass], labels: dict[int, str], path: str
+) -> None:
+    if isinstance(wanted, str):
+        wanted = unicodedata.normalize("NFC", wanted)
+    if wanted in (best[0].index, *_names(best[0].label)):
+        return
+    known = [name for label in labels.values() for name in _names(label)]
+    if wanted not in labels and wanted not in known:
+        problem = f"`top_class` is {json.dumps(wanted, ensure_ascii=False)}, which {path} lacks"
+        raise Fault("labels-mismatch", problem, suggestion(str(wanted), known))
+    ranking = ", ".join(f'"{top.label}" (class {top.index}, {top.score:.3g})' for top in best)
+    name = labels[wanted] if isinstance(wanted, int) else wanted
+    raise Fault(
+        "wrong-top-class",
+        f'the top class must be "{name}", but the best are {ranking}',
+        "Check the image's preset and channel order, and the order of the labels",
+    )
