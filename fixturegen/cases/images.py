@@ -107,7 +107,7 @@ def _channel_count(dim: Dim) -> int | None:
 
 
 def _read(path: str, mode: str) -> "Image":
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         with open(path, "rb") as file:
@@ -125,7 +125,7 @@ def _read(path: str, mode: str) -> "Image":
         raise Fault("too-large", problem, "Scale it down") from error
     except Exception as error:  # Pillow's decoders raise errors of many kinds
         cause = str(error)
-        if isinstance(error, Image.UnidentifiedImageError):
+        if isinstance(error, UnidentifiedImageError):
             cause = f"it is damaged, or none of {', '.join(_FORMATS)}"
         problem = f"{path} is not a usable image: {cause}"
         raise Fault("invalid-image", problem, "Save it again as PNG or JPEG") from error

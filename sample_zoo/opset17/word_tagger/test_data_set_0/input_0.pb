@@ -1,0 +1,1 @@
+2the2cat2likes2a2quiet2café2!Bwords
