@@ -1,0 +1,1 @@
+"""Makes valid inputs for a model that has no test data."""

@@ -1,0 +1,63 @@
+"""The error for a model that no guess suits, with a rule to start from."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from fixturegen.cases.synthesis.flow import Flow
+from fixturegen.cases.synthesis.recipes import Cycle, Pick, Recipe, Uniform
+from fixturegen.cases.synthesis.search import Plan, Search
+from fixturegen.cases.synthesis.uses import upstream
+from fixturegen.core.errors import Fault
+from fixturegen.core.signature import Port
+
+_SHOWN = 8
+
+
+def gave_up(model_id: str, ports: Sequence[Port], flow: Flow, plan: Plan, search: Search) -> Fault:
+    cause = "every output is NaN" if search.best else str(search.error) or "out of memory"
+    if not ports or (not search.best and getattr(search.error, "unimplemented", False)):
+        remedy = "Record a test data set beside the model, or add a [[skip]] rule"
+        return Fault("synthesis-failed", f"the model cannot be run: {cause}", remedy)
+    suspects = _suspects(ports, flow, cause)
+    named = ", ".join(f'"{port.name}" ({port})' for port in suspects[:_SHOWN])
+    named += f" and {len(suspects) - _SHOWN} more" if len(suspects) > _SHOWN else ""
+    recipes = plan.recipes({})
+    lines = ["[[model]]", f"match = {_toml(model_id)}"]
+    for port in suspects[:_SHOWN]:
+        key = port.name if re.fullmatch("[A-Za-z0-9_-]+", port.name) else _toml(port.name)
+        shape = plan.sizes.shapes[port.name]
+        keys = _source(recipes[port.name], shape) if port.name in recipes else 'file = "input.npy"'
+        if not port.is_static and port.name in recipes and "shape =" not in keys:
+            keys += f", shape = {list(shape)}"
+        lines.append(f"inputs.{key} = {{ {keys} }}")
+    tries = "1 try" if search.tries == 1 else f"{search.tries} tries"
+    return Fault(
+        "synthesis-failed",
+        f"found no values for input {named} that the model accepts, in {tries}: {cause}",
+        "Record a test data set, or put this rule in fixturegen.toml and correct its values:\n"
+        + "\n".join(lines),
+    )
+
+
+def _suspects(ports: Sequence[Port], flow: Flow, cause: str) -> list[Port]:
+    """The inputs that feed the node which the error names; failing that, all."""
+    named = re.search(r"running (\w+) node\. Name:'(.*?)' Status", cause)
+    steps = [step for step in flow.steps if named and (step.op, step.name) == named.groups()]
+    feeding = upstream(flow, steps)
+    return [port for port in ports if port.name in feeding] or list(ports)
+
+
+def _source(recipe: Recipe, shape: tuple[int, ...]) -> str:
+    if isinstance(recipe, Uniform):
+        return f"range = [{recipe.low}, {recipe.high}]"
+    if isinstance(recipe, Cycle) and shape == (len(recipe.values),) and shape[0] <= 16:
+        return f"values = [{', '.join(map(_toml, recipe.values))}]"
+    first = recipe.values[:1] if isinstance(recipe, Cycle | Pick) else ()
+    return f"fill = {_toml(first[0] if first else 0)}"
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return str(value).lower()

@@ -1,0 +1,148 @@
+"""Makes one synthetic case."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from fixturegen.cases.synthesis import sizes
+from fixturegen.cases.synthesis.advice import gave_up
+from fixturegen.cases.synthesis.configured import element_of, read_rule
+from fixturegen.cases.synthesis.flow import Flow
+from fixturegen.cases.synthesis.guesses import Guesses, guess
+from fixturegen.cases.synthesis.recipes import Cycle, Recipe, Shape, make
+from fixturegen.cases.synthesis.search import Choice, Found, Plan, Search
+from fixturegen.cases.synthesis.uses import trace
+from fixturegen.config.rules import ModelRule
+from fixturegen.core.errors import Fault
+from fixturegen.core.limits import RANK, SYNTHETIC_BYTES
+from fixturegen.core.signature import Port
+from fixturegen.core.tensor import Tensors, describe
+from fixturegen.engines.graph import Graph
+
+_STRING_BITS = 512  # about what one costs in memory
+
+
+@dataclass(frozen=True)
+class Synthesised:
+    inputs: Tensors
+    """In graph order."""
+    outputs: Tensors
+    warnings: list[str]
+
+
+def synthesise(
+    graph: Graph,
+    model_id: str,
+    index: int,
+    rule: ModelRule,
+    given: Tensors,
+    run: Callable[[Tensors], Tensors],
+) -> Synthesised:
+    """Case `synthetic_<index>`. `given` holds the inputs that come from files and photos."""
+    ports, flow = _ports(graph, {*rule.inputs, *given}), Flow(graph)
+    plans, configured = _plans(ports, flow, index, rule, given)
+
+    def inputs(plan: Plan, choice: Choice) -> Tensors:
+        recipes = plan.recipes(choice)
+        return {
+            port.name: given.get(port.name)
+            or make(
+                recipes[port.name],
+                element_of(port),
+                plan.sizes.shapes[port.name],
+                f"{model_id}\0{index}\0{port.name}",
+            )
+            for port in ports
+        }
+
+    search = Search(graph.signature, inputs, run)
+    search.explore(plans)
+    guessed = [port for port in ports if port.name not in configured]
+    found = search.best
+    # NaN is a fair answer to inputs that are all the user's own.
+    if found is None or (found.verdict.only_nan and guessed):
+        if isinstance(search.error, MemoryError) and not found:
+            raise search.error
+        raise gave_up(model_id, ports, flow, plans[0], search)
+    return Synthesised(found.inputs, found.outputs, found.verdict.warnings + _constants(found))
+
+
+def _ports(graph: Graph, named: set[str]) -> list[Port]:
+    """The inputs to feed: one with an initializer only if a rule names it."""
+    overridden = [port for port in graph.signature.overridable if port.name in named]
+    ports = {port.name: port for port in (*graph.signature.inputs, *overridden)}
+    return [ports[value.name] for value in graph.model.graph.input if value.name in ports]
+
+
+def _plans(
+    ports: Sequence[Port], flow: Flow, index: int, rule: ModelRule, given: Tensors
+) -> tuple[list[Plan], set[str]]:
+    """The sizes and values to try, and the inputs whose values the user has set."""
+    fixed = {name: tensor.shape for name, tensor in given.items()}
+    ruled: dict[str, Recipe] = {}
+    made = [port for port in ports if port.name not in given]
+    for port in made:
+        if port.name in rule.inputs:
+            recipe, shape = read_rule(port, rule.inputs[port.name])
+            ruled |= {} if recipe is None else {port.name: recipe}
+            fixed |= {} if shape is None else {port.name: shape}
+    dims = {
+        name: size[index % len(size)] if isinstance(size, list) else size
+        for name, size in rule.dims.items()
+    }
+    uses = {port.name: trace(flow, port.name) for port in ports}
+    bound = sizes.bound_symbols(ports, fixed, dims)
+    distinct = {
+        tuple(option.shapes.values()): option
+        for option in sizes.candidates(ports, fixed, bound, flow, uses)
+    }
+    options = list(distinct.values())
+    plans = [
+        Plan(
+            option,
+            {
+                port.name: Guesses([ruled[port.name]], True)
+                if port.name in ruled
+                else guess(port, uses[port.name], flow, option)
+                for port in made
+            },
+        )
+        for option in options
+        if _fits(made, option.shapes)
+    ]
+    if not plans:
+        raise _too_large(made, options[0].shapes)
+    return plans, {*ruled, *given}
+
+
+def _bytes(port: Port, shape: Shape) -> int:
+    # An axis of size 0 must not excuse absurd sizes beside it.
+    return math.prod(max(size, 1) for size in shape) * (element_of(port).bits or _STRING_BITS) // 8
+
+
+def _fits(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> bool:
+    total = sum(_bytes(port, shapes[port.name]) for port in ports)
+    return total <= SYNTHETIC_BYTES and all(len(shapes[port.name]) <= RANK for port in ports)
+
+
+def _too_large(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> Fault:
+    port = max(ports, key=lambda p: (len(shapes[p.name]) > RANK, _bytes(p, shapes[p.name])))
+    return Fault(
+        "synthesis-too-large",
+        f'input "{port.name}" would be {describe(element_of(port).name, shapes[port.name])}, but '
+        f"synthetic inputs may have {SYNTHETIC_BYTES >> 20} MiB in all, and {RANK} axes each",
+        "Set smaller `dims` in a [[model]] rule, or record a test data set",
+    )
+
+
+def _constants(found: Found) -> list[str]:
+    """Warnings for inputs that had to fall back on one value, which tests little."""
+    first = found.plan.recipes({})
+    return [
+        f'input "{name}" is all {recipe.values[0]}, as the model failed on varied values: '
+        "a [[model]] rule can set better ones"
+        for name, recipe in found.plan.recipes(found.choice).items()
+        if isinstance(recipe, Cycle)
+        and len(recipe.values) == 1 < found.inputs[name].size
+        and not isinstance(first[name], Cycle)
+    ]

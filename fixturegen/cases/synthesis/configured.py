@@ -1,0 +1,97 @@
+"""Turns an input's `range`, `fill`, `values` and `shape` into a recipe, or says why it cannot."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fixturegen.cases.synthesis.recipes import (
+    Cycle,
+    Recipe,
+    Shape,
+    Uniform,
+    converted,
+    value_within,
+    whole_range,
+)
+from fixturegen.config.rules import InputRule
+from fixturegen.core.elements import BY_NAME, STRING, ElementType
+from fixturegen.core.errors import Fault
+from fixturegen.core.signature import Port
+
+
+def element_of(port: Port) -> ElementType:
+    return BY_NAME[port.type or "float32"]
+
+
+def read_rule(port: Port, rule: InputRule) -> tuple[Recipe | None, Shape | None]:
+    """The values and the shape that the rule sets. Either may be left open."""
+    recipe: Recipe | None = None
+    shape = None if rule.shape is None else tuple(rule.shape)
+    try:
+        if rule.range is not None:
+            recipe = _range(*rule.range, element_of(port))
+        elif rule.fill is not None:
+            recipe = _exactly([rule.fill], element_of(port))
+        elif rule.values is not None:
+            nested = np.array(rule.values, object)
+            recipe = _exactly(nested.reshape(-1).tolist(), element_of(port))
+            if shape is None:
+                shape = nested.shape
+            elif nested.shape not in (shape, (math.prod(shape),)):
+                raise ValueError(f"`values` has shape {list(nested.shape)}, not {list(shape)}")
+        if shape is not None and not port.takes_shape(shape):
+            raise ValueError(f"the rule gives it the shape {list(shape)}")
+    except ValueError as error:
+        raise Fault(
+            "invalid-input-rule",
+            f'input "{port.name}" is {port}, but {error}',
+            "Make its [[model]] rule fit that type and shape: nothing is cast or reshaped",
+        ) from error
+    return recipe, shape
+
+
+def _range(low: float, high: float, element: ElementType) -> Uniform:
+    recipe, problem = Uniform(low, high), f"`range` [{low}, {high})"
+    if element is STRING:
+        raise ValueError(f"{problem} is for numbers")
+    if element.inexact:
+        if not all(_holds(element, float(end)) or abs(end) < 1 for end in (low, high)):
+            raise ValueError(f"{problem} goes past what that type can hold")
+        if value_within(recipe := Uniform(float(low), float(high)), element) is None:
+            raise ValueError(f"{problem} holds no number of that type")
+        return recipe
+    least, past = whole_range(element)
+    if low != int(low) or high != int(high) or low < least or high > past:
+        raise ValueError(f"{problem} must be whole numbers within [{least}, {past})")
+    return recipe
+
+
+def _exactly(values: list[Any], element: ElementType) -> Cycle:
+    for value in values:
+        if isinstance(value, list):
+            raise ValueError("the rows of `values` differ in length")
+        if not _holds(element, value):
+            raise ValueError(f"that type cannot hold {value!r}")
+    whole = element.kind in ("int", "uint", "bool")
+    return Cycle(tuple(map(int, values) if whole else values))
+
+
+def _holds(element: ElementType, value: Any) -> bool:
+    """A decimal may round to the nearest float, as it does in any program. Nothing else may."""
+    if element is STRING or not isinstance(value, int | float):
+        return element is STRING and isinstance(value, str)
+    if isinstance(value, bool):
+        return element.kind == "bool"
+    if not element.inexact:
+        least, past = whole_range(element)
+        return least <= value < past and value == int(value)
+    if isinstance(value, int) and abs(value) > 1e308:
+        return False
+    stored = float(converted([float(value)], element).real[0])
+    if isinstance(value, int) or math.isinf(value):
+        return stored == value
+    if math.isnan(value):
+        return math.isnan(stored)
+    # Further off than half a step of the coarsest type is an overflow or an underflow.
+    return abs(stored - value) <= abs(value) / 4

@@ -1,0 +1,125 @@
+"""Ways to fill a tensor, which give the same bits on every machine."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from fixturegen.core.elements import STRING, ElementType
+from fixturegen.core.tensor import Tensor
+from fixturegen.tensors.arrays import Array, dtype_of, from_array
+
+Shape = tuple[int, ...]
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Seeded values in [low, high); whole numbers if `whole`, or if the type has no others."""
+
+    low: float
+    high: float
+    whole: bool = False
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """These values in row-major order, repeated as often as it takes."""
+
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Count:
+    """start, start + 1, ... along one axis, back to 0 at `bound`."""
+
+    start: int
+    bound: int
+    axis: int = -1
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A seeded choice among these values, for each element."""
+
+    values: tuple[Any, ...]
+
+
+Recipe = Uniform | Cycle | Count | Pick
+
+
+def fill(value: Any) -> Cycle:
+    return Cycle((value,))
+
+
+def whole_range(element: ElementType) -> tuple[int, int]:
+    """The [low, high) of an integer or bool type."""
+    if element.kind == "int":
+        return -(2 ** (element.bits - 1)), 2 ** (element.bits - 1)
+    return 0, 2 if element.kind == "bool" else 2**element.bits
+
+
+def converted(values: Any, element: ElementType) -> Array:
+    with np.errstate(all="ignore"):
+        if element.native:
+            return np.asarray(values).astype(dtype_of(element))
+        return np.asarray(values, "f8" if element.inexact else "i8").astype(dtype_of(element))
+
+
+def make(recipe: Recipe, element: ElementType, shape: Shape, seed: str) -> Tensor:
+    size = math.prod(shape)
+    if isinstance(recipe, Count):
+        along = [1] * len(shape)
+        if shape:
+            along[recipe.axis] = shape[recipe.axis]
+        counted = (recipe.start + np.arange(math.prod(along))) % recipe.bound
+        return from_array(np.broadcast_to(converted(counted, element).reshape(along), shape))
+    if isinstance(recipe, Cycle):
+        values = _listed(recipe.values, element)
+        return from_array(np.tile(values, -(-size // max(len(values), 1)))[:size].reshape(shape))
+    # NumPy keeps a bit generator's stream the same between releases, but not its distributions.
+    stream = np.random.PCG64(xxhash.xxh3_128_intdigest(seed.encode("utf-8", "surrogatepass")))
+    flat = np.empty(size, dtype_of(element))
+    parts = flat.view(flat.real.dtype) if element.kind == "complex" else flat
+    for start in range(0, len(parts), _CHUNK):
+        words = stream.random_raw(min(_CHUNK, len(parts) - start))
+        if isinstance(recipe, Pick):
+            drawn = _listed(recipe.values, element)[words % np.uint64(len(recipe.values))]
+        elif element.inexact and not recipe.whole:
+            drawn = _fractions(words, recipe, element).real
+        else:
+            drawn = _wholes(words, recipe, element).real
+        parts[start : start + len(words)] = drawn
+    return from_array(flat.reshape(shape))
+
+
+def _listed(values: tuple[Any, ...], element: ElementType) -> Array:
+    if element is STRING:
+        return np.array(values, object)
+    return converted(np.array(values, "f8" if element.inexact else object), element)
+
+
+def _wholes(words: Array, recipe: Uniform, element: ElementType) -> Array:
+    low, span = int(recipe.low), int(recipe.high) - int(recipe.low)
+    offsets = words % np.uint64(span) if span < 2**64 else words
+    values = offsets + np.uint64(low % 2**64)
+    return converted(values if element.name == "uint64" else values.view("i8"), element)
+
+
+def _fractions(words: Array, recipe: Uniform, element: ElementType) -> Array:
+    unit = (words >> np.uint64(11)) * 2.0**-53
+    values = converted(recipe.low + unit * (recipe.high - recipe.low), element)
+    # Rounding to a narrow type can land on or past either end.
+    rounded = values.real.astype("f8")
+    outside = ~((rounded >= recipe.low) & (rounded < recipe.high))
+    if outside.any() and (spare := value_within(recipe, element)) is not None:
+        values[outside] = spare
+    return values
+
+
+def value_within(recipe: Uniform, element: ElementType) -> float | None:
+    """A number of this float type that lies in the range, if there is any."""
+    near = converted(np.linspace(recipe.low, recipe.high, 9), element).real.astype("f8")
+    return next((float(value) for value in near if recipe.low <= value < recipe.high), None)
