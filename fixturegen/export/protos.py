@@ -1,0 +1,25 @@
+"""Both protocols' .proto sources and descriptor set, for gRPC tools and other languages."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+
+from fixturegen.core.outcome import Outcome, Report
+from fixturegen.export.destination import destination
+from fixturegen.tensors.messages import DESCRIPTOR_SET
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def export_protos(dest: str) -> Report:
+    # A wheel has them inside the package, a checkout beside it.
+    folder = _PACKAGE / "protos" if (_PACKAGE / "protos").is_dir() else _PACKAGE.parent / "protos"
+    names = ("open_inference.proto", "predict.proto", "prediction_service.proto")
+    files = {name: [(folder / name).read_bytes()] for name in names}
+    onnx_source = Path(str(distribution("onnx").locate_file("onnx/onnx-ml.proto"))).read_bytes()
+    # A file that is not lite may not import one that is.
+    lines = onnx_source.splitlines(keepends=True)
+    files["onnx-ml.proto"] = [line for line in lines if b"LITE_RUNTIME" not in line]
+    files[DESCRIPTOR_SET.name] = [DESCRIPTOR_SET.read_bytes()]
+    with destination(dest) as opened:
+        changed = opened.write("protos", files.items())
+    return Report(tuple(Outcome(name, "built" if changed else "unchanged") for name in files))

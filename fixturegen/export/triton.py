@@ -1,0 +1,72 @@
+"""A Triton model repository, with each fixture's inputs as warm-up."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from fixturegen.core.case import Case
+from fixturegen.core.errors import Fault, Unsupported
+from fixturegen.core.outcome import Report
+from fixturegen.core.tensor import FileSpan
+from fixturegen.engines.graph import Graph
+from fixturegen.export.destination import Files
+from fixturegen.export.served import Model, export_models
+from fixturegen.export.sources import Sources
+from fixturegen.export.triton_config import Ports, Shapes, config_text, warmup_text
+from fixturegen.formats.v2 import raw_pieces
+from fixturegen.store.fixtures import Fixture
+
+_MODEL = "model.onnx"
+_SCALARS = (
+    "its v2 fixtures hold scalars, which Triton takes and gives as [1]; "
+    "build with --scalars-as-1d to replay them against it"
+)
+
+
+def export_triton(out: str, dest: str, *, sources: Sources, only: Iterable[str]) -> Report:
+    return export_models(out, dest, only, "triton", partial(_files, sources))
+
+
+def _files(sources: Sources, name: str, versions: Sequence[Model]) -> Files:
+    numbers = [int(model.manifest.served_as.version or 1) for model in versions]
+    declared: list[Ports] = []
+    warmups = []
+    for number, model in zip(numbers, versions, strict=True):
+        with sources.graph(model) as graph:
+            shapes, ports = Shapes(graph), Ports()
+            yield from _model_files(f"{name}/{number}", graph)
+        for index, fixture in enumerate(model.fixtures):
+            case = model.case(fixture)
+            ports |= shapes.declare("input", case.inputs) | shapes.declare("output", case.outputs)
+            if _sends_scalars(fixture, case):
+                model.warnings.append(_SCALARS)
+            if model is versions[-1] and case.inputs:
+                # Numbered, as a tensor's name need not make a file name.
+                files = {key: f"{index}_{i}.bin" for i, key in enumerate(case.inputs)}
+                warmups.append(warmup_text(fixture.case, case.inputs, files))
+                for key, file in files.items():
+                    yield f"{name}/warmup/{file}", raw_pieces(case.inputs[key])
+        declared.append(ports)
+        if ports != declared[0]:
+            raise Fault(
+                "triton-versions",
+                f"{versions[0].manifest.model} and {model.manifest.model} differ in their inputs "
+                "or outputs, and Triton has one config.pbtxt for all versions",
+                "Give one a `served_as` in a [[model]] rule, or choose one with --only",
+            )
+    yield f"{name}/config.pbtxt", [config_text(name, numbers, declared[0], warmups).encode()]
+
+
+def _sends_scalars(fixture: Fixture, case: Case) -> bool:
+    tensors = (*case.inputs.values(), *case.outputs.values())
+    has_v2 = any(exchange.format == "v2" for exchange in fixture.exchanges)
+    return has_v2 and not all(tensor.shape for tensor in tensors)
+
+
+def _model_files(folder: str, graph: Graph) -> Files:
+    if _MODEL in graph.weight_files:
+        problem = f"{graph.path} keeps weights in {_MODEL}, the name that Triton gives the model"
+        raise Unsupported("triton-cannot-load", problem, "Save the weights under another name")
+    paths = {name: os.path.join(os.path.dirname(graph.path), name) for name in graph.weight_files}
+    for name, path in (paths | {_MODEL: graph.path}).items():
+        yield f"{folder}/{name}", [FileSpan(path, 0, os.path.getsize(path))]
