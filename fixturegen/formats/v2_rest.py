@@ -206,6 +206,6 @@ def _flat(data: Any, element: ElementType, shape: tuple[int, ...]) -> list[Any]:
     fitting = _JSON_TYPES[element.kind]
     if not set(map(type, values)) <= fitting:
         odd = next(value for value in values if type(value) not in fitting)
-        shown = {list: "an array", dict: "an object"}.get(type(odd)) or json.dumps(odd)[:40]
+        shown = "nested values" if isinstance(odd, list | dict) else json.dumps(odd)[:40]
         raise ValueError(f"it is {DATATYPES[element.name]}, but its data holds {shown}")
     return values

@@ -1,0 +1,49 @@
+"""fixturegen serve"""
+
+import time
+from typing import Any
+
+import click
+
+from fixturegen.cli import options
+
+_PORT = click.IntRange(0, 65535)
+
+
+@click.command(
+    "serve",
+    short_help="Answer requests from the fixtures, or by running the models.",
+    epilog=options.examples(
+        "fixturegen serve build/fixtures",
+        "fixturegen serve build/fixtures --zoo sample_zoo --http 0 --grpc 0",
+    ),
+)
+@click.argument("out", type=click.Path())
+@click.option("--zoo", type=click.Path(exists=True), help="Run this zoo's models in ONNX Runtime.")
+@click.option("--http", type=_PORT, metavar="PORT", help="Port for HTTP; 0 picks a free one.")
+@click.option("--grpc", type=_PORT, metavar="PORT", help="Port for gRPC; 0 picks a free one.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on.")
+@click.option(
+    "--max-request-mib",
+    type=click.IntRange(1, 2048),
+    metavar="N",
+    default=64,
+    show_default=True,
+    help="Refuse larger requests.",
+)
+@options.only
+@options.config
+@options.verbose
+def command(out: str, http: int | None, grpc: int | None, **settings: Any) -> None:
+    """Serve the fixtures in OUT in both protocols, until interrupted.
+
+    Without --http and --grpc, it serves HTTP on port 8000 and gRPC on 8001. It prints each URL on a
+    line of its own once it is ready.
+    """
+    from fixturegen.serve.run import serving
+
+    with serving(out, ports={"http": http, "grpc": grpc}, **settings) as urls:
+        click.echo("\n".join(urls))
+        click.echo("Serving. Press Ctrl-C to stop", err=True)
+        while True:
+            time.sleep(1)  # a signal that reaches another thread is handled only on waking

@@ -1,0 +1,1 @@
+"""A stand-in model server: both protocols, over HTTP and gRPC."""

@@ -1,0 +1,78 @@
+"""Starts and stops the server."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib import import_module, util
+
+from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, missing_extra
+from fixturegen.core.limits import MESSAGE_BYTES
+from fixturegen.formats import NAMES
+from fixturegen.serve.catalog import Catalog
+from fixturegen.serve.live import Live
+from fixturegen.serve.refusal import log
+from fixturegen.store.fixtures import open_fixtures
+
+_DEFAULT_PORTS = {"http": 8000, "grpc": 8001}
+
+
+@contextmanager
+def serving(
+    out: str,
+    *,
+    ports: Mapping[str, int | None],
+    host: str,
+    zoo: str | None,
+    config: str | None,
+    only: Iterable[str],
+    max_request_mib: int,
+    verbose: bool,
+) -> Iterator[list[str]]:
+    """Serve in the background, and give the URLs. `ports` is by transport."""
+    chosen = {name: port for name, port in ports.items() if port is not None} or _DEFAULT_PORTS
+    if "http" in chosen and not util.find_spec("aiohttp"):
+        raise missing_extra("serve", "Serving HTTP")
+    if config and not zoo:
+        raise UsageError("needs-zoo", "--config only says how to run models", "Add --zoo ZOO")
+    _set_up_logging(verbose)
+    fixtures = open_fixtures(out, only=only)
+    if not fixtures:
+        problem = f"{out} holds no fixture" + (" that --only selects" if only else "")
+        raise Fault("no-fixtures", problem, "Give the OUT of `fixturegen build`")
+    limit = min(max_request_mib * 2**20, MESSAGE_BYTES)
+    with ExitStack() as stack:
+        live = Live(zoo, config, (fixture.model for fixture in fixtures)) if zoo else None
+        if live:
+            stack.callback(live.close)
+        catalogs = {name: Catalog(fixtures, name, live.answer if live else None) for name in NAMES}
+        urls = []
+        for transport, port in chosen.items():
+            listening = import_module(f"fixturegen.serve.over_{transport}").listening
+            try:
+                address = _address(host)
+                bound = stack.enter_context(listening(catalogs, address, port, limit))
+            except (OSError, UnicodeError) as error:
+                raise EnvironmentFault(
+                    "cannot-listen",
+                    f"cannot listen on {host}, port {port}: {error}",
+                    f"Check --host, or choose another port; --{transport} 0 picks a free one",
+                ) from error
+            urls.append(f"{transport}://{address}:{bound}")
+        yield urls
+
+
+def _address(host: str) -> str:
+    """One address, so that both transports listen on the same, and the printed URLs are exact."""
+    found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
+    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    return f"[{address[0]}]" if family == socket.AF_INET6 else str(address[0])
+
+
+def _set_up_logging(verbose: bool) -> None:
+    log.propagate = False
+    log.setLevel(logging.INFO)
+    log.handlers = [logging.StreamHandler() if verbose else logging.NullHandler()]
+    if not verbose:
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
