@@ -16,6 +16,7 @@ from fixturegen.report.console import print_error
 _VERBS = {
     "build": "build",
     "export": "export",
+    "serve": "serve",
 }
 _INTERRUPTED = 130
 
