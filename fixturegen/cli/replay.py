@@ -1,0 +1,59 @@
+"""`fixturegen replay`."""
+
+from typing import Any
+
+import click
+
+from fixturegen.cli import options
+from fixturegen.core.outcome import Report
+from fixturegen.replaying.settings import LAUNCH_WAIT, TIMEOUT, Settings
+from fixturegen.report.console import Console
+
+
+@click.command(
+    "replay",
+    epilog=options.examples(
+        "fixturegen replay build/fixtures http://127.0.0.1:8000 --wait 30",
+        "fixturegen replay build/fixtures grpc://127.0.0.1:8001 --format v2 --repeat 100",
+        "fixturegen replay build/fixtures http://127.0.0.1 --launch 'server {model} {http_port}'",
+    ),
+)
+@click.argument("out", type=click.Path())
+@click.argument("url")
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(["ort", "v2"]),
+    multiple=True,
+    help="Only this protocol. Repeatable.  [default: all that were built]",
+)
+@options.config
+@options.only
+@click.option("--header", multiple=True, metavar="K:V", help="Send this too. Repeatable.")
+@click.option("--ca-file", type=options.FILE, help="Trust these PEM certificates for TLS.")
+@click.option(
+    "--wait",
+    type=float,
+    metavar="S",
+    help=f"Wait for readiness.  [default: 0; {LAUNCH_WAIT:g} with --launch]",
+)
+@click.option(
+    "--timeout", default=TIMEOUT, metavar="S", show_default=True, help="Limit for each reply."
+)
+@click.option(
+    "--launch",
+    metavar="CMD",
+    help="Start a server for each model. Fills in {model}, {name}, {http_port} and {grpc_port}.",
+)
+@click.option("--repeat", type=int, metavar="N", help="Send N times, and report latencies.")
+@click.option("--concurrency", default=1, metavar="N", help="Requests in flight under --repeat.")
+@options.reporting
+def command(console: Console, header: tuple[str, ...], **arguments: Any) -> Report:
+    """Send the fixtures in OUT to a server, and check its replies.
+
+    URL starts with http://, https://, grpc:// or grpcs://.
+    """
+    from fixturegen.replaying.endpoint import parse_headers
+    from fixturegen.replaying.run import run
+
+    return run(Settings(headers=parse_headers(header), **arguments), console)

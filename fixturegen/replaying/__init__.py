@@ -1,0 +1,1 @@
+"""Sends stored requests to a server, and judges its replies."""

@@ -1,0 +1,46 @@
+"""The public `replay`."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from fixturegen.core.outcome import Report
+from fixturegen.replaying.run import run
+from fixturegen.replaying.settings import TIMEOUT, Settings
+from fixturegen.report.console import Console
+
+
+def replay(
+    out: str | os.PathLike[str],
+    url: str,
+    *,
+    formats: Iterable[str] = (),
+    only: Iterable[str] = (),
+    config: str | os.PathLike[str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
+    wait: float | None = None,
+    timeout: float = TIMEOUT,
+    launch: str | None = None,
+    repeat: int | None = None,
+    concurrency: int = 1,
+) -> Report:
+    """Send the fixtures in `out` to a server, as `fixturegen replay` does, but print nothing.
+
+    Wrong arguments, or a tree that cannot be opened, raise FixturegenError. Whatever the server
+    does, being unreachable too, is in the report: check its `ok`.
+    """
+    settings = Settings(
+        os.fspath(out),
+        url,
+        formats=(formats,) if isinstance(formats, str) else tuple(formats),
+        only=(only,) if isinstance(only, str) else tuple(only),
+        config=None if config is None else os.fspath(config),
+        headers=dict(headers or {}),
+        ca_file=None if ca_file is None else os.fspath(ca_file),
+        wait=wait,
+        timeout=timeout,
+        launch=launch,
+        repeat=repeat,
+        concurrency=concurrency,
+    )
+    return run(settings, Console(verbosity=-1))

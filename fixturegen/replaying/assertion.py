@@ -1,0 +1,60 @@
+"""Checks a reply that the user's own client fetched."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from fixturegen.config.load import find_config
+from fixturegen.config.lookup import Config
+from fixturegen.core.errors import suggestion
+from fixturegen.replaying.judge import Expectation, mismatch_fault
+from fixturegen.replaying.over_http import encoding_of
+from fixturegen.store.fixtures import Fixture
+from fixturegen.tensors.arrays import from_array
+
+_MESSAGES = {"PredictResponse": "ort", "ModelInferResponse": "v2"}
+
+
+def assert_response(
+    fixture: Fixture,
+    response: Any,
+    *,
+    format: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> None:
+    """Raise AssertionError unless `response` holds the fixture's outputs, within its tolerance.
+
+    `response` is a mapping of output names to arrays, a PredictResponse or ModelInferResponse, or
+    a reply's bytes. Bytes are protobuf, unless the HTTP reply's `headers` are given and say
+    otherwise, and need `format` if the fixture has several. `config` adds [[tolerance]] rules.
+    """
+    __tracebackhide__ = True
+    stored = {e.format: e for e in fixture.exchanges if e.response and e.encoding == "pb"}
+    message_name = getattr(getattr(response, "DESCRIPTOR", None), "name", None)
+    if message_name in _MESSAGES:
+        response, format, headers = response.SerializeToString(), _MESSAGES[message_name], None
+    is_bytes = isinstance(response, bytes | bytearray | memoryview)
+    if not is_bytes and not isinstance(response, Mapping):
+        kind = type(response).__name__
+        raise TypeError(f"a response is arrays by name, a protobuf reply or bytes, not {kind}")
+    if format is None and is_bytes and len(stored) > 1:
+        raise ValueError(f"{fixture.id} has several formats: give `format`, one of {list(stored)}")
+    format = format or next(iter(stored))
+    if format not in stored:
+        raise ValueError(f'{fixture.id} has no format "{format}". {suggestion(format, stored)}')
+    expected = Expectation(fixture, stored[format], find_config(config) if config else Config())
+    lowered = {name.lower(): value for name, value in (headers or {}).items()}
+    encoding = "pb" if headers is None else encoding_of(format, lowered, "pb")
+    try:
+        if is_bytes:
+            actual = expected.decode(bytes(response), encoding, lowered)
+        else:
+            actual = {name: from_array(values) for name, values in response.items()}
+    except ValueError as error:
+        kind = f"{format} {encoding}" if is_bytes else "arrays"
+        problem = f"the response cannot be read as {kind}: {error}"
+        raise AssertionError(f"{fixture.id}  [invalid-reply]\n{problem}") from None
+    if mismatches := expected.mismatches(actual):
+        fault = mismatch_fault(mismatches)
+        raise AssertionError(f"{fixture.id}  [{fault.code}]\n{fault}")

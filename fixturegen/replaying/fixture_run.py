@@ -1,0 +1,115 @@
+"""Replays one fixture: an outcome for each of its requests."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fixturegen.core.case import Exchange
+from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.core.outcome import Outcome, expecting_failure, failure
+from fixturegen.replaying.plan import Plan
+from fixturegen.replaying.server import Server
+from fixturegen.replaying.trial import GATEWAY_ERRORS, SHORTEST_SECRET, Trial, refusal_fault
+from fixturegen.store.fixtures import Fixture
+
+# Faults of the tree or of the way to the server. No xfail rule covers them.
+_NOT_THE_MODEL = ("altered", "unreadable", "invalid-manifest", "newer-format", "unavailable")
+_TURNED_DOWN = ("request-refused", "connection-lost")
+
+
+def replay_fixture(plan: Plan, server: Server, fixture: Fixture) -> Iterator[Outcome]:
+    """If the server goes away, that request fails, and then EnvironmentFault is raised."""
+    trials: dict[tuple[str, str], Trial] = {}
+    for sent in plan.exchanges(fixture):
+        outcome_id, key, gone = f"{fixture.id}/{sent.request}", (sent.format, sent.encoding), None
+        try:
+            if sent.response:
+                trials[key] = Trial(server, fixture, sent, plan.config)
+                outcome = _good(outcome_id, plan, server, trials[key])
+            else:
+                outcome = _bad(
+                    outcome_id, server, sent, fixture.read(sent.request), trials.get(key)
+                )
+        except Fault as fault:
+            outcome = failure(outcome_id, fault)
+        except EnvironmentFault as fault:
+            outcome, gone = (
+                failure(outcome_id, _unhealthy(fault) if sent.negative else fault),
+                fault,
+            )
+        if not gone and outcome.code not in _NOT_THE_MODEL:
+            reason = plan.config.replay_xfail_reason(fixture.model, fixture.case, sent)
+            outcome = expecting_failure(outcome, reason)
+        yield _described(outcome, plan, fixture, sent)
+        if gone:
+            raise gone
+
+
+def _good(outcome_id: str, plan: Plan, server: Server, trial: Trial) -> Outcome:
+    try:
+        if not plan.settings.repeat:
+            trial.once()
+            return Outcome(outcome_id, "passed")
+        timing = trial.repeatedly(plan.settings.repeat, plan.settings.concurrency)
+    except Fault as fault:
+        if fault.code in ("connection-lost", "invalid-reply"):
+            server.transport.reach()
+        binary = trial.exchange.encoding == "bin"
+        if binary and fault.code in _TURNED_DOWN and not server.takes_binary():
+            problem = "the server neither declares nor takes the binary extension"
+            return Outcome(outcome_id, "skipped", "no-binary-extension", problem)
+        raise
+    spread = ", ".join(f"{name} {ms:.2f}" for name, ms in timing["latency_ms"].items())
+    note = f"{timing['requests']:,} replies, {timing['requests_per_second']:g}/s; ms: {spread}"
+    return Outcome(outcome_id, "passed", details=timing, notes=(note,))
+
+
+def _bad(
+    outcome_id: str, server: Server, sent: Exchange, body: bytes, good: Trial | None
+) -> Outcome:
+    # A server that lacks the model, or our credentials, refuses everything.
+    if not good or not good.answered:
+        problem = "not sent: the good request got no answer, so a refusal would prove nothing"
+        return Outcome(outcome_id, "skipped", "inconclusive", problem)
+    warnings: tuple[str, ...] = ()
+    try:
+        reply = server.send(sent, body, good.limit)
+    except Fault as fault:
+        if fault.code != "connection-lost":
+            raise
+        said, warnings = "", ("the server closed the connection instead of sending an error",)
+    else:
+        if reply.status in GATEWAY_ERRORS:
+            raise refusal_fault(reply)
+        if not reply.refusal or reply.status in range(400):
+            problem = f"the server accepted a request that it must refuse ({sent.negative})"
+            raise Fault("request-accepted", problem, "Make it check requests against the model")
+        said = f"refused with {reply.refusal}"
+    passed_before, good.answered = good.passed, False
+    try:
+        good.once()
+    except Fault as fault:
+        if fault.code == "connection-lost":
+            server.transport.reach()
+        if passed_before or not good.answered:
+            good.passed = False
+            raise _unhealthy(fault) from fault
+    return Outcome(outcome_id, "passed", message=said, warnings=warnings)
+
+
+def _unhealthy(fault: Fault | EnvironmentFault) -> Fault:
+    problem = f"after this bad request, the good one fails:\n{fault.problem}"
+    return Fault("server-unhealthy", problem, "See the server's log", fault.mismatches)
+
+
+def _described(outcome: Outcome, plan: Plan, fixture: Fixture, sent: Exchange) -> Outcome:
+    details = {
+        "fixture": fixture.id,
+        "format": sent.format,
+        "encoding": sent.encoding,
+        "negative": sent.negative,
+    }
+    message = outcome.message
+    if outcome.status == "failed":
+        command = plan.settings.command(fixture.id, sent.format)
+        message += f"\nReproduce: {plan.endpoint.redacted(command, SHORTEST_SECRET)}"
+    return replace(outcome, message=message, details=details | dict(outcome.details))

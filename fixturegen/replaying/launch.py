@@ -1,0 +1,151 @@
+"""Starts a server for one model, without a shell, and stops it and its children."""
+
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from typing import IO
+
+import xxhash
+
+from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, suggestion, unreadable
+from fixturegen.replaying.endpoint import Endpoint
+from fixturegen.replaying.plan import Plan
+from fixturegen.replaying.server import Server
+from fixturegen.replaying.settings import LAUNCH_WAIT, invalid
+from fixturegen.store.fixtures import Fixture, manifest_of
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+_KNOWN = ("model", "name", "http_port", "grpc_port")
+_GRACE_SECONDS = 5
+_LOG_BYTES, _LOG_LINES = 2**16, 10
+
+
+def launch_words(plan: Plan) -> list[str]:
+    """The command, split before any name is put in, so that a name stays one argument."""
+    command = plan.settings.launch or ""
+    try:
+        words = shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    except ValueError as error:
+        raise invalid(f"--launch cannot be split: {error}", "Close its quotes") from error
+    used = _PLACEHOLDER.findall(command)
+    for name in used:
+        if name not in _KNOWN:
+            raise invalid(f"--launch has the unknown {{{name}}}", suggestion(name, _KNOWN))
+    port = _port_name(plan.endpoint)
+    if not words or not (plan.endpoint.given_port or port in used):
+        problem = "--launch does not tell a server where to listen"
+        raise invalid(problem, f"Put {{{port}}} in the command, or the server's port in the URL")
+    return words
+
+
+@contextmanager
+def launched(plan: Plan, words: Sequence[str], fixtures: Sequence[Fixture]) -> Iterator[Server]:
+    """A ready server for these fixtures of one model."""
+    ports = dict(zip(("http_port", "grpc_port"), _free_ports(), strict=True))
+    port = ports[_port_name(plan.endpoint)] = (
+        plan.endpoint.given_port or ports[_port_name(plan.endpoint)]
+    )
+    endpoint = replace(plan.endpoint, given_port=port)
+    values = {name: str(number) for name, number in ports.items()}
+    values["name"] = manifest_of(fixtures[0]).served_as.name
+    if any("{model}" in word for word in words):
+        values["model"] = _model_file(fixtures[0])
+    if plan.endpoint.given_port:
+        _require_vacant(endpoint)
+    arguments = [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in words]
+    with ExitStack() as stack:
+        log = stack.enter_context(tempfile.TemporaryFile("a+b"))
+        try:
+            process = subprocess.Popen(
+                arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        except OSError as error:
+            problem = f"--launch cannot run {arguments[0]}: {error.strerror}"
+            remedy = "Check the program's path. No shell is used"
+            raise UsageError("launch-failed", problem, remedy) from error
+        stack.callback(_stop, process)
+        server = Server(plan, endpoint, fixtures)
+        stack.enter_context(closing(server.transport))
+
+        def watch() -> None:
+            if process.poll() is not None:
+                problem = f"the server ended with status {process.returncode} before it was ready"
+                raise EnvironmentFault("launch-failed", problem, "Run the command by hand")
+
+        try:
+            server.wait(LAUNCH_WAIT if plan.settings.wait is None else plan.settings.wait, watch)
+            yield server
+        except EnvironmentFault as fault:
+            problem = fault.problem + _last_words(log, endpoint)
+            raise EnvironmentFault(fault.code, problem, fault.remedy) from fault
+
+
+def _port_name(endpoint: Endpoint) -> str:
+    return "grpc_port" if endpoint.is_grpc else "http_port"
+
+
+def _free_ports() -> tuple[int, int]:
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0))
+        second.bind(("127.0.0.1", 0))
+        return first.getsockname()[1], second.getsockname()[1]
+
+
+def _require_vacant(endpoint: Endpoint) -> None:
+    try:
+        socket.create_connection((endpoint.host, endpoint.port), 1).close()
+    except OSError:
+        return
+    problem = f"{endpoint} is in use, so the replies would not be the launched server's"
+    raise EnvironmentFault("port-in-use", problem, "Stop that server, or leave the port out")
+
+
+def _model_file(fixture: Fixture) -> str:
+    folder, copies = fixture.path.parent, manifest_of(fixture).copies
+    models = [name for name in copies if name.lower().endswith(".onnx") and "/" not in name]
+    if not models:
+        problem = f"--launch uses {{model}}, but {folder} holds no model"
+        raise UsageError("no-model-copy", problem, "Build again with --copy-model")
+    for name, digest in copies.items():
+        hasher = xxhash.xxh3_128()
+        try:
+            with open(folder / name, "rb") as file:
+                while chunk := file.read(2**20):
+                    hasher.update(chunk)
+        except OSError as error:
+            raise unreadable(folder / name, error) from error
+        if hasher.hexdigest() != digest:
+            problem = f"{folder / name} has changed since it was built"
+            raise Fault("altered", problem, "Run `fixturegen build` again to repair it")
+    return os.path.abspath(folder / ("model.onnx" if "model.onnx" in models else models[0]))
+
+
+def _last_words(log: IO[bytes], endpoint: Endpoint) -> str:
+    log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+    lines = log.read(_LOG_BYTES).decode(errors="replace").splitlines()[-_LOG_LINES:]
+    return "".join(f"\n| {endpoint.quoted(line)}" for line in lines)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    def tell(forcibly: bool) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                process.kill()
+            else:  # the group that it leads, so that a wrapper script's children go too
+                os.killpg(process.pid, signal.SIGKILL if forcibly else signal.SIGTERM)
+
+    try:
+        tell(forcibly=False)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+    finally:
+        tell(forcibly=True)
+        process.wait()

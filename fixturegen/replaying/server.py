@@ -1,0 +1,102 @@
+"""A server under test: whether it is ready, and which encodings it takes."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from fixturegen.core.case import Exchange, ServedName
+from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.replaying.endpoint import Endpoint
+from fixturegen.replaying.plan import Plan
+from fixturegen.replaying.transport import Reply, Transport, reply_limit
+from fixturegen.store.fixtures import Fixture, manifest_of
+
+_POLL_SECONDS = 0.1
+_PROBE_SECONDS = 5
+_BINARY_PROBES = 8
+
+
+class Server:
+    def __init__(self, plan: Plan, endpoint: Endpoint, fixtures: Sequence[Fixture]) -> None:
+        self.endpoint = endpoint
+        self.transport = _transport(endpoint, plan.settings.timeout)
+        self._good = [(f, sent) for f in fixtures for sent in plan.exchanges(f) if sent.response]
+        self._takes_binary: bool | None = None
+
+    def send(self, exchange: Exchange, body: bytes, limit: int) -> Reply:
+        reply = self.transport.send(exchange, body, limit)
+        if exchange.encoding == "bin" and not reply.refusal:
+            self._takes_binary = True
+        return reply
+
+    def takes_binary(self) -> bool:
+        """KServe takes the binary extension without declaring it, so some requests are tried."""
+        if self._takes_binary is None:
+            binary = {f.model: (f, sent) for f, sent in self._good if sent.encoding == "bin"}
+            with suppress(Fault):
+                self._takes_binary = self.transport.declares_binary()
+            self._takes_binary = self._takes_binary or any(
+                self._answers(*pair) for pair in list(binary.values())[:_BINARY_PROBES]
+            )
+        return self._takes_binary
+
+    def wait(self, seconds: float, watch: Callable[[], None] = lambda: None) -> None:
+        """Raise EnvironmentFault if it is not up in time. `watch` may raise to end the wait."""
+        if not seconds:
+            self.transport.reach()
+            return
+        deadline = time.monotonic() + seconds
+        loading = {manifest_of(f).served_as: (f, e) for f, e in self._good if e.format == "v2"}
+        models = len(loading)
+        while True:
+            watch()
+            try:
+                self.transport.reach()
+                ready = self._poll(loading, deadline)
+            except EnvironmentFault as fault:
+                if time.monotonic() >= deadline or "verify" in fault.problem.lower():
+                    raise
+            else:
+                if ready is None or (ready and not loading):
+                    return
+                if time.monotonic() >= deadline:
+                    # The models that are still missing then fail one by one, in the server's words.
+                    if ready or len(loading) < models:
+                        return
+                    problem = f"{self.endpoint} is still not ready after {seconds:g} s"
+                    raise EnvironmentFault("not-ready", problem, "See its log, or raise --wait")
+            time.sleep(_POLL_SECONDS)
+
+    def _poll(
+        self, loading: dict[ServedName, tuple[Fixture, Exchange]], deadline: float
+    ) -> bool | None:
+        """The server's readiness. Models that are ready leave `loading`."""
+        seconds = min(_PROBE_SECONDS, max(deadline - time.monotonic(), 1))
+        format_name = "v2" if any(sent.format == "v2" for _, sent in self._good) else "ort"
+        try:
+            ready = self.transport.ready(format_name, None, seconds)
+            # MLServer is "ready" before it has begun to load, and knows no model until then.
+            for model in list(loading) if ready is not None else ():
+                state = self.transport.ready("v2", model, seconds)
+                if state or (state is None and ready and self._answers(*loading[model])):
+                    del loading[model]
+        except Fault:
+            return False
+        return ready
+
+    def _answers(self, fixture: Fixture, exchange: Exchange) -> bool:
+        try:
+            limit = reply_limit(len(fixture.read(exchange.response or "")))
+            return not self.send(exchange, fixture.read(exchange.request), limit).refusal
+        except Fault:
+            return False
+
+
+def _transport(endpoint: Endpoint, timeout: float) -> Transport:
+    if endpoint.is_grpc:
+        from fixturegen.replaying.over_grpc import GrpcTransport
+
+        return GrpcTransport(endpoint, timeout)
+    from fixturegen.replaying.over_http import HttpTransport
+
+    return HttpTransport(endpoint, timeout)

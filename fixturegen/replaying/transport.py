@@ -1,0 +1,65 @@
+"""What HTTP and gRPC have in common.
+
+A transport raises EnvironmentFault if it cannot reach the server, and Fault for a broken reply.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fixturegen.core.case import Exchange, ServedName
+from fixturegen.core.errors import Fault
+from fixturegen.core.limits import MESSAGE_BYTES
+
+_REPLY_BYTES = 16 * 2**20
+_REPLY_GROWTH = 32  # pretty-printed JSON against packed bytes
+
+
+@dataclass(frozen=True)
+class Reply:
+    seconds: float
+    body: bytes = b""
+    encoding: str = "pb"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    refusal: str | None = None
+    """The status and the server's words, unless it answered the request."""
+    status: int | str = 200
+
+
+class Transport(Protocol):
+    def send(self, exchange: Exchange, body: bytes, limit: int) -> Reply:
+        """`limit` is the size past which a reply is not read."""
+
+    def reach(self) -> None:
+        """Raise EnvironmentFault unless the server takes connections."""
+
+    def ready(self, format_name: str, model: ServedName | None, seconds: float) -> bool | None:
+        """Whether the server, or this model, says that it is ready. None if it has no such call."""
+
+    def declares_binary(self) -> bool:
+        """Whether the server lists the binary extension of the Open Inference Protocol."""
+
+    def close(self) -> None:
+        """End the connections, and any request in flight."""
+
+
+def reply_limit(stored_bytes: int) -> int:
+    # A power of two, as gRPC needs a channel for each limit.
+    return min(
+        MESSAGE_BYTES, 1 << (max(_REPLY_BYTES, stored_bytes * _REPLY_GROWTH) - 1).bit_length()
+    )
+
+
+def too_large(limit: int) -> Fault:
+    problem = f"the reply has over {limit:,} bytes, far more than the stored response"
+    return Fault("reply-too-large", problem, "Check which model the server runs under this name")
+
+
+def timed_out(seconds: float) -> Fault:
+    problem = f"no complete reply came within {seconds:g} s"
+    return Fault("timeout", problem, "See the server's log, or raise --timeout")
+
+
+def garbled(cause: str) -> Fault:
+    remedy = "Check that the URL's scheme and port are those of this protocol"
+    return Fault("invalid-reply", f"the reply cannot be decoded: {cause}", remedy)
