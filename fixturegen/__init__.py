@@ -4,6 +4,47 @@ The names in `__all__` are the public API. Everything else is private.
 """
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 # Before anything can import ONNX Runtime. Worker processes inherit it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+_HOMES = {
+    "Exchange": "core.case",
+    "Fixture": "store.fixtures",
+    "FixturegenError": "core.errors",
+    "Outcome": "core.outcome",
+    "Report": "core.outcome",
+    "assert_response": "replaying.assertion",
+    "build": "building.api",
+    "open_fixtures": "store.fixtures",
+    "replay": "replaying.api",
+}
+__all__ = [
+    "Exchange",
+    "Fixture",
+    "FixturegenError",
+    "Outcome",
+    "Report",
+    "assert_response",
+    "build",
+    "open_fixtures",
+    "replay",
+]
+
+if TYPE_CHECKING:
+    from fixturegen.building.api import build
+    from fixturegen.core.case import Exchange
+    from fixturegen.core.errors import FixturegenError
+    from fixturegen.core.outcome import Outcome, Report
+    from fixturegen.replaying.api import replay
+    from fixturegen.replaying.assertion import assert_response
+    from fixturegen.store.fixtures import Fixture, open_fixtures
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that the command and its workers start fast."""
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -56,6 +56,11 @@ class Config:
     def model_rules(self, model_id: str, case: str | None = None) -> tuple[ModelRule, ...]:
         return tuple(_matching(self.rules.model, model_id, case))
 
+    def data_owner(self, ids: Sequence[str]) -> str | None:
+        """The `file` of the last rule that matches a folder or one of its models."""
+        rules = [r for r in self.rules.model if r.file and any(matches(r.match, i) for i in ids)]
+        return rules[-1].file if rules else None
+
     def unmatched(self, ids: Sequence[tuple[str, str | None]]) -> list[str]:
         """A warning for each rule that matches none of these models and cases."""
         return [
@@ -66,7 +71,7 @@ class Config:
         ]
 
 
-def merged(rules: Iterable[ModelRule]) -> ModelRule:
+def merged(rules: Iterable[ModelRule], without: Iterable[str] = ()) -> ModelRule:
     """One rule that says what these say together. `dims` and `inputs` merge name by name."""
     keys: dict[str, Any] = {}
     for rule in rules:
@@ -75,6 +80,8 @@ def merged(rules: Iterable[ModelRule]) -> ModelRule:
                 keys[key] = keys.get(key, {}) | value
             elif value is not None:
                 keys[key] = value
+    for key in without:
+        keys.pop(key, None)
     return ModelRule(**keys | {"match": "**"})
 
 

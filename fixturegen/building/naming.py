@@ -1,0 +1,43 @@
+"""The name under which a server holds each model."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from fixturegen.config.lookup import Config
+from fixturegen.core.case import ServedName
+from fixturegen.core.errors import Fault
+from fixturegen.zoo.walk import ZooModel
+
+
+def served_names(models: Sequence[ZooModel], config: Config) -> dict[str, ServedName]:
+    names = {model.id: _served_name(model, config) for model in models}
+    uses = Counter(served.name for served in names.values())
+    # Some servers refuse any version in a route, so one is sent only where it is needed.
+    return {key: s if uses[s.name] > 1 else ServedName(s.name) for key, s in names.items()}
+
+
+def _served_name(model: ZooModel, config: Config) -> ServedName:
+    parent, _, last = model.id.rpartition("/")
+    name, version = model.id, ""
+    if re.fullmatch("[0-9]+", last) and os.path.basename(model.folder) == last:  # Triton's layout
+        above = parent or os.path.dirname(os.path.abspath(model.folder))
+        name, version = os.path.basename(above), last
+    chosen = [rule.served_as for rule in config.model_rules(model.id) if rule.served_as]
+    return ServedName(chosen[-1] if chosen else re.sub(r"[^A-Za-z0-9._-]", "_", name), version)
+
+
+def collisions(names: dict[str, ServedName]) -> dict[str, Fault]:
+    """The models that one server could not tell apart."""
+    groups = defaultdict(list)
+    for model_id, served in names.items():
+        groups[served.name].append(model_id)
+    faults = {}
+    for name, ids in groups.items():
+        versions = {names[model_id].version for model_id in ids} - {""}
+        if len(ids) > max(len(versions), 1):
+            problem = f'{" and ".join(ids[:5])} would be served under one name, "{name}"'
+            fault = Fault("name-clash", problem, "Set `served_as` in a [[model]] rule")
+            faults.update(dict.fromkeys(ids, fault))
+    return faults

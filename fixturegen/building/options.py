@@ -1,0 +1,48 @@
+"""How a build was asked for."""
+
+from dataclasses import dataclass
+
+from fixturegen.core.errors import UsageError, suggestion
+from fixturegen.formats import NAMES
+
+DEFAULT_TIMEOUT = 600.0
+CROSS_CHECK_ENGINES = ("openvino", "tvm", "reference")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    formats: tuple[str, ...] = ("ort",)
+    only: tuple[str, ...] = ()
+    verify: bool = True
+    strict: bool = False
+    check: bool = False
+    force: bool = False
+    copy_model: bool = False
+    negative: bool = False
+    scalars_as_1d: bool = False
+    cross_check: tuple[str, ...] = ()
+    allow_library: bool = False
+    jobs: int | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    max_memory: int | None = None
+    """In MiB."""
+    shard: tuple[int, int] | None = None
+    scheduler: str | None = None
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        for given, valid in ((self.formats, NAMES), (self.cross_check, CROSS_CHECK_ENGINES)):
+            for name in set(given) - set(valid):
+                raise UsageError("invalid-option", f'"{name}" is unknown', suggestion(name, valid))
+        rules = {
+            "at least one format is needed": bool(self.formats),
+            "--check and --force exclude each other": not (self.check and self.force),
+            "--scalars-as-1d needs --format v2": "v2" in self.formats or not self.scalars_as_1d,
+            "--shard I/N needs 1 <= I <= N": not self.shard or 1 <= self.shard[0] <= self.shard[1],
+            "-j must be 1 or more": self.jobs is None or self.jobs > 0,
+            "--timeout must be above 0": self.timeout > 0,
+            "--max-memory must be above 0": self.max_memory is None or 0 < self.max_memory < 2**40,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise UsageError("invalid-option", rule, "See `fixturegen build --help`")

@@ -1,0 +1,22 @@
+"""A build's outcome for a case that has a fixture."""
+
+from msgspec import to_builtins
+
+from fixturegen.core.outcome import Outcome, Status
+from fixturegen.store.manifest import CaseRecord
+
+
+def success(case_id: str, status: Status, record: CaseRecord) -> Outcome:
+    details: dict[str, object] = {"verified_by": record.verified_by}
+    notes = [
+        f'"{name}" is compared by type and {tolerance.compare} only, as it may differ between runs'
+        for name, tolerance in record.tolerance.items()
+        if tolerance.compare != "values"
+    ]
+    if record.top_classes:
+        details["top_classes"] = to_builtins(record.top_classes)
+        best = ", ".join(f"{top.label} ({top.score:.3g})" for top in record.top_classes[:3])
+        notes.append(f"top classes: {best}")
+    return Outcome(
+        case_id, status, warnings=tuple(record.warnings), details=details, notes=tuple(notes)
+    )

@@ -1,0 +1,207 @@
+"""A whole build: walk the zoo, plan, run the jobs, publish and prune."""
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
+
+import xxhash
+from msgspec import structs
+
+from fixturegen.building.freshness import Drift, Freshness
+from fixturegen.building.job import Job, Result
+from fixturegen.building.naming import collisions, served_names
+from fixturegen.building.options import Options
+from fixturegen.building.update import Update, drifted, emptied, judged, skipped
+from fixturegen.cases.recipe import recipes
+from fixturegen.config.load import find_config
+from fixturegen.config.lookup import Config
+from fixturegen.core.errors import Fault, UsageError
+from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
+from fixturegen.core.patterns import selected
+from fixturegen.engines.registry import require_installed
+from fixturegen.report.console import Console
+from fixturegen.store.hashing import StatCache
+from fixturegen.store.manifest import Manifest
+from fixturegen.store.staging import Stage
+from fixturegen.store.tree import Tree
+from fixturegen.zoo.walk import Zoo, find_models, list_archive
+
+
+def run_build(
+    zoo: str, out: str, config_file: str | None, options: Options, console: Console
+) -> Report:
+    if not zoo or not out:
+        raise UsageError("invalid-option", "ZOO or OUT is empty", "Give a path for each")
+    _require_apart(zoo, out)
+    require_installed(options.cross_check)
+    config = find_config(config_file, zoo if os.path.isdir(zoo) else os.path.dirname(zoo))
+    _require_trusted(config, zoo, options)
+    if options.scheduler:  # its workers have another working directory
+        zoo, out = os.path.abspath(zoo), os.path.abspath(out)
+        config = replace(config, path=config.path and os.path.abspath(config.path))
+    tree = Tree(out)
+    cache = StatCache(tree.cache_file)
+    found = find_models(zoo, config.data_owner, lambda path: cache.listing(path, list_archive))
+    if not found.models and not found.faults:
+        # Nothing is pruned: a wrong path or an unmounted disk is likelier than a wish to empty OUT.
+        raise Fault("empty-zoo", f"{zoo} holds no .onnx model", "Check the path, and fetch the zoo")
+    with nullcontext() if options.check else tree.locked():
+        return _Build(tree, cache, config, options, console).run(found)
+
+
+def _inside(path: str, folder: str) -> bool:
+    inner, outer = (os.path.normcase(os.path.realpath(each)) for each in (path, folder))
+    return os.path.join(inner, "").startswith(os.path.join(outer, ""))
+
+
+def _require_apart(zoo: str, out: str) -> None:
+    if _inside(out, zoo) or _inside(zoo, out):
+        how = "OUT lies inside ZOO" if _inside(out, zoo) else "ZOO lies inside OUT"
+        remedy = "Choose an OUT beside the zoo: fixturegen never writes to ZOO"
+        raise UsageError("overlapping-paths", f"{how} (ZOO is {zoo}, OUT is {out})", remedy)
+    if os.path.exists(out) and not os.path.isdir(out):
+        raise UsageError("invalid-option", f"{out} is a file", "Give a folder as OUT")
+
+
+def _require_trusted(config: Config, zoo: str, options: Options) -> None:
+    """A downloaded zoo must not be able to run its own code."""
+    folder = zoo if os.path.isdir(zoo) else os.path.dirname(zoo)
+    libraries = [rule.library for rule in config.rules.model if rule.library]
+    if libraries and not options.allow_library and _inside(config.resolve(""), folder):
+        raise UsageError(
+            "library-not-allowed",
+            f"{config.path} lies inside the zoo, and would load the library {libraries[0]}",
+            "If you trust it to run code on this machine, add --allow-library",
+        )
+
+
+class _Build:
+    def __init__(
+        self, tree: Tree, cache: StatCache, config: Config, options: Options, console: Console
+    ) -> None:
+        self.tree, self.cache, self.config = tree, cache, config
+        self.options, self.console = options, console
+        self.old = tree.manifests()
+        self.outcomes: list[Outcome] = []
+
+    def run(self, zoo: Zoo) -> Report:
+        updates, ids = self._plan(zoo)
+        self._prune(set(self.old) - {update.id for update in updates})
+        working = [update for update in updates if update.has_work]
+        for update in updates:
+            if not update.has_work:
+                self._finish(update, Result())
+        self.console.start(len(working))
+        with closing(self._execute([update.job for update in working])) as results:
+            for index, result in results:
+                if result.error and not isinstance(result.error, Fault):
+                    raise result.error
+                self.cache.settled.update(result.hashed)
+                self._finish(working[index], result)
+                self.console.step(working[index].id)
+        if not self.options.check:
+            self.tree.save_cache(self.cache.dump(bool(self.options.only or self.options.shard)))
+        return self._report(ids)
+
+    def _in_shard(self, model_id: str) -> bool:
+        # By hash, so that adding a model moves no other one out of its shard's cache.
+        index, count = self.options.shard or (1, 1)
+        digest = xxhash.xxh3_64_intdigest(model_id.encode("utf-8", "surrogateescape"))
+        return digest % count == index - 1
+
+    def _plan(self, zoo: Zoo) -> tuple[list[Update], list[tuple[str, str | None]]]:
+        """The selected models' updates, and the ids of all models and cases."""
+        config, options = self.config, self.options
+        names = served_names([m for m in zoo.models if not config.skip_reason(m.id)], config)
+        # Only v2 puts the name in a request; an ONNX Runtime Server holds one model.
+        clashes = collisions(names) if "v2" in options.formats else {}
+        freshness = Freshness(self.tree.out, self.cache)
+        updates = []
+        ids: list[tuple[str, str | None]] = [(model_id, None) for model_id, _ in zoo.faults]
+        for model_id, fault in zoo.faults:
+            if self._in_shard(model_id) and selected(options.only, model_id):
+                self._set_aside(model_id, fault)
+        for model in zoo.models:
+            cases = recipes(model, config)
+            ids += [(model.id, recipe.name) for recipe in cases]
+            old = self.old.get(model.id)
+            known = [*(recipe.name for recipe in cases), *(old.cases if old else ())]
+            if not (
+                self._in_shard(model.id) and any(selected(options.only, model.id, c) for c in known)
+            ):
+                continue
+            if model.id in clashes or model.id not in names:
+                self._set_aside(model.id, clashes.get(model.id))
+            else:
+                job = Job(model, names[model.id], options, self.tree.staging)
+                updates.append(Update(job, cases, old, config, freshness))
+        return updates, ids
+
+    def _set_aside(self, model_id: str, fault: Fault | None) -> None:
+        if reason := self.config.skip_reason(model_id):
+            self.outcomes.append(skipped(model_id, reason))
+        elif fault:
+            reason = self.config.build_xfail_reason(model_id)
+            self.outcomes.append(judged(failure(model_id, fault), self.options, reason))
+
+    def _execute(self, jobs: Sequence[Job]) -> Generator[tuple[int, Result]]:
+        if jobs and self.options.scheduler:
+            from fixturegen.building.cluster import run_on_cluster
+
+            yield from run_on_cluster(jobs, self.options.scheduler)
+        elif jobs:
+            from fixturegen.building.pool import run_locally, usable_cpus
+
+            yield from run_locally(jobs, self.options.jobs or usable_cpus())
+
+    def _prune(self, model_ids: set[str]) -> None:
+        for model_id in filter(self._in_shard, sorted(model_ids)):
+            old = self.old[model_id]
+            keep = frozenset(c for c in old.cases if not selected(self.options.only, model_id, c))
+            self._apply(old, emptied(old, keep), None)
+
+    def _finish(self, update: Update, result: Result) -> None:
+        new = update.finish(result)
+        self.outcomes += update.outcomes
+        if new:
+            self._apply(update.old, new, result.stage if result.records or result.copies else None)
+
+    def _apply(self, old: Manifest | None, new: Manifest, stage: Stage | None) -> None:
+        surplus = [
+            f"{new.model}/{case}" for case in (old.cases if old else ()) if case not in new.cases
+        ]
+        if old and old.copies and new.cases and not new.copies:
+            surplus.append(f"{new.model}/model.onnx")
+        if self.options.check:
+            failed = {o.id for o in self.outcomes if o.status == "failed"} if surplus else set()
+            drift = Drift("surplus", "this fixture is in OUT, but a build would not make it")
+            if new.model not in failed:
+                self.outcomes += [drifted(name, drift) for name in surplus if name not in failed]
+        elif stage or not old or structs.replace(new, checksum=old.checksum) != old:
+            self.tree.publish(new, stage)
+            for name in surplus:
+                self.console.note(f"pruned {name}")
+
+    def _report(self, ids: list[tuple[str, str | None]]) -> Report:
+        results = tuple(
+            replace(outcome, details={"verified_by": None, **outcome.details})
+            for outcome in sorted(self.outcomes, key=lambda outcome: outcome.id)
+        )
+        warnings = self.config.unmatched(ids)
+        warnings += [
+            f"--only {pattern} matches nothing"
+            for pattern in self.options.only
+            if not any(selected([pattern], *pair) for pair in ids)
+        ]
+        statuses = {outcome.status for outcome in results}
+        error = None
+        if not (statuses & {"failed", *SUCCESSES} or self.options.shard):
+            cause = (
+                "every model is skipped, unsupported or xfailed" if results else "none is selected"
+            )
+            remedy = "Check the rules and --only. `*` stays within a folder, and `**` crosses them"
+            error = Fault("no-fixtures", f"there is no fixture at all: {cause}", remedy)
+        elif warnings and self.options.strict:
+            error = Fault("strict-warning", warnings[0], "Mend the pattern, or remove it")
+        return Report(results, tuple(warnings), error)

@@ -1,0 +1,51 @@
+"""Works out each output's tolerance: the type's, then data.json's, then the rules'."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from fixturegen.config.lookup import adjusted
+from fixturegen.config.rules import Bound, ToleranceRule
+from fixturegen.core import sniff
+from fixturegen.core.errors import Fault, unreadable
+from fixturegen.core.limits import CONFIG_BYTES
+from fixturegen.core.tensor import Tensors
+from fixturegen.core.tolerance import Comparison, Tolerance, default_tolerance
+
+
+class _DataJson(msgspec.Struct):
+    rtol: Bound | None = None
+    atol: Bound | None = None
+
+
+def rules_in_data_json(path: str) -> tuple[ToleranceRule, ...]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(CONFIG_BYTES + 1)
+        sniff.require_content(path, data)
+        # The name is common. A file this large, or one that is no object, is something else.
+        if len(data) > CONFIG_BYTES or (text := data.decode("utf-8-sig")).lstrip()[:1] == "[":
+            return ()
+        own = msgspec.json.decode(text, type=_DataJson)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        remedy = 'Save it as UTF-8 JSON, such as {"rtol": 0.001, "atol": 1e-5}'
+        raise Fault("invalid-data-json", f"{path}: {error}", remedy) from error
+    given = {own.rtol, own.atol} != {None}
+    return (ToleranceRule("**", rtol=own.rtol, atol=own.atol),) if given else ()
+
+
+def tolerances(
+    outputs: Tensors, rules: Sequence[ToleranceRule], varying: Mapping[str, Comparison]
+) -> dict[str, Tolerance]:
+    return {
+        name: adjusted(
+            replace(default_tolerance(tensor.type), compare=varying.get(name, "values")),
+            rules,
+            name,
+            tensor.type,
+        )
+        for name, tensor in outputs.items()
+    }

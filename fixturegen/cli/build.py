@@ -1,0 +1,70 @@
+"""`fixturegen build`."""
+
+import re
+from typing import Any
+
+import click
+
+from fixturegen.building.options import CROSS_CHECK_ENGINES, DEFAULT_TIMEOUT, Options
+from fixturegen.cli import options
+from fixturegen.core.outcome import Report
+from fixturegen.formats import NAMES
+from fixturegen.report.console import Console
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if found := re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", text):
+        return int(found[1]), int(found[2])
+    raise click.BadParameter("write it as I/N, such as 1/3")
+
+
+@click.command(
+    epilog=options.examples(
+        "fixturegen build sample_zoo build/fixtures",
+        "fixturegen build sample_zoo build/fixtures --format v2 --only 'opset17/**'",
+    )
+)
+@click.argument("zoo", type=click.Path())
+@click.argument("out", type=click.Path())
+@click.option(
+    "--format",
+    "formats",
+    type=click.Choice(NAMES),
+    multiple=True,
+    default=["ort"],
+    help="Protocol to write. Repeatable. Default: ort.",
+)
+@options.config
+@options.only
+@click.option("--no-verify", is_flag=True, help="Do not run models to check recorded outputs.")
+@click.option("--strict", is_flag=True, help="Fail on warnings and unsupported models.")
+@click.option("--check", is_flag=True, help="Write nothing; fail if OUT is not up to date.")
+@click.option("--force", is_flag=True, help="Rebuild what is up to date too.")
+@click.option("--copy-model", is_flag=True, help="Copy each model, its weights and side files.")
+@click.option("--negative", is_flag=True, help="Add requests that a server must refuse.")
+@click.option("--scalars-as-1d", is_flag=True, help="In v2, send scalars as [1], as Triton needs.")
+@click.option(
+    "--cross-check",
+    type=click.Choice(CROSS_CHECK_ENGINES),
+    multiple=True,
+    help="Run each case on this engine too. Repeatable.",
+)
+@click.option("--allow-library", is_flag=True, help="Let a config inside ZOO load a library.")
+@click.option("-j", "--jobs", type=int, metavar="N", help="Workers. Default: the usable CPUs.")
+@click.option(
+    "--timeout", default=DEFAULT_TIMEOUT, metavar="S", help="Seconds per model. Default: 600."
+)
+@click.option("--max-memory", type=int, metavar="MIB", help="Memory per worker (Linux).")
+@click.option("--shard", metavar="I/N", callback=_shard, help="Build part I of N, from 1.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
+@options.reporting
+def command(
+    zoo: str, out: str, config: str | None, no_verify: bool, console: Console, **flags: Any
+) -> Report:
+    """Write a verified request and response for each model and data set in ZOO."""
+    from fixturegen.building.run import run_build
+
+    chosen = Options(verify=not no_verify, verbose=console.verbosity > 0, **flags)
+    return run_build(zoo, out, config, chosen, console)

@@ -1,0 +1,79 @@
+"""Hashes of files, with a cache that saves reading a file whose metadata has not changed."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import xxhash
+
+from fixturegen.core.errors import Fault, unreadable
+
+Stamp = tuple[int, int, int, int]
+Entries = dict[str, tuple[Stamp, str]]
+
+_CHUNK = 2**18
+# A file this young could change again without its times moving on a coarse clock.
+_SETTLING_NS = 2 * 10**9
+
+
+def stamp_of(path: str) -> Stamp:
+    """What changes when a file does. ctime catches an edit that restores mtime."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe would hang
+        raise Fault("unreadable", f"{path} is not a regular file", "Replace it with one")
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _hash_file(path: str) -> str:
+    digest = xxhash.xxh3_128()
+    try:
+        with open(path, "rb", buffering=0) as file:
+            while chunk := file.read(_CHUNK):
+                digest.update(chunk)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    return digest.hexdigest()
+
+
+class StatCache:
+    def __init__(self, path: str | None = None) -> None:
+        self._stored: Entries = {}
+        self._seen: Entries = {}
+        self.settled: Entries = {}
+        """The entries of this run that a later one may trust."""
+        if path:
+            with suppress(OSError, ValueError, msgspec.DecodeError), open(path, "rb") as file:
+                self._stored = msgspec.msgpack.decode(file.read(), type=Entries)
+
+    def hash(self, path: str) -> str:
+        return self._remember(path, path, _hash_file)
+
+    def listing(self, path: str, lister: Callable[[str], list[str]]) -> list[str]:
+        joined = self._remember(f"\0{path}", path, lambda archive: "\0".join(lister(archive)))
+        return joined.split("\0") if joined else []
+
+    def _remember(self, key: str, path: str, compute: Callable[[str], str]) -> str:
+        stamp = stamp_of(path)
+        entry = self._seen.get(key) or self._stored.get(key)
+        if entry and entry[0] == stamp and key in self._seen:
+            return entry[1]
+        settled = time.time_ns() - max(stamp[1:3]) > _SETTLING_NS
+        if not entry or entry[0] != stamp:
+            entry = stamp, compute(path)
+        self._seen[key] = entry
+        if settled:
+            self.settled[key] = entry
+        return entry[1]
+
+    def dump(self, keep_unseen: bool) -> bytes | None:
+        """The cache's new content, or None if the stored one will do."""
+        entries = self._stored | self.settled if keep_unseen else self.settled
+        with suppress(UnicodeEncodeError):  # a path that is not UTF-8
+            return None if entries == self._stored else msgspec.msgpack.encode(entries)
+        return None

@@ -1,0 +1,129 @@
+"""Changes OUT so that, whenever a run is killed, every visible file is whole.
+
+A model's update is staged with its new manifest, and renamed to `publishing`. From then on it is
+certain: if this run does not finish moving it into place, the next one does.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.store.fixtures import scan
+from fixturegen.store.manifest import FILE_NAME, Manifest, encode, read_manifest
+from fixturegen.store.staging import Stage, writing
+
+
+class Tree:
+    def __init__(self, out: str) -> None:
+        self.out = out
+        self._private = os.path.join(out, ".fixturegen")
+        self.staging = os.path.join(self._private, "staging")
+        self.cache_file = os.path.join(self._private, "stat-cache")
+        self._publishing = os.path.join(self._private, "publishing")
+        self._real_folders = {""}
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold OUT for this run, and clear up after one that was killed."""
+        import filelock
+
+        lock = filelock.FileLock(os.path.join(self._private, "lock"), timeout=0)
+        with writing(self.out):
+            os.makedirs(self._private, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout as error:
+                problem = f"another fixturegen is writing to {self.out}"
+                remedy = "Wait for it to end, or give each run its own OUT"
+                raise EnvironmentFault("lock-held", problem, remedy) from error
+        try:
+            with writing(self.out):
+                shutil.rmtree(self.staging, ignore_errors=True)
+                os.makedirs(self.staging, exist_ok=True)
+                self._replace(os.path.join(self._private, ".gitignore"), b"*\n")
+                self._finish_publishing()
+            yield
+        finally:
+            shutil.rmtree(self.staging, ignore_errors=True)
+            lock.release()
+
+    def manifests(self) -> dict[str, Manifest]:
+        """By model id. One that lies elsewhere than its id says is another tree's."""
+        return {
+            manifest.model: manifest
+            for folder, manifest in scan(self.out)
+            if isinstance(manifest, Manifest)
+            and folder == os.path.join(self.out, *manifest.model.split("/"))
+        }
+
+    def save_cache(self, content: bytes | None) -> None:
+        if content is not None:
+            with suppress(OSError):  # it only saves time
+                self._replace(self.cache_file, content)
+
+    def _replace(self, path: str, content: bytes) -> None:
+        stage = Stage(self.staging)
+        with open(stage.path, "wb") as file:
+            file.write(content)
+        os.replace(stage.path, path)
+
+    def publish(self, manifest: Manifest, stage: Stage | None = None) -> None:
+        """Make the model's folder what the manifest says. One without cases removes the model."""
+        stage = stage or Stage(self.staging)
+        stage.write(FILE_NAME, [encode(manifest)])
+        folder = os.path.join(self.out, manifest.model)
+        with writing(folder):
+            if manifest.cases and not os.path.lexists(folder):
+                self._make_folder(os.path.dirname(manifest.model))
+                os.rename(stage.path, folder)
+            else:
+                os.rename(stage.path, self._publishing)
+                self._finish_publishing()
+
+    def _finish_publishing(self) -> None:
+        if new := _manifest_in(self._publishing):
+            folder = os.path.join(self.out, new.model)
+            old = _manifest_in(folder)
+            self._make_folder(new.model)
+            files = new.files
+            for name in sorted(set(old.files if old else ()) - set(files)):
+                self._remove(f"{new.model}/{name}")
+            for name in files:
+                if os.path.exists(staged := os.path.join(self._publishing, name)):
+                    self._make_folder(os.path.dirname(f"{new.model}/{name}"))
+                    os.replace(staged, os.path.join(folder, name))
+            if new.cases:
+                os.replace(os.path.join(self._publishing, FILE_NAME), f"{folder}/{FILE_NAME}")
+            else:
+                self._remove(f"{new.model}/{FILE_NAME}")
+        shutil.rmtree(self._publishing, ignore_errors=True)
+
+    def _make_folder(self, name: str) -> None:
+        if name not in self._real_folders:
+            self._make_folder(os.path.dirname(name))
+            if os.path.islink(path := os.path.join(self.out, name)):
+                problem = f"{path} is a link, and files are never written through one"
+                raise EnvironmentFault("cannot-write", problem, "Remove the link")
+            os.makedirs(path, exist_ok=True)
+            self._real_folders.add(name)
+
+    def _remove(self, name: str) -> None:
+        """Remove a file, and the folders that this leaves empty."""
+        parents = [name.rsplit("/", up)[0] for up in range(1, name.count("/") + 1)]
+        if any(os.path.islink(os.path.join(self.out, parent)) for parent in parents):
+            return
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            os.unlink(os.path.join(self.out, name))
+        for parent in parents:
+            with suppress(OSError):
+                os.rmdir(os.path.join(self.out, parent))
+                self._real_folders.discard(parent)
+
+
+def _manifest_in(folder: str) -> Manifest | None:
+    try:
+        return read_manifest(os.path.join(folder, FILE_NAME))
+    except Fault:
+        return None

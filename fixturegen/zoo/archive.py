@@ -1,0 +1,90 @@
+"""Reads .tar.gz archives, within limits, and lets no path leave them."""
+
+import os
+import posixpath
+import shutil
+import tarfile
+import zlib
+from collections.abc import Iterator
+from typing import IO
+
+from fixturegen.core import limits, sniff
+from fixturegen.core.errors import Fault
+from fixturegen.zoo.tree import Folder, is_litter
+
+_UNPACK = "Unpack it into the zoo yourself, or add a [[skip]] rule"
+_DAMAGE = (tarfile.TarError, EOFError, zlib.error, OSError)
+
+
+def member_names(path: str) -> list[str]:
+    return [name for name, _ in _members(path)]
+
+
+def as_folder(names: list[str]) -> Folder:
+    root = Folder()
+    for name in sorted(set(names)):
+        *parents, file = name.split("/")
+        folder = root
+        for parent in parents:
+            folder = folder.folders.setdefault(parent, Folder())
+        folder.files.append(file)
+    return root
+
+
+def unpack(path: str, inner_folder: str, destination: str) -> None:
+    """Copy out the files below `inner_folder`. Only plain files are made, never links."""
+    for name, content in _members(path):
+        if name.startswith(f"{inner_folder}/") or not inner_folder:
+            target = os.path.join(destination, name)
+            try:
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                with open(target, "wb") as file:
+                    shutil.copyfileobj(content, file, 2**20)
+            except (tarfile.TarError, EOFError, zlib.error, FileExistsError) as error:
+                raise _damaged(path, error) from error
+
+
+def _damaged(path: str, error: Exception) -> Fault:
+    return Fault("invalid-archive", f"{path} is not a whole archive: {error}", "Download it again")
+
+
+def _members(path: str) -> Iterator[tuple[str, IO[bytes]]]:
+    try:
+        with open(path, "rb") as file:
+            sniff.require_content(path, file.read(sniff.HEAD_BYTES))
+        with tarfile.open(path) as archive:
+            yield from _checked(path, archive)
+            # Only reading to the end makes gzip check its checksum.
+            if archive.fileobj and len(archive.fileobj.read(2**24)) == 2**24:
+                raise tarfile.ReadError("data follows its end")
+    except (*_DAMAGE, KeyError, RecursionError) as error:
+        raise _damaged(path, error) from error
+
+
+def _checked(path: str, archive: tarfile.TarFile) -> Iterator[tuple[str, IO[bytes]]]:
+    sizes: dict[str, int] = {}
+    total = 0
+    for count, member in enumerate(archive, 1):
+        name = posixpath.normpath(member.name.replace("\\", "/"))
+        parts = name.split("/")
+        beside = posixpath.dirname(name) if member.issym() else ""
+        target = posixpath.normpath(posixpath.join(beside, member.linkname))
+        if any(_leaves(each) for each in (name, target)) or len(parts) > limits.FOLDER_DEPTH:
+            problem = f'{path} holds "{member.name}", which leads out of the archive or too deep'
+            raise Fault("unsafe-archive", problem, "Pack it again with plain relative paths")
+        is_link = member.issym() or member.islnk()
+        sizes[name] = sizes.get(target, 0) if is_link else member.size
+        total += sizes[name]
+        if total > limits.ARCHIVE_BYTES or count > limits.ARCHIVE_MEMBERS:
+            problem = f"{path} unpacks to over 8 GiB, or to over {limits.ARCHIVE_MEMBERS:,} files"
+            raise Fault("too-large", problem, _UNPACK)
+        if member.isdir() or any(map(is_litter, parts)):
+            continue
+        content = archive.extractfile(member) if not is_link or target in sizes else None
+        if content is None:
+            raise Fault("unsafe-archive", f'{path}: "{name}" is not a plain file', _UNPACK)
+        yield name, content
+
+
+def _leaves(name: str) -> bool:
+    return name.startswith("/") or name.split("/")[0] == ".." or name[1:2] == ":"

@@ -1,0 +1,60 @@
+"""A listing of a folder or an archive, without litter."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+
+from fixturegen.core import limits
+from fixturegen.core.errors import Fault, unreadable
+
+
+@dataclass
+class Folder:
+    files: list[str] = field(default_factory=list)
+    folders: dict[str, "Folder"] = field(default_factory=dict)
+    fault: Fault | None = None
+    """Why it could not be listed."""
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+
+
+def list_folder(path: str, depth: int | None = None) -> Folder:
+    """List what is below `path`, following links, down to `depth` levels of subfolders."""
+    return _list(path, (), Counter(), depth)
+
+
+def _list(
+    path: str, above: tuple[object, ...], visits: Counter[object], depth: int | None
+) -> Folder:
+    folder = Folder()
+    try:
+        status = os.stat(path)
+        identity = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+        visits[identity] += 1
+        if identity in above or visits[identity] > limits.FOLDER_VISITS:
+            problem = f"{path} is a symlink loop: it leads to a folder that was entered before"
+            return Folder(fault=Fault("symlink-loop", problem, "Remove the link"))
+        if len(above) > limits.FOLDER_DEPTH:
+            problem = f"{path} is nested more than {limits.FOLDER_DEPTH} folders deep"
+            return Folder(fault=Fault("too-deep", problem, "Move it up, or give a deeper ZOO"))
+        with os.scandir(path) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError as error:
+        return Folder(fault=unreadable(path, error))
+    for entry in entries:
+        if is_litter(entry.name):
+            continue
+        try:
+            if entry.is_symlink() and "." not in entry.name:
+                entry.stat()  # a dangling link may stand for a folder of models
+            is_folder = entry.is_dir()
+        except OSError as error:
+            folder.folders[entry.name] = Folder(fault=unreadable(entry.path, error))
+            continue
+        if not is_folder:
+            folder.files.append(entry.name)
+        elif depth is None or len(above) < depth:
+            folder.folders[entry.name] = _list(entry.path, (*above, identity), visits, depth)
+    return folder
