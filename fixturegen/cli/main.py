@@ -18,6 +18,8 @@ _VERBS = {
     "replay": "replay",
     "export": "export",
     "serve": "serve",
+    "inspect": "inspect",
+    "diff": "diff",
 }
 _INTERRUPTED = 130
 

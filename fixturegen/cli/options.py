@@ -32,11 +32,17 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
 
     @click.option("--json", "json_file", type=FILE, help="Write a JSON report.")
     @click.option("--junit", "junit_file", type=FILE, help="Write a JUnit XML report.")
+    @click.option("--html", "html_file", type=FILE, help="Write a self-contained HTML report.")
     @click.option("-q", "--quiet", is_flag=True, help="Print failures only.")
     @verbose
     @functools.wraps(verb)
     def run(
-        json_file: str | None, junit_file: str | None, quiet: bool, verbose: bool, **arguments: Any
+        json_file: str | None,
+        junit_file: str | None,
+        html_file: str | None,
+        quiet: bool,
+        verbose: bool,
+        **arguments: Any,
     ) -> int:
         name = click.get_current_context().info_name or ""
         console = Console(verbose - quiet)
@@ -55,6 +61,10 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
             write_report(json_file, files.json_report(report))
         if junit_file:
             write_report(junit_file, files.junit_report(report, name))
+        if html_file:
+            from fixturegen.report.html import html_report
+
+            write_report(html_file, html_report(report, name))
         return report.error.exit_code if report.error else int(not report.ok)
 
     return run

@@ -1,0 +1,131 @@
+"""`fixturegen inspect`: what a file or folder holds, as lines of text."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from itertools import groupby
+
+from fixturegen.core.errors import Fault, UsageError
+from fixturegen.core.tensor import Tensor
+from fixturegen.core.tolerance import Tolerance
+from fixturegen.engines.graph import Graph
+from fixturegen.explain import documents, models, places
+from fixturegen.explain.commands import Addresses, commands
+from fixturegen.explain.documents import Document, Message, read_document
+from fixturegen.explain.values import listing, quoted, summary
+from fixturegen.formats import stored_case
+from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
+from fixturegen.store.manifest import FILE_NAME
+
+TensorLines = Callable[[str, Tensor], Iterator[str]]
+ROLES = {"request": "input", "response": "output", None: "tensor"}
+
+
+def inspect(path: str, addresses: Addresses) -> Iterator[str]:
+    if os.path.basename(path) == FILE_NAME:
+        path = os.path.dirname(path) or "."
+    if path == documents.STDIN or not os.path.isdir(path):
+        return _document(read_document(path), summary)
+    if case := places.case_at(path):
+        return _case(case, addresses)
+    fixtures = open_fixtures(path)
+    return _tree(fixtures) if fixtures else _loose(path)
+
+
+def textconv(path: str) -> Iterator[str]:
+    """Git gives up on a whole diff if its driver fails, so a file that is unsound gets a hash."""
+    try:
+        return _document(read_document(path), listing)
+    except Fault as fault:
+        if not os.path.isfile(path):
+            raise
+        # Git's copies have random names, which must not show as a change.
+        return iter([f"not decoded [{fault.code}]: {models.fingerprint(path)}"])
+
+
+def as_proto_json(path: str) -> str:
+    data = documents.read_bytes(path)
+    message = read_document(path, data)
+    if not isinstance(message, Message) or message.encoding != "pb":
+        problem = f"{documents.shown(path)} is no request or response in protobuf"
+        raise UsageError("not-a-message", problem, "Give --proto-json a request.pb or response.pb")
+    return documents.proto_json(data, message)
+
+
+def _document(document: Document, lines: TensorLines) -> Iterator[str]:
+    if isinstance(document, Graph):
+        yield "ONNX model"
+        yield from (f"{key}  {value}" for key, value in models.facts(document).items())
+        yield from models.carriage(document.signature)
+    elif isinstance(document, Tensor):
+        yield from lines(f"tensor {quoted(document.name)}" if document.name else "tensor", document)
+    else:
+        yield str(document)
+        for key, value in sorted(document.envelope.items()):
+            yield f"{key}  {json.dumps(value, ensure_ascii=False, sort_keys=True)}"
+        if document.role == "request":
+            yield f"asks for  {', '.join(map(quoted, document.wanted)) or 'all outputs'}"
+        for name, tensor in document.tensors.items():
+            label = f"{ROLES[document.role]} {quoted(name)}"
+            yield from lines(label, tensor)
+            if tensor.name not in (None, name):
+                yield f"  recorded as {quoted(tensor.name or '')}"
+
+
+def describe_tolerance(limit: Tolerance) -> str:
+    if limit.compare != "values":
+        return f"type and {limit.compare} only"
+    text = f"rtol {limit.rtol:g}, atol {limit.atol:g}" if limit.rtol or limit.atol else "exact"
+    return text + (", rows in any order" if limit.any_row_order else "")
+
+
+def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
+    record, case = record_of(fixture), stored_case(fixture)
+    yield f"case  {fixture.id}"
+    yield f"verified by  {record.verified_by or f'nothing ({record.verification})'}"
+    yield f"files  {' '.join(record.files)}"
+    yield from (f"warning: {warning}" for warning in record.warnings)
+    for name, tensor in case.inputs.items():
+        head, *rest = summary(f"input {quoted(name)}", tensor)
+        yield from ("", f"{head}  {record.inputs.get(name, '')}", *rest)
+    for name, tensor in case.outputs.items():
+        head, *rest = summary(f"output {quoted(name)}", tensor)
+        limit = describe_tolerance(record.tolerance.get(name, Tolerance()))
+        yield from ("", f"{head}  {record.outputs.get(name, '')}; {limit}", *rest)
+    if record.top_classes:
+        yield from ("", "top classes")
+        yield from (f"  {c.score:<10.6g} {c.label} ({c.index})" for c in record.top_classes)
+    yield ""
+    yield from commands(fixture, addresses)
+
+
+def _tree(fixtures: list[Fixture]) -> Iterator[str]:
+    for model, group in groupby(fixtures, lambda fixture: fixture.model):
+        cases = list(group)
+        manifest = manifest_of(cases[0])
+        yield f"{model}  served as {manifest.served_as.name}"
+        yield from (f"  {key}  {port}" for key, port in models.ports(manifest.signature).items())
+        for fixture in cases:
+            record = record_of(fixture)
+            parts = [" and ".join(dict.fromkeys(sent.format for sent in record.exchanges))]
+            parts.append(f"verified by {record.verified_by or 'nothing'}")
+            parts += [f"top class {quoted(top.label)}" for top in record.top_classes[:1]]
+            yield f"  case {fixture.case}  {', '.join(parts)}"
+            yield from (f"    warning: {warning}" for warning in record.warnings)
+    yield f"models: {len({fixture.model for fixture in fixtures}):,}, cases: {len(fixtures):,}"
+
+
+def _loose(folder: str) -> Iterator[str]:
+    files = {n: path for n, path in places.loose_files(folder).items() if places.is_document(n)}
+    if not files:
+        raise places.nothing_in(folder)
+    faults = []
+    for name, path in files.items():
+        yield name
+        try:
+            yield from (f"  {line}" for line in _document(read_document(path), summary))
+        except Fault as fault:
+            faults.append(fault)
+            yield f"  [{fault.code}] {fault.problem}"
+    if faults:
+        raise faults[0]

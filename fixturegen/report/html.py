@@ -1,0 +1,109 @@
+"""The HTML report: one page that needs no other file, and a script only to filter."""
+
+import base64
+import hashlib
+import math
+from html import escape
+from pathlib import Path
+from string import Template
+
+from fixturegen.core.mismatch import Mismatch
+from fixturegen.core.outcome import SUCCESSES, Outcome, Report
+from fixturegen.report.console import printable
+from fixturegen.report.files import with_run_error
+
+_ORDER = ("failed", "unsupported", "xfailed", "skipped", "built", "passed", "unchanged")
+_OPENED = 10  # failures; laying out thousands of open ones would be slow
+_HEIGHT = 100
+
+
+def html_report(report: Report, verb: str) -> str:
+    page, style, script = (
+        Path(__file__).with_name(f"page.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    outcomes = sorted(with_run_error(report), key=_rank)
+    statuses = [outcome.status for outcome in outcomes]
+    return Template(page).substitute(
+        verb=_text(verb),
+        verdict="passed" if report.ok else "failed",
+        policy=f"default-src 'none'; style-src {_source(style)}; script-src {_source(script)}",
+        style=style,
+        script=script,
+        statuses="".join(
+            f'<label class="{status}"><input type="checkbox" value="{status}" checked>'
+            f" {statuses.count(status):,} {status}</label>"
+            for status in _ORDER
+            if status in statuses
+        ),
+        warnings="".join(_warning(text) for text in report.warnings),
+        results="\n".join(_row(outcome, at < _OPENED) for at, outcome in enumerate(outcomes)),
+    )
+
+
+def _source(inline: str) -> str:
+    """What lets this one style or script through the content security policy."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
+
+
+def _rank(outcome: Outcome) -> tuple[bool, int, bool]:
+    plain = outcome.status in SUCCESSES and not outcome.warnings
+    return plain, _ORDER.index(outcome.status), outcome.id != "(run)"
+
+
+def _text(line: str) -> str:
+    return escape(printable(line))
+
+
+def _warning(text: str) -> str:
+    return f'<p class="warning">warning: {_text(text)}</p>'
+
+
+def _row(outcome: Outcome, early: bool) -> str:
+    head = f'<b>{outcome.status}</b> <bdi class="id">{_text(outcome.id)}</bdi>'
+    if outcome.code:
+        head += f" <code>{_text(outcome.code)}</code>"
+    lines = [line for text in (outcome.message, *outcome.notes) for line in text.split("\n")]
+    body = [f"<p>{_text(line)}</p>" for line in lines if line]
+    body += map(_warning, outcome.warnings)
+    # The first line shows even while the rest is folded.
+    head += "".join(body[:1]).replace("<p", "<span", 1).replace("</p>", "</span>")
+    rest = "".join([*body[1:], *(_figure(found) for found in outcome.mismatches if found.count)])
+    if not rest:
+        return f'<div class="{outcome.status}"><header>{head}</header></div>'
+    opened = " open" if early and outcome.status == "failed" else ""
+    return f'<details class="{outcome.status}"{opened}><summary>{head}</summary>{rest}</details>'
+
+
+def _figure(found: Mismatch) -> str:
+    rows = "".join(
+        f"<tr><td>{list(sample.index)}<td>{_text(sample.expected)}<td>{_text(sample.actual)}"
+        for sample in found.samples
+    )
+    worst = f", worst {len(found.samples)} shown" if found.count > len(found.samples) else ""
+    return (
+        f"<figure><figcaption><bdi>{_text(found.tensor)}</bdi>: {found.count:,} of"
+        f" {found.size:,} beyond the tolerance{worst}</figcaption>"
+        f"<table><tr><th>index<th>expected<th>actual{rows}</table>{_plot(found)}</figure>"
+    )
+
+
+def _plot(found: Mismatch) -> str:
+    """A bar for each slice of the flattened tensor, as high as its largest error."""
+    top = max(filter(math.isfinite, found.profile), default=0.0)
+    bars = {"finite": "", "infinite": ""}
+    for at, error in enumerate(found.profile):
+        if error:
+            finite = math.isfinite(error)
+            height = max(3, round(error / top * _HEIGHT)) if finite else _HEIGHT
+            bars["finite" if finite else "infinite"] += f"M{at}.05 {_HEIGHT}v-{height}h.9v{height}z"
+    legend = [f"error, up to {top:.3g}"] if top else []
+    legend += ["<i>error without a size (NaN, infinity or text)</i>"] if bars["infinite"] else []
+    paths = "".join(f'<path class="{kind}" d="{path}"/>' for kind, path in bars.items() if path)
+    return (
+        f'<div class="plot"><small>{"; ".join(legend)}</small>'
+        f'<svg viewBox="0 0 {len(found.profile)} {_HEIGHT}" preserveAspectRatio="none" role="img"'
+        f' aria-label="Where the error lies">{paths}</svg><small class="axis"><span>0</span>'
+        f"<span>position in the flattened tensor</span><span>{found.size - 1:,}</span>"
+        "</small></div>"
+    )
