@@ -20,6 +20,8 @@ _VERBS = {
     "serve": "serve",
     "inspect": "inspect",
     "diff": "diff",
+    "variant": "variant",
+    "bench": "bench",
 }
 _INTERRUPTED = 130
 

@@ -1,0 +1,91 @@
+"""`fixturegen variant`."""
+
+import math
+import re
+from typing import Any
+
+import click
+
+from fixturegen.cli import options
+from fixturegen.convert.variants.recipe import CastBefore, Recipe
+from fixturegen.core.elements import BY_NAME
+from fixturegen.core.errors import suggestion
+from fixturegen.core.outcome import Report
+from fixturegen.report.console import Console
+
+
+def _cast(text: str) -> CastBefore:
+    if not (parts := re.fullmatch(r"(.+):([0-9]{1,9}):(\w+)", text, re.DOTALL)):
+        raise ValueError(f"{text!r} is not NODE:INPUT:TYPE, such as embed:1:int32")
+    if parts[3] not in BY_NAME:
+        raise ValueError(f"{parts[3]!r} is no element type. {suggestion(parts[3], BY_NAME)}")
+    return CastBefore(parts[1], int(parts[2]), parts[3])
+
+
+def _dim(text: str) -> tuple[str, int]:
+    if not (parts := re.fullmatch(r"(.+)=([0-9]{1,18})", text, re.DOTALL)):
+        raise ValueError(f"{text!r} is not NAME=SIZE, such as batch=4")
+    return parts[1], int(parts[2])
+
+
+def _bound(text: str) -> float:
+    if not 0 <= (bound := float(text)) < math.inf:
+        raise ValueError(f"{text!r} is not a finite number of 0 or more")
+    return bound
+
+
+@click.command(
+    epilog=options.examples(
+        "fixturegen variant zoo/bert zoo/bert_fp16 --fp16",
+        "fixturegen variant zoo/bert zoo/bert_edge --int32 --dim batch=1 --dim sequence=128",
+    )
+)
+@click.argument("model", type=click.Path(exists=True))
+@click.argument("dest", type=click.Path())
+@click.option("--fp16", is_flag=True, help="Turn float32 into float16.")
+@click.option("--int32", is_flag=True, help="Turn int64 into int32 wherever operators allow it.")
+@click.option("--keep-io", is_flag=True, help="With those two, keep input and output types.")
+@click.option("--int8", is_flag=True, help="Quantise weights, and activations at run time.")
+@click.option(
+    "--cast",
+    "casts",
+    metavar="NODE:INPUT:TYPE",
+    type=_cast,
+    multiple=True,
+    help="Put a Cast before that input, counted from 0, of that node. Repeatable.",
+)
+@click.option("--clip-bounds", is_flag=True, help="Give every Clip both of its bounds.")
+@click.option("--static", is_flag=True, help="Fix all shapes to those of the first case.")
+@click.option(
+    "--dim",
+    "dims",
+    metavar="NAME=SIZE",
+    type=_dim,
+    multiple=True,
+    help="Fix a symbolic dimension to this size. Implies --static. Repeatable.",
+)
+@click.option("--opset", metavar="N", type=click.IntRange(7, 999), help="Convert to this opset.")
+@click.option(
+    "--max-drift",
+    metavar="X",
+    type=_bound,
+    help="Allowed difference from the source, as a share of an output's largest magnitude."
+    "  [default: 0.25 for int8, 0.02 for float16, else 1e-05]",
+)
+@options.config
+@options.reporting
+def command(
+    model: str,
+    dest: str,
+    static: bool,
+    dims: tuple[tuple[str, int], ...],
+    max_drift: float | None,
+    config: str | None,
+    console: Console,
+    **changes: Any,
+) -> Report:
+    """Write a changed copy of MODEL, a model's folder or file, with test data, to DEST."""
+    recipe = Recipe(static=static or bool(dims), dims=dict(dims), **changes)
+    from fixturegen.convert.variants.make import make_variant
+
+    return make_variant(model, dest, recipe, max_drift=max_drift, config=config)
