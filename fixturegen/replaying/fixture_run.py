@@ -13,7 +13,9 @@ from fixturegen.store.fixtures import Fixture
 
 # Faults of the tree or of the way to the server. No xfail rule covers them.
 _NOT_THE_MODEL = ("altered", "unreadable", "invalid-manifest", "newer-format", "unavailable")
-_TURNED_DOWN = ("request-refused", "connection-lost")
+# How servers answer a body that they cannot parse.
+_NOT_UNDERSTOOD = (400, 415, 422, 500, 501)
+_RESENT = "a request was sent again, as the server closed a kept connection without a reply"
 
 
 def replay_fixture(plan: Plan, server: Server, fixture: Fixture) -> Iterator[Outcome]:
@@ -25,6 +27,7 @@ def replay_fixture(plan: Plan, server: Server, fixture: Fixture) -> Iterator[Out
             if sent.response:
                 trials[key] = Trial(server, fixture, sent, plan.config)
                 outcome = _good(outcome_id, plan, server, trials[key])
+                outcome = replace(outcome, warnings=(_RESENT,) if trials[key].resent else ())
             else:
                 outcome = _bad(
                     outcome_id, server, sent, fixture.read(sent.request), trials.get(key)
@@ -53,8 +56,8 @@ def _good(outcome_id: str, plan: Plan, server: Server, trial: Trial) -> Outcome:
     except Fault as fault:
         if fault.code in ("connection-lost", "invalid-reply"):
             server.transport.reach()
-        binary = trial.exchange.encoding == "bin"
-        if binary and fault.code in _TURNED_DOWN and not server.takes_binary():
+        turned_down = fault.code == "connection-lost" or trial.status in _NOT_UNDERSTOOD
+        if trial.exchange.encoding == "bin" and turned_down and not server.takes_binary():
             problem = "the server neither declares nor takes the binary extension"
             return Outcome(outcome_id, "skipped", "no-binary-extension", problem)
         raise

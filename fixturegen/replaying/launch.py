@@ -13,14 +13,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import IO
 
-import xxhash
-
-from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, suggestion, unreadable
+from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, suggestion
 from fixturegen.replaying.endpoint import Endpoint
 from fixturegen.replaying.plan import Plan
 from fixturegen.replaying.server import Server
 from fixturegen.replaying.settings import LAUNCH_WAIT, invalid
 from fixturegen.store.fixtures import Fixture, manifest_of
+from fixturegen.store.hashing import StatCache
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KNOWN = ("model", "name", "http_port", "grpc_port")
@@ -115,14 +114,7 @@ def _model_file(fixture: Fixture) -> str:
         problem = f"--launch uses {{model}}, but {folder} holds no model"
         raise UsageError("no-model-copy", problem, "Build again with --copy-model")
     for name, digest in copies.items():
-        hasher = xxhash.xxh3_128()
-        try:
-            with open(folder / name, "rb") as file:
-                while chunk := file.read(2**20):
-                    hasher.update(chunk)
-        except OSError as error:
-            raise unreadable(folder / name, error) from error
-        if hasher.hexdigest() != digest:
+        if StatCache().hash(str(folder / name)) != digest:
             problem = f"{folder / name} has changed since it was built"
             raise Fault("altered", problem, "Run `fixturegen build` again to repair it")
     return os.path.abspath(folder / ("model.onnx" if "model.onnx" in models else models[0]))

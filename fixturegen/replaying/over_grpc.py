@@ -36,9 +36,6 @@ class GrpcTransport:
             self.reach()
         if reply.status == "DEADLINE_EXCEEDED":
             raise timed_out(self._timeout)
-        # A server words its own limit the same way, but has not been told ours.
-        if reply.status == "RESOURCE_EXHAUSTED" and f"vs. {limit})" in (reply.refusal or ""):
-            raise too_large(limit)
         return reply
 
     def reach(self) -> None:
@@ -80,6 +77,9 @@ class GrpcTransport:
             data = call(body, timeout=seconds, metadata=self._metadata)
         except grpc.RpcError as error:
             status, said = error.code().name, error.details() or "no text"
+            # A server words its own limit the same way, when the request is over it.
+            if status == "RESOURCE_EXHAUSTED" and f"vs. {limit})" in said and len(body) <= limit:
+                raise too_large(limit) from error
         except ValueError as error:  # another thread found the server gone, and closed the channel
             status, said = "UNAVAILABLE", str(error)
         else:

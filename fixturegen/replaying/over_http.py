@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
@@ -86,6 +87,9 @@ class HttpTransport:
         kept = None
         with suppress(IndexError):
             kept = self._idle.pop()
+        if kept and not kept.is_connected:
+            kept.close()
+            kept = None
         try:
             if kept:
                 # A server may close a kept connection at any time. Only that is tried again.
@@ -94,7 +98,8 @@ class HttpTransport:
                 except _Dropped:
                     if self._closed:
                         raise
-            return self._attempt(self._connect(), path, seconds, limit, sent, body)
+            reply = self._attempt(self._connect(), path, seconds, limit, sent, body)
+            return replace(reply, resent=kept is not None)
         except _Dropped as error:
             problem = "the server closed the connection without a reply"
             remedy = "See the server's log, and check that this port speaks the URL's scheme"

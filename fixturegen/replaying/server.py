@@ -54,7 +54,8 @@ class Server:
                 self.transport.reach()
                 ready = self._poll(loading, deadline)
             except EnvironmentFault as fault:
-                if time.monotonic() >= deadline or "verify" in fault.problem.lower():
+                untrusted = fault.code == "tls-failed" and "verif" in fault.problem.lower()
+                if untrusted or time.monotonic() >= deadline:
                     raise
             else:
                 if ready is None or (ready and not loading):

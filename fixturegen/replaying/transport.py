@@ -24,6 +24,8 @@ class Reply:
     refusal: str | None = None
     """The status and the server's words, unless it answered the request."""
     status: int | str = 200
+    resent: bool = False
+    """Whether the server closed a kept connection on the first attempt."""
 
 
 class Transport(Protocol):

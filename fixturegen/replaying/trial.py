@@ -35,11 +35,15 @@ class Trial:
         self._body = fixture.read(sent.request)
         self.limit = reply_limit(self._expected.stored_bytes)
         self._last_right: tuple[bytes, str, str | None] | None = None
-        self.answered = self.passed = False
+        self.answered = self.passed = self.resent = False
+        self.status: int | str | None = None
 
     def once(self) -> float:
         """The seconds that a right reply took. A wrong one is a Fault."""
         reply = self._server.send(self.exchange, self._body, self.limit)
+        self.status = reply.status
+        if reply.resent:
+            self.resent = True
         if reply.refusal:
             raise refusal_fault(reply)
         self.answered = True
