@@ -1,6 +1,8 @@
 """Reads class names, and finds the classes that a model scored highest."""
 
 import ast
+import csv
+import io
 import json
 import re
 import unicodedata
@@ -45,11 +47,11 @@ def read_labels(path: str) -> dict[int, str]:
         structured = re.match(r"""\s*(\{|\[\s*["'\[{]|\[[^\]]*,)""", text)
         if structured or path.lower().endswith(".json"):
             return _indexed(_entries(_parsed(text.strip())))
-        return _indexed(_lines(text))
+        return _indexed(_rows(text) if path.lower().endswith(".csv") else _lines(text))
     except UnicodeError as error:
         remedy = "Save it with the encoding UTF-8"
         raise Fault("invalid-labels", f"{path} is not UTF-8 text", remedy) from error
-    except ValueError as error:
+    except (ValueError, csv.Error) as error:
         raise Fault("invalid-labels", f"{path} is no list of labels: {error}", _FORMS) from error
 
 
@@ -86,6 +88,18 @@ def _entries(document: Any) -> Iterable[tuple[Any, Any]]:
     return [(k, v[1] if type(v) is list and len(v) == 2 else v) for k, v in document]
 
 
+def _rows(text: str) -> Iterable[tuple[Any, Any]]:
+    delimiter = max(",;\t", key=lambda mark: len(re.findall(rf'(?m)^[\d" ]+{mark}', text)))
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = [[cell.strip() for cell in row if cell.strip()] for row in reader]
+    widths = {len(row) for row in rows} - {0}
+    if widths == {2}:
+        return [(row[0], row[1]) for row in rows if row]
+    if widths != {1}:
+        raise ValueError("a table needs a label, or an index and a label, in every row")
+    return _lines("\n".join(" ".join("".join(row).split()) for row in rows))
+
+
 def _lines(text: str) -> Iterable[tuple[Any, Any]]:
     # Not splitlines(), which also breaks at characters that a label may hold.
     lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
@@ -95,6 +109,9 @@ def _lines(text: str) -> Iterable[tuple[Any, Any]]:
     marked = all(re.search(r":\s|\t", match[2]) for match in numbered)
     if len(numbered) == len(found) and (marked or any(int(match[1]) == 0 for match in numbered)):
         return [(match[1], match[3]) for match in numbered]
+    if {"0", "1"} <= {match[1] for match in numbered} and 2 * len(numbered) > len(found):
+        stray = next(line for line in lines if line and not _NUMBERED.fullmatch(line))
+        raise ValueError(f"line {lines.index(stray) + 1} has no index, but the others do")
     if "" in lines:
         raise ValueError(f"line {lines.index('') + 1} is blank, and may or may not be a class")
     return enumerate(lines)
@@ -109,10 +126,16 @@ def _indexed(entries: Iterable[tuple[Any, Any]]) -> dict[int, str]:
             raise ValueError(f"the label of class {key} is not text")
         if int(key) in labels:
             raise ValueError(f"class {key} is named twice")
-        labels[int(key)] = unicodedata.normalize("NFC", str(label)).encode().decode()
+        labels[int(key)] = _tidy(str(label))
     if not labels:
         raise ValueError("it holds none")
     return labels
+
+
+def _tidy(label: str) -> str:
+    """One spelling for text that looks alike. A lone surrogate cannot be stored in a manifest."""
+    composed = unicodedata.normalize("NFC", label.replace("\xa0", " "))
+    return composed.encode(errors="replace").decode()
 
 
 def top_classes(outputs: Tensors, rule: ModelRule, path: str) -> tuple[str, list[TopClass]]:
@@ -170,7 +193,7 @@ def _require_first(
     wanted: str | int, best: list[TopClass], labels: dict[int, str], path: str
 ) -> None:
     if isinstance(wanted, str):
-        wanted = unicodedata.normalize("NFC", wanted)
+        wanted = _tidy(wanted)
     if wanted in (best[0].index, *_names(best[0].label)):
         return
     known = [name for label in labels.values() for name in _names(label)]
