@@ -60,7 +60,7 @@ class Endpoint:
 
     def unreachable(self, cause: object) -> EnvironmentFault:
         problem = f"cannot reach {self}: {self.quoted(cause)}"
-        if self.is_secure and re.search("ssl|tls|certificate|peer name", str(cause), re.I):
+        if self.is_secure and re.search("ssl|tls|certificate|verif|peer name", str(cause), re.I):
             remedy = "Check the scheme and the host name, and give a private CA with --ca-file"
             return EnvironmentFault("tls-failed", problem, remedy)
         remedy = "Check the scheme, host and port. Start the server, or give it time with --wait"

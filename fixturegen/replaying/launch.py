@@ -69,7 +69,7 @@ def launched(plan: Plan, words: Sequence[str], fixtures: Sequence[Fixture]) -> I
         except OSError as error:
             problem = f"--launch cannot run {arguments[0]}: {error.strerror}"
             remedy = "Check the program's path. No shell is used"
-            raise UsageError("launch-failed", problem, remedy) from error
+            raise EnvironmentFault("launch-failed", problem, remedy) from error
         stack.callback(_stop, process)
         server = Server(plan, endpoint, fixtures)
         stack.enter_context(closing(server.transport))
