@@ -1,0 +1,1 @@
+"""Turns a trained model into a zoo folder whose outputs are its own framework's."""

@@ -1,0 +1,57 @@
+"""Exports a Caffe2 predict net and its init net."""
+# mypy: disable-error-code="import-not-found"
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from job_protocol import Job, main
+
+
+def export(job: Job) -> None:
+    import onnx
+    from caffe2.proto import caffe2_pb2
+    from caffe2.python import workspace
+    from caffe2.python.onnx import frontend
+
+    predict, init = (
+        caffe2_pb2.NetDef.FromString(Path(file).read_bytes()) for file in job.settings["files"]
+    )
+    predict.name = predict.name or "model"
+    known = {name for op in init.op for name in op.output}
+    names = []
+    for op in predict.op:
+        names += [name for name in dict.fromkeys(op.input) if name not in known]
+        known.update(op.input, op.output)
+    # Nets exported for mobile also fill their input, the first external one, with a placeholder.
+    names = names or list(predict.external_input[:1])
+    fills = [op for op in init.op if not set(op.output) & set(names)]
+    del init.op[:]
+    init.op.extend(fills)
+    predict.external_input.extend(name for name in names if name not in predict.external_input)
+    if not predict.external_output:
+        predict.external_output.append(predict.op[-1].output[0])
+    cases = job.ask([{"name": name} for name in names])
+
+    def run(case: list[Any]) -> list[Any]:
+        workspace.ResetWorkspace()
+        workspace.RunNetOnce(init)
+        for at, name in enumerate(names):
+            workspace.FeedBlob(name, case[at])
+        workspace.RunNetOnce(predict)
+        return [workspace.FetchBlob(name) for name in predict.external_output]
+
+    first = job.record(cases, run)[0]
+    inputs = {
+        name: (onnx.numpy_helper.from_array(first[at]).data_type, first[at].shape)
+        for at, name in enumerate(names)
+    }
+    model = frontend.caffe2_net_to_onnx_model(predict, init, inputs)
+    # The exporter numbers each blob's versions, so an input "data" becomes "data_0".
+    job.result["renamed"] = {f"{name}_0": name for name in names}
+    onnx.save(model, job.model_file)
+
+
+if __name__ == "__main__":
+    main(export, ["onnx", "caffe2.python.onnx.frontend"])

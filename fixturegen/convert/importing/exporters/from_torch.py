@@ -1,0 +1,157 @@
+"""Exports a .pt2 program, a TorchScript module or a `module:callable`."""
+# mypy: disable-error-code="import-not-found"
+
+import importlib
+import inspect
+import os
+import sys
+from functools import reduce
+from typing import Any
+
+from job_protocol import Job, Refusal, main
+
+
+def leaves(tree: Any) -> list[Any]:
+    from torch.utils._pytree import tree_leaves
+
+    return [leaf for leaf in tree_leaves(tree) if leaf is not None]
+
+
+def arrays(tree: Any) -> list[Any]:
+    import torch
+
+    return [torch.as_tensor(leaf).detach().cpu().numpy() for leaf in leaves(tree)]
+
+
+def record(job: Job, cases: list[Any], call: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Run every case. Returns the inputs to trace with, and the exporter's common options."""
+    import torch
+
+    names: list[str] = []
+
+    def run(case: list[Any]) -> list[Any]:
+        with torch.no_grad():
+            result = call(*map(torch.from_numpy, case))
+        outputs = arrays(result)
+        keys = list(result) if isinstance(result, dict) else getattr(result, "_fields", ())
+        if len(keys) != len(outputs) or set(keys) & set(job.settings["names"]):
+            keys = [f"output_{n}" for n in range(len(outputs))] if outputs[1:] else ["output"]
+        names[:] = map(str, keys)
+        return outputs
+
+    # Tracing takes a size of 1 for a constant, so use the case with the fewest of those.
+    case = min(job.record(cases, run), key=lambda case: sum(a.shape.count(1) for a in case))
+    options = {"input_names": job.settings["names"], "output_names": names, "external_data": False}
+    return tuple(torch.tensor(array) for array in case), options
+
+
+def parameters(job: Job, declared: list[tuple[str, bool]], given: int = 0) -> list[str]:
+    """Of forward's (name, is required) parameters, those that get a tensor."""
+    wanted = job.settings["named"]
+    if not declared:
+        return wanted or [f"input_{n}" for n in range(max(1, given, job.settings["unnamed"]))]
+    count = max(given, job.settings["unnamed"])
+    return [n for at, (n, required) in enumerate(declared) if required or at < count or n in wanted]
+
+
+def from_program(job: Job) -> None:
+    import torch
+    from torch.utils._pytree import tree_flatten, tree_unflatten
+
+    with open(job.settings["files"][0], "rb") as file:  # a path would have to end in .pt2
+        program = torch.export.load(file)
+    example, structure = tree_flatten(program.example_inputs)
+    if program.example_inputs is None or not all(map(torch.is_tensor, example)):
+        problem = "its example is missing, or holds something other than tensors"
+        raise Refusal("unsupported-source", problem, "Export it again with tensor arguments only")
+    values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    ports = [
+        {"name": name, "shape": [d if isinstance(d, int) else None for d in values[name].shape]}
+        for name in program.graph_signature.user_inputs
+    ]
+    module = program.module()
+
+    def call(*tensors: Any) -> Any:
+        args, kwargs = tree_unflatten(list(tensors), structure)
+        return module(*args, **kwargs)
+
+    _, options = record(job, job.ask(ports, arrays(example)), call)
+    opset = max(job.settings["opset"] or 18, 18)
+    torch.onnx.export(program, (), job.model_file, dynamo=True, opset_version=opset, **options)
+
+
+def from_script(job: Job, module: Any, example: Any = None) -> None:
+    import torch
+
+    declared = [(a.name, not a.has_default_value()) for a in module.forward.schema.arguments[1:]]
+    names, order = parameters(job, declared, len(example or ())), [name for name, _ in declared]
+    names = order[: max(map(order.index, names), default=-1) + 1]  # it takes no keywords
+    tensors, options = record(job, job.ask([{"name": n} for n in names], example), module.eval())
+    axes = {n: {a: f"{n}_{a}" for a in job.settings["dynamic"][n]} for n in names}
+    opset = job.settings["opset"] or 17
+    options.update(dynamo=False, dynamic_axes=axes, opset_version=opset)
+    torch.onnx.export(module, tensors, job.model_file, **options)
+
+
+def construct(reference: str) -> tuple[Any, Any]:
+    import torch
+
+    place, _, attribute = reference.rpartition(":")
+    sys.path.insert(0, os.getcwd())
+    if place.endswith(".py"):
+        folder, place = os.path.split(os.path.abspath(place[:-3]))
+        sys.path.insert(0, folder)
+    sys.dont_write_bytecode = True
+    made: Any = reduce(getattr, attribute.split("."), importlib.import_module(place))
+    sys.dont_write_bytecode = False
+    torch.manual_seed(0)
+    made = made if isinstance(made, torch.nn.Module) else made()
+    module, example = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if not isinstance(module, torch.nn.Module):
+        remedy = "Return a torch.nn.Module, or a pair of it and its example inputs"
+        raise Refusal("unsupported-source", f"it gives a {type(module).__name__}", remedy)
+    return module.eval(), None if example is None else arrays(example)
+
+
+def from_module(job: Job, module: Any, example: Any) -> None:
+    import torch
+
+    found = inspect.signature(module.forward).parameters.values()
+    declared = [(p.name, p.default is p.empty) for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
+    names = parameters(job, declared, len(example or ()))
+
+    class Positional(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = module
+
+        def forward(self, *tensors: Any) -> Any:
+            if not declared:
+                return self.model(*tensors)
+            return self.model(**{name: tensors[at] for at, name in enumerate(names)})
+
+    wrapper = Positional().eval()
+    tensors, options = record(job, job.ask([{"name": n} for n in names], example), wrapper)
+    free = [dict.fromkeys(job.settings["dynamic"][n], torch.export.Dim.DYNAMIC) for n in names]
+    shapes = (tuple(free),) if any(free) else None
+    opset = max(job.settings["opset"] or 18, 18)
+    options.update(dynamo=True, dynamic_shapes=shapes, opset_version=opset)
+    torch.onnx.export(wrapper, tensors, job.model_file, **options)
+
+
+def export(job: Job) -> None:
+    import torch
+
+    kind, source = job.settings["kind"], job.settings["files"][0]
+    if kind == "pt2":
+        from_program(job)
+    elif kind == "torchscript":
+        from_script(job, torch.jit.load(source, map_location="cpu"))
+    else:
+        module, example = construct(source)
+        scripted = isinstance(module, torch.jit.ScriptModule)
+        (from_script if scripted else from_module)(job, module, example)
+
+
+if __name__ == "__main__":
+    main(export, ["torch", "onnx", "onnxscript"])

@@ -1,0 +1,85 @@
+"""An exporter's side of its exchange with fixturegen. docs/importing.md describes it.
+
+Exporters run in the framework's interpreter, which may be Python 3.8 and lacks fixturegen.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+READY = b"\nfixturegen: inputs described\n"
+
+
+class Refusal(Exception):
+    """Its arguments are a code, a problem and a remedy."""
+
+
+class Job:
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder)
+        self.model_file = str(self.folder / "model.onnx")
+        self.settings = json.loads((self.folder / "job.json").read_text("utf-8"))
+        self.result: dict[str, Any] = {}
+        # Frameworks print as they please, so their output joins the log on stderr.
+        self._channel = os.dup(1)
+        os.dup2(2, 1)
+
+    def ask(self, ports: list[dict[str, Any]], example: list[Any] | None = None) -> list[Any]:
+        """Say what the source knows of its inputs, and get a list of arrays for each case."""
+        import numpy as np
+
+        if example is not None:
+            np.savez(self.folder / "example.npz", *example)
+        (self.folder / "ports.json").write_text(json.dumps(ports), "utf-8")
+        os.write(self._channel, READY)
+        line = sys.stdin.readline()
+        if not line:
+            sys.exit(1)
+        self.settings.update(json.loads(line))
+        files = [np.load(self.folder / f"inputs_{n}.npz") for n in range(self.settings["cases"])]
+        return [[file[f"arr_{n}"] for n in range(len(file))] for file in files]
+
+    def record(self, cases: list[Any], run: Callable[[Any], list[Any]]) -> list[Any]:
+        """Save the framework's outputs, and return the cases that it could run."""
+        import numpy as np
+
+        self.result["rejected"] = rejected = {}
+        for number, arrays in enumerate(cases):
+            try:
+                outputs = run([array.copy() for array in arrays])
+            except Exception as error:
+                if not number:
+                    remedy = "Check --shape, --type and --input against what the model takes"
+                    problem = f"its own framework cannot run these inputs: {_brief(error)}"
+                    raise Refusal("source-failed", problem, remedy) from error
+                rejected[number] = _brief(error)
+            else:
+                np.savez(self.folder / f"outputs_{number}.npz", *outputs)
+        return [arrays for number, arrays in enumerate(cases) if number not in rejected]
+
+
+def _brief(error: BaseException) -> str:
+    text = " ".join(f"{type(error).__name__}: {error}".split())
+    return text if len(text) <= 900 else f"{text[:400]} ... {text[-500:]}"
+
+
+def main(export: Callable[[Job], None], needs: list[str]) -> None:
+    job = Job(sys.argv[1])
+    try:
+        try:
+            for module in needs:
+                __import__(module)
+        except Exception as error:  # clashing versions raise more than ImportError
+            raise Refusal("missing-framework", _brief(error), "") from error
+        export(job)
+    except Exception as error:
+        traceback.print_exc()
+        refusal = error.args if isinstance(error, Refusal) else ("export-failed", _brief(error), "")
+        job.result = {"error": refusal}
+    (job.folder / "result.json").write_text(json.dumps(job.result), "utf-8")

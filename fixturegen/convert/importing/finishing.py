@@ -1,0 +1,88 @@
+"""Brings an exporter's ONNX file to the form that the user asked for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import helper, version_converter
+
+from fixturegen.convert.importing.examples import Axes
+from fixturegen.convert.importing.nms import expand_nms
+from fixturegen.core.case import Case
+from fixturegen.core.errors import Fault
+from fixturegen.engines.graph import subgraphs
+
+
+def tidy(model: Any, renamed: Mapping[str, str]) -> None:
+    graph = model.graph
+    expand_nms(graph)
+    # Some exporters list weights as inputs, which would let a request override them.
+    weights = {weight.name for weight in graph.initializer}
+    for at in reversed(range(len(graph.input))):
+        if graph.input[at].name in weights:
+            del graph.input[at]
+    model.ir_version = max(model.ir_version, 4)
+    _rename(
+        graph, {value.name: renamed[value.name] for value in graph.input if value.name in renamed}
+    )
+    # Inner shapes were inferred for one size, and engines infer them anew.
+    del graph.value_info[:]
+
+
+def _rename(graph: Any, names: Mapping[str, str]) -> None:
+    for value in (*graph.input, *graph.output):
+        value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        for subgraph in subgraphs(node):
+            _rename(subgraph, names)
+
+
+def opset_of(model: Any) -> int:
+    return int(next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")))
+
+
+def at_opset(model: Any, opset: int | None) -> Any:
+    """Exporters have a range of their own, and fall back to it without a word."""
+    if opset in (None, written := opset_of(model)):
+        return model
+    try:
+        converted = version_converter.convert_version(model, opset)
+        needed = helper.find_min_ir_version_for(converted.opset_import, ignore_unknown=True)
+        converted.ir_version = max(converted.ir_version, needed)
+        del converted.graph.value_info[:]
+        onnx.checker.check_model(converted)
+    except Exception as error:
+        cause = " ".join(str(error).split())[-300:]
+        problem = f"the export has opset {written}, and cannot be converted to {opset}: {cause}"
+        raise Fault("opset-unavailable", problem, "Leave out --opset, or try another") from error
+    return converted
+
+
+def declare_shapes(graph: Any, axes: Axes, cases: Sequence[Case]) -> None:
+    """Label the dynamic axes, and free each output axis whose size was seen to change."""
+    labels: dict[str, str] = {}
+    sizes: dict[tuple[int, ...], str] = {}
+    for value in graph.input:
+        for axis, label in axes[value.name].items():
+            dim = value.type.tensor_type.shape.dim[axis]
+            if dim.dim_param:
+                labels.setdefault(dim.dim_param, label)
+            dim.dim_param = label
+            sizes.setdefault(tuple(case.inputs[value.name].shape[axis] for case in cases), label)
+    for value in graph.output:
+        shapes = [case.outputs[value.name].shape for case in cases]
+        declared = value.type.tensor_type.shape
+        if len(declared.dim) != len(shapes[0]):
+            del declared.dim[:]
+            for _ in shapes[0]:
+                declared.dim.add()
+        for dim, *seen in zip(declared.dim, *shapes, strict=False):
+            if dim.dim_param in labels:
+                dim.dim_param = labels[dim.dim_param]
+            elif not dim.HasField("dim_value"):
+                dim.Clear()  # it may depend on the values, so equal sizes prove nothing
+            elif len(set(seen)) > 1 and tuple(seen) in sizes:
+                dim.dim_param = sizes[tuple(seen)]
+            elif set(seen) != {dim.dim_value}:
+                dim.Clear()
