@@ -1,7 +1,5 @@
 """`fixturegen inspect`."""
 
-import sys
-
 import click
 
 from fixturegen.cli import options
@@ -43,9 +41,8 @@ def command(
         raise click.UsageError("--textconv and --proto-json exclude each other")
     if proto_json:
         click.echo(inspection.as_proto_json(path))
-        return
-    lines = (
-        inspection.textconv(path) if textconv else inspection.inspect(path, Addresses(http, grpc))
-    )
-    sys.stdout.writelines(f"{printable(line)}\n" for line in lines)
-    sys.stdout.flush()  # here, click still handles a closed pipe
+    elif textconv:
+        click.echo("\n".join(map(printable, inspection.textconv(path))))
+    else:
+        for line in inspection.inspect(path, Addresses(http, grpc)):
+            click.echo(printable(line))

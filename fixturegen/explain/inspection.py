@@ -68,8 +68,8 @@ def _document(document: Document, lines: TensorLines) -> Iterator[str]:
         for name, tensor in document.tensors.items():
             label = f"{ROLES[document.role]} {quoted(name)}"
             yield from lines(label, tensor)
-            if tensor.name not in (None, name):
-                yield f"  recorded as {quoted(tensor.name or '')}"
+            if tensor.name and tensor.name != name:
+                yield f"  recorded as {quoted(tensor.name)}"
 
 
 def describe_tolerance(limit: Tolerance) -> str:

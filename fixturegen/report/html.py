@@ -56,7 +56,7 @@ def _text(line: str) -> str:
 
 
 def _warning(text: str) -> str:
-    return f'<p class="warning">warning: {_text(text)}</p>'
+    return f'<span class="warning">warning: {_text(text)}</span>'
 
 
 def _row(outcome: Outcome, early: bool) -> str:
@@ -64,10 +64,9 @@ def _row(outcome: Outcome, early: bool) -> str:
     if outcome.code:
         head += f" <code>{_text(outcome.code)}</code>"
     lines = [line for text in (outcome.message, *outcome.notes) for line in text.split("\n")]
-    body = [f"<p>{_text(line)}</p>" for line in lines if line]
+    body = [f"<span>{_text(line)}</span>" for line in lines if line]
     body += map(_warning, outcome.warnings)
-    # The first line shows even while the rest is folded.
-    head += "".join(body[:1]).replace("<p", "<span", 1).replace("</p>", "</span>")
+    head += "".join(body[:1])  # the first line shows even while the rest is folded
     rest = "".join([*body[1:], *(_figure(found) for found in outcome.mismatches if found.count)])
     if not rest:
         return f'<div class="{outcome.status}"><header>{head}</header></div>'
@@ -90,6 +89,8 @@ def _figure(found: Mismatch) -> str:
 
 def _plot(found: Mismatch) -> str:
     """A bar for each slice of the flattened tensor, as high as its largest error."""
+    if found.size == 1:
+        return ""
     top = max(filter(math.isfinite, found.profile), default=0.0)
     bars = {"finite": "", "infinite": ""}
     for at, error in enumerate(found.profile):
@@ -103,7 +104,7 @@ def _plot(found: Mismatch) -> str:
     return (
         f'<div class="plot"><small>{"; ".join(legend)}</small>'
         f'<svg viewBox="0 0 {len(found.profile)} {_HEIGHT}" preserveAspectRatio="none" role="img"'
-        f' aria-label="Where the error lies">{paths}</svg><small class="axis"><span>0</span>'
-        f"<span>position in the flattened tensor</span><span>{found.size - 1:,}</span>"
-        "</small></div>"
+        f' aria-label="Where the error lies">{paths}</svg><div class="axis"><small>0</small>'
+        f"<small>position in the flattened tensor</small><small>{found.size - 1:,}</small>"
+        "</div></div>"
     )
