@@ -44,7 +44,7 @@ class Flow:
         self._declared: dict[str, tuple[Dim, ...]] = {}
         self._scopes = itertools.count()
         self._functions = {(f.domain, f.name, f.overload): f for f in graph.model.functions}
-        self._add(graph.model.graph, {}, "", {}, ())
+        _, self.outputs = self._add(graph.model.graph, {}, "", {}, ())
         self.producers = {name: step for step in self.steps for name in step.outputs if name}
         self.consumers: dict[str, list[tuple[Step, int]]] = defaultdict(list)
         for step in self.steps:
@@ -172,6 +172,11 @@ class Flow:
         for target, *origins in itertools.zip_longest(targets, *sides, fillvalue=""):
             if target and any(origins):
                 self.steps.append(Step(LINK, tuple(origins), (target,)))
+
+    @staticmethod
+    def is_nested(step: Step) -> bool:
+        """Whether the step writes to a value of a subgraph or function."""
+        return any(name.startswith("\0") for name in step.outputs)
 
     def _prefix(self) -> str:
         return f"\0{next(self._scopes)}\0"

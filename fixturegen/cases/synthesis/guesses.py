@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fixturegen.cases.synthesis.configured import element_of
-from fixturegen.cases.synthesis.flow import Flow
+from fixturegen.cases.synthesis.flow import Flow, Step
 from fixturegen.cases.synthesis.operands import Site, solve
 from fixturegen.cases.synthesis.recipes import (
     Count,
@@ -64,11 +64,12 @@ def guess(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Guesses:
     known: list[Recipe] = [*_categories(element, uses, sizes.shapes[port.name])]
     if element is STRING:
         return Guesses([*known, Pick(_NUMERALS), Pick(_TEXTS), fill("1")], bool(known))
-    if element.kind == "bool" and any(_endless(use, flow) and use.position for use in uses):
+    if element.kind == "bool" and any(_endless(use.step, flow) and use.position for use in uses):
         return Guesses([fill(0)], True)
     indices = list(_indices(uses, flow, sizes, sizes.shapes[port.name]))
     known += [*_operands(port, uses, flow, sizes), *_by_name(port, sizes, indices), *indices]
-    recipes = [*known, *_defaults(port, uses)]
+    first, *others = _defaults(port, uses)
+    recipes = [*known, first, *_output_sizes(port, flow, sizes), *others]
     if (least := _least_safe(element, uses, flow)) is not None:
         safe = [raised for recipe in recipes if (raised := _at_least(recipe, least))]
         recipes = [*safe, Uniform(least, least + 4, True)]
@@ -91,6 +92,14 @@ def _defaults(port: Port, uses: list[Use]) -> list[Recipe]:
     )
     first = Uniform(0.5, 1) if positive else Uniform(-1, 1)
     return [first, Uniform(0.0625, 1), Uniform(1, 2), fill(1), fill(0), Uniform(0, 255)]
+
+
+def _output_sizes(port: Port, flow: Flow, sizes: Sizes) -> Iterator[Recipe]:
+    """A few integers that the graph computes with may still be the size of its output."""
+    shape, result = sizes.shapes[port.name], _shape_of(flow.outputs[0], flow, sizes) or ()
+    count = math.prod(shape)
+    if port.type in ("int32", "int64") and len(shape) < 2 and 0 < count <= len(result):
+        yield from (Cycle(result[:count]), Cycle(result[-count:]))
 
 
 def _categories(element: ElementType, uses: list[Use], shape: Shape) -> Iterator[Recipe]:
@@ -123,8 +132,6 @@ def _operands(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Iterator
         if use.offset == 0 and (use.direct or count == 1) and 0 < count <= _SMALL_OPERAND:
             site = Site(use.step, count, lambda name: _shape_of(name, flow, sizes))
             yield from map(Cycle, solve(site, use.position))
-        if use.step.op == "Loop" and use.direct and use.position < 2:
-            yield fill(1 if use.position else 3)
 
 
 def _indices(uses: list[Use], flow: Flow, sizes: Sizes, shape: Shape) -> Iterator[Recipe]:
@@ -184,10 +191,10 @@ def _lengths(name: str, sizes: Sizes) -> list[int]:
     return [size + sizes.past * ("total" in stem) for size in axes[:2]]
 
 
-def _endless(use: Use, flow: Flow) -> bool:
+def _endless(step: Step, flow: Flow) -> bool:
     """Whether this is a Loop that only its condition can end."""
-    trips = use.step.operand(0)
-    return use.step.op == "Loop" and (not trips or (flow.scalar(trips, {}) or 0) > _LONG_LOOP)
+    trips = step.operand(0)
+    return step.op == "Loop" and (not trips or (flow.scalar(trips, {}) or 0) > _LONG_LOOP)
 
 
 def _least_safe(element: ElementType, uses: list[Use], flow: Flow) -> int | None:
@@ -200,8 +207,8 @@ def _least_safe(element: ElementType, uses: list[Use], flow: Flow) -> int | None
         if (use.step.op, use.position) in (("Div", 1), ("Mod", 1)) and not element.inexact
     ]
     # A loop that steps or multiplies towards a limit needs positive numbers to get there.
-    if any(use.step.outputs[0].startswith("\0") for use in uses if use.step.outputs):
-        bounds += [1 for step in flow.steps if _endless(Use(step, 0, False, None), flow)]
+    if any(flow.is_nested(use.step) for use in uses):
+        bounds += [1 for step in flow.steps if _endless(step, flow)]
     return max(bounds, default=None)
 
 

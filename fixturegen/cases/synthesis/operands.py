@@ -179,7 +179,8 @@ _SOLVERS: dict[tuple[str, int], tuple[_Solver, ...]] = {
     ("TensorScatter", 2): (_ZEROS,),
     ("Dropout", 1): (_fixed([0.5]),),
     ("Dropout", 2): (_ZEROS,),
-    ("Loop", 0): (lambda s: [s.known(s.step.outputs[-1])[:1] * (len(s.step.outputs) > 1)],),
+    ("Loop", 0): (_fixed([3]),),
+    ("Loop", 1): (_ONES,),
 }
 
 

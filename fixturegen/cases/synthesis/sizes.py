@@ -74,7 +74,8 @@ def candidates(
     }
     for profile in _PROFILES:
         symbols: dict[str | tuple[str, int], int] = {**required, **dict(bound.items())}
-        shapes, taken = {}, {}
+        shapes = {}
+        taken: dict[str, int] = {}  # so that axes of one kind agree, named or not
         for port in ordered:
             dims = (None,) * profile["rank"] if port.shape is None else port.shape
             dims = fixed.get(port.name, dims)

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from fixturegen.cases.synthesis.flow import LINK, Flow, Step
 
 _UNCHANGED = frozenset({LINK, "Identity", "Cast", "CastLike"})
-_MOVE_FIRST = frozenset(
-    "Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Gather GatherElements "
-    "GatherND Pad Compress ReduceMax ReduceMin ArrayFeatureExtractor".split()
-)
-_ARITHMETIC = frozenset("Add Sub Mul Div Neg Abs Min Max Clip Floor Ceil Round ReduceSum".split())
+_MOVE_FIRST = {
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Pad"),
+    *("Split", "Gather", "GatherElements", "GatherND", "Compress", "ArrayFeatureExtractor"),
+    *("StringNormalizer", "StringSplit", "Tokenizer"),  # a known word passes through whole
+}
+_ARITHMETIC = {
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Clip", "Floor", "Ceil", "Round"),
+    *("ReduceSum", "ReduceMax", "ReduceMin"),
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,119 @@
+"""Real models, as they are found and with no config."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.cli import build
+from tests.slow import frameworks
+from tests.slow.environments import cached, call, venv
+from tests.synthesis_zoo import reproduced, stored
+
+TOOLS = ("huggingface_hub", "transformers==4.46.3", "skl2onnx", "scikit-learn", "pandas")
+QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1"}
+PIPELINE = """
+import sys
+import pandas as pd
+from skl2onnx import to_onnx
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+table = pd.DataFrame({
+    "age": pd.Series([22, 38, 26, 35, 54, 2], dtype="float32"),
+    "port": pd.Series(["Cork", "Brest", "Hull"] * 2, dtype=object),
+    "deck": [10, 20, 30, 30, 20, 10],
+    "note": pd.Series(["calm sea", "rough sea", "calm", "fog", "rough wind", "sun"], dtype=object),
+})
+columns = make_column_transformer(
+    (StandardScaler(), ["age"]), (OneHotEncoder(), ["port", "deck"]), (TfidfVectorizer(), "note")
+)
+pipeline = make_pipeline(columns, LogisticRegression()).fit(table, ["no", "yes"] * 3)
+options = {TfidfVectorizer: {"locale": "C"}}
+model = to_onnx(pipeline, table[:1], target_opset=17, options=options)
+open(sys.argv[1], "wb").write(model.SerializeToString())
+"""
+
+
+def tools():
+    return venv("synthesis", *TOOLS)
+
+
+def hub_cache(repository, file):
+    """A cache folder as the hub's own client leaves it."""
+    script = "import sys, huggingface_hub; huggingface_hub.hf_hub_download(*sys.argv[1:])"
+
+    def make(folder):
+        call(tools(), "-c", script, repository, file, env=QUIET | {"HF_HUB_CACHE": str(folder)})
+
+    return cached("hub", (repository, file), make)
+
+
+def only_case(zoo, out):
+    run = build(zoo, out)
+    (result,) = run.results.values()
+    assert (result["status"], result["verified_by"]) == ("built", "onnxruntime")
+    return out / result["id"], result["warnings"]
+
+
+def test_minilm_in_the_hub_cache(tmp_path):
+    zoo = hub_cache("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    (model,) = zoo.rglob("model.onnx")
+    assert model.is_symlink()
+    case, warnings = only_case(zoo, tmp_path)
+    inputs = reproduced(model, case)
+    assert not warnings
+    assert inputs["input_ids"].shape == (2, 8) and len(np.unique(inputs["input_ids"])) == 16
+    assert 1000 < inputs["input_ids"].max() < 30522
+    assert inputs["attention_mask"].all()
+    assert set(inputs["token_type_ids"].flat) <= {0, 1}
+
+
+def test_decoder_with_a_kv_cache(tmp_path):
+    script = Path(__file__).with_name("synthesis_decoder.py")
+
+    def make(folder):
+        folder.mkdir()
+        (site,) = tools().parents[1].glob("lib/*/site-packages")
+        environment = QUIET | {"HF_HUB_CACHE": str(folder / "hub")}
+        call(frameworks.torch(), script, site, folder / "distilgpt2.onnx", env=environment)
+        shutil.rmtree(folder / "hub")
+
+    model = cached("decoder", (TOOLS, script.read_text("utf-8")), make) / "distilgpt2.onnx"
+    case, warnings = only_case(model, tmp_path)
+    inputs = reproduced(model, case)
+    assert not warnings
+    assert inputs["past_key_values.5.value"].shape == (2, 12, 3, 64)
+    assert inputs["attention_mask"].tolist() == [[1] * 11] * 2
+    assert inputs["position_ids"].tolist() == [list(range(3, 11))] * 2
+    assert len(np.unique(inputs["input_ids"])) == 16
+
+
+def test_scikit_learn_pipeline(tmp_path):
+    model = tmp_path / "pipeline.onnx"
+    call(tools(), "-c", PIPELINE, model)
+    case, warnings = only_case(model, tmp_path / "out")
+    inputs = reproduced(model, case)
+    assert len(warnings) == 1 and "output_probability" in warnings[0]
+    assert set(inputs["port"].flat) <= {"Cork", "Brest", "Hull"}
+    assert set(inputs["deck"].flat) <= {10, 20, 30}
+    assert set(inputs["note"].flat) <= {"calm", "sea", "rough", "fog", "wind", "sun"}
+
+
+def test_piper_voice_is_marked_non_deterministic(tmp_path):
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    zoo = hub_cache("rhasspy/piper-voices", file)
+    case, _ = only_case(zoo, tmp_path)
+    record = json.loads((case.parent / "manifest.json").read_text("utf-8"))["cases"][case.name]
+    assert record["tolerance"]["output"]["compare"] == "rank"
+    inputs, outputs = stored(case)
+    assert inputs["input_lengths"].tolist() == [8, 8] and inputs["input"].shape == (2, 8)
+    assert outputs["output"].size > 1000 and 0 < outputs["output"].std() < 1
+    with pytest.raises(AssertionError):
+        reproduced(next(zoo.rglob("*.onnx")), case)
+    build(zoo, tmp_path, "--check")
