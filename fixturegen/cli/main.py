@@ -15,6 +15,7 @@ from fixturegen.report.console import print_error
 # Each verb is the `command` of a module that is imported only when it is needed.
 _VERBS = {
     "build": "build",
+    "import": "import_",
     "replay": "replay",
     "export": "export",
     "serve": "serve",
