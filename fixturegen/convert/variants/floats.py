@@ -2,27 +2,43 @@
 
 import logging
 import os
+import re
 from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
-from fixturegen.convert.variants.graphs import Names, all_graphs, all_nodes, is_op
+from fixturegen.convert.variants.graphs import (
+    STANDARD,
+    Names,
+    all_graphs,
+    all_nodes,
+    is_op,
+    opset_of,
+)
 from fixturegen.convert.variants.values import require_fit
 from fixturegen.core.elements import BY_NAME
 
 _FLOAT32_LIMIT = np.finfo(np.float32).max
+# The converter or ONNX Runtime gets these operators wrong in float16.
+_NO_FLOAT16 = re.compile(
+    "[Qq]uantizeLinear|^QLinear|Window$|^(BitCast|EyeLike|MeanVarianceNormalization|MelWeightMatrix)"
+)
 
 
 def to_int8(model: ModelProto, scratch: str) -> tuple[ModelProto, set[str]]:
     """The quantised model, and the names of the nodes that this added."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    # It names its nodes after those that they replace.
-    names = Names(model)
-    for node in all_nodes(model.graph):
-        node.name = node.name or names.fresh(node.op_type)
+    original, model = model, _for_quantiser(model)
+    weights = {w.name for w in model.graph.initializer if w.data_type == TensorProto.FLOAT}
+    # It takes ONNX's Attention for its own, and every Conv for one with float32 weights.
+    excluded = [
+        node.name
+        for node in model.graph.node
+        if is_op(node, "Attention") or (is_op(node, "Conv") and node.input[1] not in weights)
+    ]
     before = {(node.name, node.op_type) for node in all_nodes(model.graph)}
     source, result = os.path.join(scratch, "float.onnx"), os.path.join(scratch, "int8.onnx")
     onnx.save(model, source)
@@ -30,29 +46,47 @@ def to_int8(model: ModelProto, scratch: str) -> tuple[ModelProto, set[str]]:
     try:
         # reduce_range keeps CPUs without VNNI from saturating.
         quantize_dynamic(
-            source, result, per_channel=True, reduce_range=True, weight_type=QuantType.QInt8
+            source,
+            result,
+            nodes_to_exclude=excluded,
+            per_channel=True,
+            reduce_range=True,
+            weight_type=QuantType.QInt8,
         )
     finally:
         logging.disable(logging.NOTSET)
     quantised = onnx.load(result)
     added = [n for n in all_nodes(quantised.graph) if (n.name, n.op_type) not in before]
-    if not any("Quantize" in node.op_type or "quantize" in node.op_type for node in added):
-        return model, set()
+    if not any("quantize" in node.op_type.lower() for node in added):
+        return original, set()
     return quantised, {node.name for node in added}
+
+
+def _for_quantiser(source: ModelProto) -> ModelProto:
+    """It tells nodes apart by name, and sees no weight in a Constant node."""
+    model = ModelProto()
+    model.CopyFrom(source)
+    names = Names(model)
+    for node in all_nodes(model.graph):
+        node.name = node.name or names.fresh(node.op_type)
+    for index in reversed(range(len(model.graph.node))):
+        node = model.graph.node[index]
+        if is_op(node, "Constant") and node.attribute[0].t.data_type == TensorProto.FLOAT:
+            model.graph.initializer.append(node.attribute[0].t)
+            model.graph.initializer[-1].name = node.output[0]
+            del model.graph.node[index]
+    return model
 
 
 def to_fp16(model: ModelProto, keep_io: bool, float32_nodes: Collection[str]) -> ModelProto:
     from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
 
-    nodes = all_nodes(model.graph)
-    # These take float32 only, or give their scale's type.
-    blocked = {*DEFAULT_OP_BLOCK_LIST, "DynamicQuantizeLinear", "QuantizeLinear"}
-    blocked |= {"DequantizeLinear", "QLinearConv", "QLinearMatMul"}
-    blocked |= {node.op_type for node in nodes if node.domain == "ai.onnx.ml"}
+    opset = opset_of(model)
+    blocked = {node.op_type for node in all_nodes(model.graph) if _needs_float32(node, opset)}
     result: ModelProto = convert_float_to_float16(
         model,
         keep_io_types=keep_io,
-        op_block_list=blocked,
+        op_block_list={*DEFAULT_OP_BLOCK_LIST, *blocked},
         node_block_list=set(float32_nodes) - {""},
     )
     # The converter clamps without a word.
@@ -67,6 +101,20 @@ def to_fp16(model: ModelProto, keep_io: bool, float32_nodes: Collection[str]) ->
     for graph in all_graphs(result.graph):
         graph.ClearField("value_info")
     return result
+
+
+def _needs_float32(node: NodeProto, opset: int) -> bool:
+    if node.domain not in STANDARD or not onnx.defs.has(node.op_type, opset):
+        return node.domain == "ai.onnx.ml"
+    if _NO_FLOAT16.search(node.op_type):
+        return True
+    if node.op_type.startswith("Scatter"):  # ONNX Runtime has no float16 reductions for these
+        return any(a.name == "reduction" and a.s != b"none" for a in node.attribute)
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    return any(
+        name and "tensor(float)" in formal.types and "tensor(float16)" not in formal.types
+        for name, formal in zip(node.output, schema.outputs, strict=False)
+    )
 
 
 def _constants(model: ModelProto) -> list[tuple[str, TensorProto]]:

@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_hel
 from fixturegen.engines.graph import subgraphs
 
 STANDARD = ("", "ai.onnx")
+_SPARE_OPSET = 13
 _PLAIN_CONSTANTS = {
     "value_float": "f4",
     "value_floats": "f4",
@@ -90,8 +91,8 @@ def normalise(model: ModelProto) -> ModelProto:
         inputs = [value for value in model.graph.input if value.name not in weights]
         model.graph.ClearField("input")
         model.graph.input.extend(inputs)
-        if not model.opset_import:
-            model.opset_import.add(version=1)
+    if not opset_of(model):  # the edits add standard operators
+        model.opset_import.add(version=_SPARE_OPSET if model.opset_import else 1)
     for node in all_nodes(model.graph):
         for attribute in node.attribute if is_op(node, "Constant") else ():
             if dtype := _PLAIN_CONSTANTS.get(attribute.name):

@@ -20,8 +20,8 @@ from fixturegen.engines.graph import subgraphs
 
 _INT32 = BY_NAME["int32"]
 _WIDE = object()  # the group of all that stays int64
-# BitCast's result depends on the width. ONNX Runtime lacks most int32 forms of the others.
-_LEFT_ALONE = ("BitCast", "OneHot")
+# BitCast's result depends on the width. ONNX or its Runtime fail on the others in int32.
+_LEFT_ALONE = ("BitCast", "CenterCropPad", "OneHot", "Pad", "Unique")
 
 
 class _Groups:
