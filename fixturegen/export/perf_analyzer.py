@@ -31,6 +31,12 @@ def _document(model: Model, validation_data: bool) -> Iterator[bytes]:
     yield b'{"data": '
     yield from _steps(model.case(fixture).inputs for fixture in model.fixtures)
     if validation_data:
+        model.warnings += [
+            f'output "{port.name}" is {port}, and perf_analyzer refuses validation data for it '
+            "unless the server's config fixes its dims"
+            for port in model.manifest.signature.tensor_outputs
+            if not port.is_static
+        ]
         yield b',\n"validation_data": '
         yield from _steps(model.case(fixture).outputs for fixture in model.fixtures)
     yield b"}\n"

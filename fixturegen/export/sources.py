@@ -2,16 +2,17 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from fixturegen.config.load import find_config
 from fixturegen.core.errors import Fault
 from fixturegen.engines.graph import Graph, load_graph
 from fixturegen.export.served import Model
-from fixturegen.store.hashing import StatCache
+from fixturegen.store.hashing import StatCache, stamp_of
+from fixturegen.store.manifest import Hashes
 from fixturegen.zoo.archive import unpack
-from fixturegen.zoo.walk import find_models
+from fixturegen.zoo.walk import ZooModel, find_models
 
 
 class Sources:
@@ -27,19 +28,17 @@ class Sources:
     @contextmanager
     def graph(self, model: Model) -> Iterator[Graph]:
         """Its files may be gone afterwards, as they may come from an archive."""
-        built, hashes = model.manifest.sources, StatCache()
         with ExitStack() as stack:
-            path = self._copy(model) if self._zoo is None else self._original(model, stack)
-            if hashes.hash(path) not in built.values():
-                raise _stale(path)
-            graph = load_graph(path)
-            for name in graph.weight_files:
-                weights = os.path.join(os.path.dirname(path), name)
-                if hashes.hash(weights) != built.get(name):
-                    raise _stale(weights)
-            yield graph
-            if changed := hashes.changed_since_hashed():
-                raise _stale(changed)
+            if self._zoo is None:
+                yield stack.enter_context(_proven(self._copy(model), model.manifest.copies))
+            elif (found := self._original(model)).archive:
+                # Its hash stands for all that is in it.
+                stack.enter_context(_unchanged(found.archive, model.manifest.sources.values()))
+                scratch = stack.enter_context(tempfile.TemporaryDirectory())
+                unpack(found.archive, found.folder, scratch)
+                yield load_graph(os.path.join(scratch, found.path))
+            else:
+                yield stack.enter_context(_proven(found.path, model.manifest.sources))
 
     def _copy(self, model: Model) -> str:
         for name in sorted(model.manifest.copies, key=lambda name: name != "model.onnx"):
@@ -48,19 +47,33 @@ class Sources:
         problem = f"{model.fixtures[0].path.parent} holds fixtures, but not their model"
         raise Fault("missing-model", problem, "Add --zoo ZOO, or build with --copy-model")
 
-    def _original(self, model: Model, stack: ExitStack) -> str:
+    def _original(self, model: Model) -> ZooModel:
         model_id = model.manifest.model
         if not (found := self._models.get(model_id)):
             problem = f'{self._zoo} has no model with the id "{model_id}"'
             remedy = "Give --zoo the same path that `fixturegen build` was given"
             raise self._faults.get(model_id) or Fault("missing-model", problem, remedy)
-        if not found.archive:
-            return found.path
-        scratch = stack.enter_context(tempfile.TemporaryDirectory())
-        unpack(found.archive, found.folder, scratch)
-        return os.path.join(scratch, found.path)
+        return found
 
 
-def _stale(path: str) -> Fault:
+@contextmanager
+def _proven(path: str, hashes: Hashes) -> Iterator[Graph]:
+    with ExitStack() as stack:
+        stack.enter_context(_unchanged(path, hashes.values()))
+        graph = load_graph(path)
+        for name in graph.weight_files:
+            weights = os.path.join(os.path.dirname(path), name)
+            stack.enter_context(_unchanged(weights, [hashes.get(name, "")]))
+        yield graph
+
+
+@contextmanager
+def _unchanged(path: str, hashes: Iterable[str]) -> Iterator[None]:
+    """Require one of these hashes, and that the file stays as it is meanwhile."""
     problem = f"{path} is not the file that the fixtures were built from"
-    return Fault("stale", problem, "Run `fixturegen build` again")
+    stale, stamp = Fault("stale", problem, "Run `fixturegen build` again"), stamp_of(path)
+    if StatCache().hash(path) not in hashes:
+        raise stale
+    yield
+    if stamp_of(path) != stamp:
+        raise stale
