@@ -54,6 +54,7 @@ sample-zoo: $(DEV) ## Rebuild sample_zoo/
 	.venv/bin/python scripts/make_sample_zoo.py
 
 bench: $(DEV) ## Time builds against `cp -r` and a peer: [PEER='command that takes ZOO OUT']
+	@$(RUN) compileall -q fixturegen
 	$(RUN) benchmarks.run --peer "$$FIXTUREGEN_PEER" $(ARGS)
 
 .venv/pyvenv.cfg:
@@ -63,4 +64,5 @@ bench: $(DEV) ## Time builds against `cp -r` and a peer: [PEER='command that tak
 .venv/installed-%: pyproject.toml | .venv/pyvenv.cfg
 	@echo "Installing fixturegen[$*] into .venv" >&2
 	@$(RUN) pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@$(RUN) compileall -q fixturegen
 	@touch $@

@@ -15,7 +15,7 @@ SHIPPED = ROOT / "fixturegen/tensors/descriptors.binpb"
 
 
 def compile_descriptors() -> bytes:
-    source = distribution("onnx").locate_file("onnx/onnx-ml.proto").read_text("utf-8")
+    source = Path(str(distribution("onnx").locate_file("onnx/onnx-ml.proto"))).read_text("utf-8")
     # A file that is not lite may not import one that is.
     kept = [line for line in source.splitlines(keepends=True) if "LITE_RUNTIME" not in line]
     with tempfile.TemporaryDirectory() as scratch:

@@ -96,6 +96,7 @@ class Update:
             drift = self._drifts.get(case)
             if drift and outcome.status in SUCCESSES:
                 outcome = replace(outcome, message=drift.reason)
+            outcome = replace(outcome, warnings=outcome.warnings + self._copy_warnings())
             reason = self._config.build_xfail_reason(self.id, case)
             outcome = judged(outcome, self.job.options, reason)
             if outcome.status in SUCCESSES:
@@ -109,6 +110,11 @@ class Update:
             copied = Outcome(self.id, "built", message=self._copy_drift.reason)
             self.outcomes.append(copied if self.job.copy else drifted(self.id, self._copy_drift))
         return self._manifest(cases, result)
+
+    def _copy_warnings(self) -> tuple[str, ...]:
+        left = [name for name in self.job.model.side_files if name.lower() == FILE_NAME]
+        wanted = self.job.options.copy_model
+        return tuple(f"{name} is not copied: the fixtures' own is there" for name in left if wanted)
 
     def _manifest(self, cases: dict[str, CaseRecord], result: Result) -> Manifest | None:
         old, job = self.old, self.job

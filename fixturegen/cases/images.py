@@ -148,8 +148,8 @@ def _converted(picture: "Image", mode: str) -> "Image":
 
 def _sizes(size: Size, rule: InputRule, frame: _Frame) -> tuple[Size, Size]:
     """The size after resizing, and after cropping."""
-    resize = rule.resize
-    crop = (rule.crop, rule.crop) if isinstance(rule.crop, int) else rule.crop
+    resize, given = ((s[0], s[1]) if isinstance(s, list) else s for s in (rule.resize, rule.crop))
+    crop = (given, given) if isinstance(given, int) else given
     wanted = (frame.height or _PRESET_SIDE, frame.width or _PRESET_SIDE)
     if rule.preset == "imagenet":
         crop = crop or wanted

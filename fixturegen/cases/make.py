@@ -19,6 +19,7 @@ from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Comparison, Tolerance
 from fixturegen.engines.base import EngineError
+from fixturegen.formats.base import require_sendable
 from fixturegen.tensors.compare import compare_all
 
 
@@ -52,6 +53,9 @@ def make_case(model: Model, model_id: str, folder: str, recipe: Recipe, *, check
         inputs, recorded, more = bound.inputs, bound.outputs, bound.warnings
         origins = dict.fromkeys(inputs, "recorded")
     warnings += more
+    # Refuse now what could not be written, before an engine loads it.
+    require_sendable("request", [tensor.data for tensor in inputs.values()])
+    require_sendable("response", [tensor.data for tensor in recorded.values()])
     warnings += [
         f'output "{port.name}" is left out: no protocol carries a {port.kind}'
         for port in signature.outputs

@@ -82,7 +82,8 @@ def merged(rules: Iterable[ModelRule], without: Iterable[str] = ()) -> ModelRule
                 keys[key] = value
     for key in without:
         keys.pop(key, None)
-    return ModelRule(**keys | {"match": "**"})
+    keys["match"] = "**"
+    return ModelRule(**keys)
 
 
 def adjusted(

@@ -10,6 +10,8 @@ Text = Annotated[str, Meta(pattern=r"\S")]
 Bound = Annotated[float, Meta(ge=0, le=1e300)]
 Size = Annotated[int, Meta(ge=0)]
 Pixels = Annotated[int, Meta(ge=1, le=16384)]
+# Not a tuple: msgspec 0.23 crashes on a union of a constrained int and a fixed-length tuple.
+Area = Annotated[list[Pixels], Meta(min_length=2, max_length=2)]
 Number = int | float
 Channels = Annotated[list[float], Meta(min_length=1, max_length=4)]
 
@@ -60,8 +62,8 @@ class InputRule(_Table, frozen=True):
     image: Text | None = None
     shape: list[Size] | None = None
     preset: Literal["imagenet", "caffe"] | None = None
-    resize: Pixels | tuple[Pixels, Pixels] | None = None
-    crop: Pixels | tuple[Pixels, Pixels] | None = None
+    resize: Pixels | Area | None = None
+    crop: Pixels | Area | None = None
     scale: float | None = None
     mean: Channels | None = None
     std: Channels | None = None

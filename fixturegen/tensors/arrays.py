@@ -20,7 +20,8 @@ def dtype_of(element: ElementType) -> np.dtype[Any]:
         return np.dtype(element.name)
     import ml_dtypes  # takes about a second, so only the types that need it pay
 
-    return np.dtype(getattr(ml_dtypes, element.name))
+    scalar: type[np.generic] = getattr(ml_dtypes, element.name)
+    return np.dtype(scalar)
 
 
 def pack_bits(codes: Array, bits: int) -> bytes:

@@ -1,0 +1,132 @@
+"""Real crashes, hangs, kills and failed writes."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from tests import zoos
+from tests.cli import COMMAND, build, tree
+from tests.zoos import negate
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_crash_a_hang_and_a_memory_hog_each_fail_alone_within_a_batch(tmp_path):
+    zoo = tmp_path / "zoo"
+    for number in range(60):
+        negate(zoo, f"m{number:02}")
+    zoos.dividing(zoo, "m02_crash")
+    zoos.greedy(zoo, "m05_greedy")
+    zoos.endless(zoo, "m09_hang")
+    run = build(zoo, tmp_path / "out", "-j1", "--timeout=4", "--max-memory=600", expect=1)
+    assert run.counts == {"built": 60, "failed": 3}
+    assert {key.split("/")[1]: r["code"] for key, r in run.results.items() if r["code"]} == {
+        "m02_crash": "crash",
+        "m05_greedy": "out-of-memory",
+        "m09_hang": "timeout",
+    }
+    assert "SIGFPE" in run.stdout
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_worker_outlives_its_parent_and_a_second_run_is_locked_out(tmp_path, how):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    negate(zoo, "first")
+    zoos.endless(zoo)
+    with subprocess.Popen(
+        [*COMMAND, "build", zoo, out, "-j1"],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run that was started in the background ignores SIGINT, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as parent:
+        try:
+            assert "opset17/first" in parent.stderr.readline()
+            (worker,) = psutil.Process(parent.pid).children()
+            assert "lock-held" in build(zoo, out, expect=3).stderr
+            parent.send_signal(how)
+            assert parent.wait(60) == (-9 if how == signal.SIGKILL else 130)
+        finally:
+            parent.kill()
+        wait_for(lambda: is_gone(worker))
+        assert "Traceback" not in parent.stderr.read()
+    assert build(zoo, out, "--only", "*/first").counts == {"unchanged": 1}
+
+
+KILLER = """
+import os, signal, sys
+left = int(os.environ["KILL_AT"])
+def hook(event, arguments):
+    global left
+    if event in ("os.rename", "os.remove", "os.rmdir") and "opset17" in str(arguments):
+        left -= 1
+        if left == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(hook)
+"""
+
+
+@pytest.fixture(scope="module")
+def change(tmp_path_factory):
+    """The trees before and after one model changed, one went and one came."""
+    root = tmp_path_factory.mktemp("change")
+    zoos.large(root / "before", "changed")
+    negate(root / "before", "gone")
+    zoos.large(root / "zoo", "changed", sign=-1)
+    negate(root / "zoo", "new")
+    build(root / "before", root / "old")
+    build(root / "zoo", root / "new")
+    return root
+
+
+def require_whole_files_then_recovery(change, out):
+    old, new = tree(change / "old"), tree(change / "new")
+    assert [n for n, data in tree(out).items() if data not in (old.get(n), new.get(n))] == []
+    build(change / "zoo", out)
+    assert tree(out) == new
+
+
+# Pruning takes steps 1 to 15, the changed model 16 to 20, and the new one 21.
+@pytest.mark.parametrize("step", [2, 12, 14, 17, 20, 21])
+def test_kill_9_between_any_two_changes_to_the_tree(change, tmp_path, step):
+    out = shutil.copytree(change / "old", tmp_path / "out")
+    (tmp_path / "sitecustomize.py").write_text(KILLER)
+    killer = {"PYTHONPATH": str(tmp_path), "KILL_AT": str(step)}
+    build(change / "zoo", out, "-j1", env=killer, expect=-9)
+    require_whole_files_then_recovery(change, out)
+
+
+def test_a_write_that_fails_midway(change, tmp_path):
+    out = shutil.copytree(change / "old", tmp_path / "out")
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+
+    assert "cannot-write" in build(change / "zoo", out, preexec_fn=limit, expect=3).stderr
+    require_whole_files_then_recovery(change, out)
+
+
+def test_a_pipe_in_place_of_a_file_does_not_hang(tmp_path):
+    path = negate(tmp_path / "zoo").folder / zoos.FIRST_SET / "input_0.pb"
+    path.unlink()
+    os.mkfifo(path)
+    assert "not a regular file" in build(tmp_path / "zoo", tmp_path / "out", expect=1).stdout
