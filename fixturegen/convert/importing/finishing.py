@@ -1,5 +1,6 @@
 """Brings an exporter's ONNX file to the form that the user asked for."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,9 +9,23 @@ from onnx import helper, version_converter
 
 from fixturegen.convert.importing.examples import Axes
 from fixturegen.convert.importing.nms import expand_nms
+from fixturegen.core import limits
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault
-from fixturegen.engines.graph import subgraphs
+from fixturegen.engines.graph import Graph, load_graph, subgraphs
+
+
+def load(path: str) -> Any:
+    if os.path.getsize(path) > limits.MESSAGE_BYTES or load_graph(path).weight_files:
+        remedy = "Export it with external weights yourself, and put it in a zoo"
+        raise Fault("too-large", "the exported model does not fit in one file of 2 GiB", remedy)
+    return onnx.load(path)
+
+
+def save(model: Any, axes: Axes, cases: Sequence[Case], path: str) -> Graph:
+    _declare_shapes(model.graph, axes, cases)
+    onnx.save(model, path)
+    return load_graph(path)
 
 
 def tidy(model: Any, renamed: Mapping[str, str]) -> None:
@@ -59,7 +74,7 @@ def at_opset(model: Any, opset: int | None) -> Any:
     return converted
 
 
-def declare_shapes(graph: Any, axes: Axes, cases: Sequence[Case]) -> None:
+def _declare_shapes(graph: Any, axes: Axes, cases: Sequence[Case]) -> None:
     """Label the dynamic axes, and free each output axis whose size was seen to change."""
     labels: dict[str, str] = {}
     sizes: dict[tuple[int, ...], str] = {}

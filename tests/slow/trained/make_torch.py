@@ -1,0 +1,40 @@
+"""Saves small PyTorch models in the current folder, and offers some as `module:callable`."""
+
+import torch
+from torch import nn
+
+
+def cnn():
+    torch.manual_seed(0)
+    features = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.MaxPool2d(2)]
+    return nn.Sequential(*features, nn.Flatten(), nn.Linear(196, 5))
+
+
+class Text(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = nn.Embedding(10, 4), nn.Embedding(8, 4)
+
+    def forward(self, ids, scale=2.0, mask=None):
+        tokens = (self.words(ids) + self.places(torch.arange(ids.shape[1]))) * scale
+        return {"tokens": tokens, "pooled": (tokens * mask[..., None]).sum(1)}
+
+
+class Unfaithful(nn.Module):
+    def forward(self, x):
+        return x * (1.01 if torch.onnx.is_in_onnx_export() else 1.0)
+
+
+def unfaithful():
+    return Unfaithful(), (torch.ones(1, 3),)
+
+
+if __name__ == "__main__":
+    model, example = cnn().eval(), torch.linspace(-1, 1, 1536).reshape(2, 3, 16, 16)
+    free = ({0: torch.export.Dim("n")},)
+    torch.export.save(torch.export.export(model, (example,), dynamic_shapes=free), "cnn.pt2")
+    torch.export.save(torch.export.export(model, (example,)), "static.pt2")
+    torch.jit.script(model).save("cnn.pt")
+    torch.save(model.state_dict(), "weights.pth")
+    example.numpy().tofile("example.bin")
+    model(example).detach().numpy().tofile("expected.bin")
