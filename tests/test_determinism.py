@@ -74,7 +74,7 @@ def test_a_dask_cluster_that_loses_a_worker(built, tmp_path):
         address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
         command = [*COMMAND, "build", os.path.relpath(zoo, tmp_path), "out", *FLAGS]
         run = start(*command, "--scheduler", address, stderr=subprocess.PIPE, text=True)
-        assert run.stderr.readline().startswith("[1/")
+        assert run.stderr.readline().startswith("[1/"), run.stderr.read()
         wait_for(lambda: psutil.Process(workers[0].pid).children())  # it is in the middle of a job
         workers[0].kill()
         assert run.wait(300) == 0, run.stderr.read()

@@ -59,7 +59,7 @@ def _gather(dask: Any, client: Any, jobs: Sequence[Job]) -> Iterator[tuple[int, 
     }
     last_worker = time.monotonic()
     while pending:
-        with suppress(TimeoutError):
+        with client.as_current(), suppress(TimeoutError):
             dask.wait(list(pending), timeout=1, return_when="FIRST_COMPLETED")
         for future in [future for future in pending if future.done()]:
             start = pending.pop(future)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from fixturegen.core.errors import UsageError, suggestion
+from fixturegen.engines.registry import SECOND_ENGINES
 from fixturegen.formats import NAMES
 
 DEFAULT_TIMEOUT = 600.0
-CROSS_CHECK_ENGINES = ("openvino", "tvm", "reference")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Options:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        for given, valid in ((self.formats, NAMES), (self.cross_check, CROSS_CHECK_ENGINES)):
+        for given, valid in ((self.formats, NAMES), (self.cross_check, SECOND_ENGINES)):
             for name in set(given) - set(valid):
                 raise UsageError("invalid-option", f'"{name}" is unknown', suggestion(name, valid))
         rules = {

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from fixturegen.building.options import CROSS_CHECK_ENGINES, DEFAULT_TIMEOUT, Options
+from fixturegen.building.options import DEFAULT_TIMEOUT, Options
 from fixturegen.cli import options
 from fixturegen.core.outcome import Report
+from fixturegen.engines.registry import SECOND_ENGINES
 from fixturegen.formats import NAMES
 from fixturegen.report.console import Console
 
@@ -47,7 +48,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 @click.option("--scalars-as-1d", is_flag=True, help="In v2, send scalars as [1], as Triton needs.")
 @click.option(
     "--cross-check",
-    type=click.Choice(CROSS_CHECK_ENGINES),
+    type=click.Choice(SECOND_ENGINES),
     multiple=True,
     help="Run each case on this engine too. Repeatable.",
 )
