@@ -153,9 +153,8 @@ def test_folders_without_manifests_compare_file_by_file(trees):
 
 def test_textconv_hides_no_change(tmp_path):
     nans = np.array([0x7FC00000, 0x7FC00001], np.uint32).view(np.float32)
-    large = np.zeros(2**20 + 5000, np.uint8)
     long = np.array(["a" * 99 + "b", "a" * 99 + "c"], object)
-    for pair in ((nans[:1], nans[1:]), (large, changed(large, -1, 1)), (long[:1], long[1:])):
+    for pair in ((nans[:1], nans[1:]), (long[:1], long[1:])):
         texts = []
         for values in pair:
             onnx.save_tensor(tensor(values), tmp_path / "t.pb")

@@ -83,7 +83,10 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
     record, case = record_of(fixture), stored_case(fixture)
     yield f"case  {fixture.id}"
     yield f"verified by  {record.verified_by or f'nothing ({record.verification})'}"
-    yield f"files  {' '.join(record.files)}"
+    refused = {sent.request: sent.negative for sent in record.exchanges if sent.negative}
+    yield f"files  {' '.join(name for name in record.files if name not in refused)}"
+    if refused:
+        yield f"requests to refuse  {' '.join(dict.fromkeys(refused.values()))}"
     yield from (f"warning: {warning}" for warning in record.warnings)
     for name, tensor in case.inputs.items():
         head, *rest = summary(f"input {quoted(name)}", tensor)
