@@ -35,7 +35,7 @@ demo: $(INSTALLED) ## Build, serve and replay the sample zoo
 test: $(DEV) ## Run the quick tests
 	$(PYTEST) --ignore tests/slow $(ARGS)
 
-test-all: $(DEV) ## Run the slow suites, which install real servers, frameworks and models
+test-all: $(DEV) $(INSTALLED) ## Run the slow suites, which install real servers, frameworks and models
 	$(PYTEST) tests/slow $(ARGS)
 
 lint: $(DEV) ## Run ruff, mypy and import-linter

@@ -16,7 +16,7 @@ from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import Graph
 from fixturegen.engines.isolated import Isolated
 from fixturegen.tensors.arrays import to_array, widened
-from fixturegen.tensors.compare import _in_order_of, compare, compare_all
+from fixturegen.tensors.compare import in_order_of, compare, compare_all
 
 _REMEDY = (
     "If the difference is harmless, add a [[tolerance]] rule; if not, avoid that engine for it"
@@ -105,7 +105,7 @@ def _largest_difference(
         if (got.type, got.shape) != (want.type, want.shape):
             return None
         if limit.any_row_order and want.shape and want.size:
-            got = _in_order_of(want, got, limit)
+            got = in_order_of(want, got, limit)
         inexact = compare(name, want, got, Tolerance())
         gaps.append(inexact.largest if inexact else 0.0)
     return max(gaps) if gaps and math.isfinite(max(gaps)) else None

@@ -48,7 +48,7 @@ def compare(name: str, expected: Tensor, actual: Tensor, tolerance: Tolerance) -
     if tolerance.compare == "shape" or not expected.size:
         return None
     if tolerance.any_row_order and expected.shape:
-        actual = _in_order_of(expected, actual, tolerance)
+        actual = in_order_of(expected, actual, tolerance)
     tally = _Tally(expected, tolerance)
     for want, got in zip(flat_pieces(expected), flat_pieces(actual), strict=True):
         tally.add(want, got)
@@ -74,7 +74,7 @@ def _errors(want: Array, got: Array, element: ElementType, limit: Tolerance) -> 
         return error, np.where(np.isinf(error), np.inf, error - (limit.atol + limit.rtol * scale))
 
 
-def _in_order_of(expected: Tensor, actual: Tensor, tolerance: Tolerance) -> Tensor:
+def in_order_of(expected: Tensor, actual: Tensor, tolerance: Tolerance) -> Tensor:
     """Reorder the rows of `actual` to match. Of more than two axes, the last holds a row."""
     shape = expected.shape if len(expected.shape) > 1 else (*expected.shape, 1)
     # Leading axes, such as a batch, keep their order.
