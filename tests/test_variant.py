@@ -1,87 +1,81 @@
-"""`fixturegen variant`, judged by ONNX's checker, its inference and a stock session."""
+"""`fixturegen variant` on awkward graphs, and its refusals."""
 
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
-from tests.cli import build, fixturegen, reported, tree
-from tests.variant_zoo import IDS, VARIANTS, encoder, input_types, node, recorded, values
+from tests.cli import fixturegen
+from tests.variant_zoo import recorded, run, save
 
-
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    """The source, the zoo of its variants, and their results."""
-    root = tmp_path_factory.mktemp("variants")
-    source = encoder(root / "source", save_as_external_data=True, size_threshold=100)
-    before, results = tree(source), {}
-    for name, flags in VARIANTS.items():
-        done = reported("variant", source, root / "zoo" / name, *flags.split())
-        (results[name],) = done.results.values()
-    assert tree(source) == before
-    return source, root / "zoo", results
+FLOATS = "(float[2] x) => (float[2] y)"
+ONES = [np.ones(2, "f4")]
 
 
-@pytest.fixture
-def zoo(made):
-    return made[1]
+def test_int32_keeps_what_subgraphs_and_shapes_share(tmp_path):
+    graph = """(int64[2] x, bool c) => (int64[2] y, int64[2] x, float[?, ?] z)
+    <int64[2] k = {1, 2}> {
+        y = If(c) <then_branch = a () => (int64[2] p) { p = Add(x, k) },
+                   else_branch = b () => (int64[2] q) { q = Neg(x) }>
+        size = Mul(x, k)
+        z = ConstantOfShape(size)
+    }"""
+    source = save(tmp_path / "source", graph, [np.array([2, 3]), np.array(True)])
+    fixturegen("variant", source / "model.onnx", tmp_path / "v", "--int32")
+    y, x, z = run(tmp_path / "v", [np.array([4, 1], "i4"), np.array(False)])
+    assert (y.tolist(), y.dtype, x.dtype, z.shape) == ([-4, -1], "int32", "int32", (4, 2))
 
 
-def test_every_variant_is_valid_and_builds(zoo, tmp_path):
-    for name in VARIANTS:
-        onnx.checker.check_model(zoo / name / "model.onnx", full_check=True)
-    results = build(zoo, tmp_path, "--strict").results
-    assert {name.split("/")[0] for name in results} == set(VARIANTS)
-    assert {(r["status"], r["verified_by"]) for r in results.values()} == {("built", "onnxruntime")}
-
-
-@pytest.mark.parametrize("name", ["fp16", "int8", "int32"])
-def test_reported_drift_is_the_real_one(made, name):
-    source, zoo, results = made
-    pairs = [[recorded(f, "output", case)[0] for f in (source, zoo / name)] for case in (0, 1)]
-    drift = max(np.abs(want - got).max() / np.abs(want).max() for want, got in pairs)
-    assert results[name]["outputs"]["scores"]["drift"] == pytest.approx(drift, abs=1e-6)
-    assert (drift > 1e-5) == (name != "int32")
-
-
-def test_fp16_converts_outputs_unless_kept(zoo):
-    assert (
-        input_types(zoo / "fp16", "dense") == input_types(zoo / "kept", "dense") == ["float16"] * 2
+def test_old_model_with_a_mask_constant_and_an_idle_flag(tmp_path):
+    graph = (
+        FLOATS
+        + " <float[2] mask = {0, -3.4028235e38}> { m = Mul(x, mask) y = Clip<min = -1.0>(m) }"
     )
-    assert [v.dtype.name for v in recorded(zoo / "fp16", "output")] == ["float16", "int64"]
-    kept = recorded(zoo / "kept", "input") + recorded(zoo / "kept", "output")
-    assert [v.dtype.name for v in kept] == ["int64", "float32", "int64"]
+    source = save(tmp_path / "source", graph, ONES, opset=8)
+    done = fixturegen("variant", source, tmp_path / "v", "--fp16", "--clip-bounds", "--int32")
+    assert "--int32 found nothing to change" in done.stdout
+    assert recorded(tmp_path / "v", "output")[0].tolist() == [0, -1]
+    clip = onnx.load(tmp_path / "v/model.onnx").graph.node[-1]
+    assert [attribute.name for attribute in clip.attribute] == ["min", "max"]
 
 
-def test_int32_narrows_all_that_operators_allow(zoo):
-    folder = zoo / "int32"
-    assert input_types(folder, "shift") + input_types(folder, "cut") == ["int32"] * 6
-    assert input_types(folder, "flatten") == ["float32", "int64"]
-    assert values(folder)["best"][0] == "int32"
-    (ids,) = recorded(folder, "input")
-    assert (ids.dtype.name, ids.tolist()) == ("int32", IDS[0].tolist())
+INTEGERS = "(int64[1] x) => (int64[1] y)"
+ADD = FLOATS + " { [sum] y = Add(x, x) }"
+REFUSED = {
+    "weight": (
+        FLOATS + " <float w = {1e6}> { y = Div(x, w) }",
+        ONES,
+        "--fp16",
+        1,
+        "overflow",
+        '"w"',
+    ),
+    "result": (ADD, [np.full(2, 6e4, "f4")], "--fp16", 1, "overflow", "holds inf"),
+    "input": (INTEGERS + " { y = Sign(x) }", [np.array([2**31])], "--int32", 1, "overflow", '"x"'),
+    "inside": (
+        INTEGERS + " { square = Mul(x, x) y = Sub(square, square) }",
+        [np.array([2**20])],
+        *("--int32", 1, "overflow", '"square"'),
+    ),
+    "drift": (ADD, [np.full(2, 0.1, "f4")], "--fp16 --max-drift 1e-6", 1, "drift", "1e-06"),
+    "one-operand": (ADD, ONES, "--cast sum:0:float64", 1, "conversion-failed", "Add"),
+    "opset": (
+        FLOATS + " { y = HardSwish(x) }",
+        ONES,
+        "--opset 9",
+        1,
+        "conversion-failed",
+        "--opset",
+    ),
+    "node": (ADD, ONES, "--cast sun:0:int32", 2, "unknown-node", 'Did you mean "sum"?'),
+    "dim": (ADD, ONES, "--dim batch=2", 2, "unknown-name", '"batch"'),
+    "nothing": (ADD, ONES, "", 2, "invalid-variant", "--fp16"),
+}
 
 
-def test_small_edits(zoo):
-    assert input_types(zoo / "cast", "embed:0") == ["float32", "int32"]
-    assert input_types(zoo / "all", "embed:0")[1] == "int64"
-    assert onnx.load(zoo / "opset/model.onnx").opset_import[0].version == 21
-    assert "MatMulInteger" in [n.op_type for n in onnx.load(zoo / "int8/model.onnx").graph.node]
-    for name, high in (("clip", np.finfo("f4").max), ("all", 65504)):
-        weights = {w.name: w for w in onnx.load(zoo / name / "model.onnx").graph.initializer}
-        bounds = [numpy_helper.to_array(weights[n]) for n in node(zoo / name, "clip").input[1:]]
-        assert bounds == [-4, high]
-
-
-def test_static_shapes_come_from_the_first_case_or_from_dim(made):
-    _, zoo, results = made
-    assert [values(zoo / "static")[name][1] for name in ("ids", "scores")] == [[2, 3], [2, 4]]
-    assert results["static"]["warnings"] == ["test_data_set_1 is left out, as it has other shapes"]
-    assert not (zoo / "static/test_data_set_1").exists()
-    assert [values(zoo / "all")[name][1] for name in ("ids", "best")] == [[5, 3], [5]]
-
-
-def test_a_folder_with_files_is_not_overwritten(made):
-    source, before = made[0], tree(made[0])
-    assert "[dest-not-empty]" in fixturegen("variant", source, source, "--fp16", expect=2).stderr
-    assert tree(source) == before
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal_writes_nothing(name, tmp_path):
+    graph, inputs, flags, exit_code, code, text = REFUSED[name]
+    source = save(tmp_path / "source", graph, inputs)
+    done = fixturegen("variant", source, tmp_path / "v", *flags.split(), expect=exit_code)
+    assert f"[{code}]" in done.said and text in done.said
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
