@@ -1,7 +1,8 @@
 """Paddle's multi-class NMS in standard operators (opset 13 and later).
 
 Every step after NonMaxSuppression works on a dense [image, class, box] table, so the rows come out
-in Paddle's order whatever order an engine gives its selection in.
+in Paddle's order whatever order an engine gives its selection in. Nor does anything depend on how
+TopK breaks ties, as OpenVINO does not do that by index.
 """
 
 from typing import Any
@@ -12,8 +13,28 @@ from onnx import helper, numpy_helper
 
 from fixturegen.engines.graph import subgraphs
 
-_BODY = """
-nms (boxes, scores) => (rows, index, counts) {
+
+def _keep_best(out: str, table: str, count: str) -> str:
+    """Nodes that blank all but the best `count` along the last axis. Of equals, the first stay."""
+    return f"""
+    {out}_top, {out}_top_at = TopK <axis = -1> ({table}, {count})
+    {out}_bar = Slice({out}_top, at_last, {count}, at_last)
+    {out}_above = Greater({table}, {out}_bar)
+    {out}_level = Equal({table}, {out}_bar)
+    {out}_above_ones = Cast <to = 7> ({out}_above)
+    {out}_level_ones = Cast <to = 7> ({out}_level)
+    {out}_taken = ReduceSum({out}_above_ones, at_last)
+    {out}_queue = CumSum({out}_level_ones, last)
+    {out}_place = Add({out}_taken, {out}_queue)
+    {out}_fits = LessOrEqual({out}_place, {count})
+    {out}_admitted = And({out}_level, {out}_fits)
+    {out}_stays = Or({out}_above, {out}_admitted)
+    {out} = Where({out}_stays, {table}, lowest)
+    """
+
+
+_BODY = f"""
+nms (boxes, scores) => (rows, index, counts) {{
     shape = Shape(scores)
     classes = Gather(shape, at_1)
     proposals = Gather(shape, at_2)
@@ -21,8 +42,7 @@ nms (boxes, scores) => (rows, index, counts) {
 
     # Paddle keeps each class's best nms_top_k boxes before it suppresses any.
     per_class = Min(nms_top_k, proposals)
-    best, best_at = TopK <axis = 2> (scores, per_class)
-    shortlist = ScatterElements <axis = 2> (nothing, best_at, best)
+    {_keep_best("shortlist", "scores", "per_class")}
     class_count = Squeeze(classes)
     class_ids = Range(zero, class_count, one)
     class_column = Unsqueeze(class_ids, at_1)
@@ -41,19 +61,37 @@ nms (boxes, scores) => (rows, index, counts) {
     selected_scores = GatherND(scores, selected)
     survivors = ScatterND(nothing, selected, selected_scores)
 
-    # The best keep_top_k of each image, then a stable sort by class.
+    # The best keep_top_k of each image. The other bounds keep the sort keys below within 32 bits.
     flat = Flatten <axis = 1> (survivors)
     cells = Mul(classes, proposals)
-    per_image = Min(keep_top_k, cells)
-    top, top_at = TopK <axis = 1> (flat, per_image)
-    top_class = Div(top_at, proposals)
+    selected_shape = Shape(selected)
+    selected_count = Gather(selected_shape, at_0)
+    at_least_one = Max(selected_count, at_1)
+    per_image = Min(keep_top_k, cells, at_least_one)
+    {_keep_best("kept", "flat", "per_image")}
+    top, top_at = TopK <axis = 1> (kept, per_image)
+    top_first = Slice(top, at_0, at_1, at_1)
+    top_padded = Concat <axis = 1> (top_first, top)
+    top_before = Slice(top_padded, at_0, per_image, at_1)
+    falls = Less(top, top_before)
+    fall_ones = Cast <to = 7> (falls)
+    rank = CumSum(fall_ones, one)
+
+    # Sort by cell, then by score, then by class. Adding the place makes each sort stable.
     place_count = Squeeze(per_image)
     places = Range(zero, place_count, one)
+    by_cell, cell_order = TopK <axis = 1, largest = 0> (top_at, per_image)
+    cell_rank = GatherElements <axis = 1> (rank, cell_order)
+    rank_start = Mul(cell_rank, per_image)
+    score_key = Add(rank_start, places)
+    score_keys, score_order = TopK <axis = 1, largest = 0> (score_key, per_image)
+    by_score = GatherElements <axis = 1> (by_cell, score_order)
+    top_class = Div(by_score, proposals)
     class_start = Mul(top_class, per_image)
-    sort_key = Add(class_start, places)
-    sorted_key, order = TopK <axis = 1, largest = 0> (sort_key, per_image)
-    sorted_score = GatherElements <axis = 1> (top, order)
-    sorted_at = GatherElements <axis = 1> (top_at, order)
+    class_key = Add(class_start, places)
+    class_keys, class_order = TopK <axis = 1, largest = 0> (class_key, per_image)
+    sorted_at = GatherElements <axis = 1> (by_score, class_order)
+    sorted_score = GatherElements <axis = 1> (kept, sorted_at)
 
     filled = Greater(sorted_score, lowest)
     filled_axes = NonZero(filled)
@@ -76,7 +114,7 @@ nms (boxes, scores) => (rows, index, counts) {
     index = Cast <to = 6> (wide_index)
     filled_ones = Cast <to = 6> (filled)
     counts = ReduceSum <keepdims = 0> (filled_ones, at_1)
-}
+}}
 """
 _NO_LIMIT = 2**31 - 1
 
@@ -103,6 +141,8 @@ def _parts(placeholder: Any) -> list[Any]:
             for name in ("nms_top_k", "keep_top_k", "background_label")
         },
         **{n: np.array([given[n]], "float32") for n in ("nms_threshold", "score_threshold")},
+        "at_last": np.array([-1], "int64"),
+        "last": np.array(-1, "int64"),
         "zero": np.array(0, "int64"),
         "one": np.array(1, "int64"),
         "lowest": np.array(np.finfo("float32").min),

@@ -51,7 +51,8 @@ def mark(program: Any) -> dict[int, dict[str, Any]]:
 def cut_out(graph: Any, marked: dict[int, dict[str, Any]]) -> None:
     from onnx import helper, numpy_helper
 
-    kept, constants, remaining = [], {}, iter(list(graph.node))
+    kept: list[Any] = []
+    constants, remaining = {}, iter(list(graph.node))
     for node in remaining:
         for attribute in node.attribute:
             if attribute.HasField("g"):
@@ -67,6 +68,7 @@ def cut_out(graph: Any, marked: dict[int, dict[str, Any]]) -> None:
                     for last in ("Squeeze", "Cast", "Cast")
                 ]
                 true = marked.pop(number)
+                kept = [n for n in kept if not set(n.output) & set(node.input[2:])]
                 node = helper.make_node(
                     "MulticlassNms", node.input[:2], ends, domain="fixturegen", **true
                 )
