@@ -260,7 +260,7 @@ def test_it_does_not_start_on_a_wrong_tree(out, tmp_path):
     shutil.copytree(out / "pair", tmp_path / "one")
     assert "[model-not-in-zoo]" in said("--zoo", out.parent / "zoo/bool", expect=2)
     shutil.copytree(out / "pair", tmp_path / "two")
-    assert "[name-collision]" in said(expect=2)
+    assert "[name-clash]" in said(expect=2)
     (tmp_path / "one" / CASE / "response.pb").write_bytes(b"")
     assert "[altered]" in said(expect=1)
 

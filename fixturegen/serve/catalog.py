@@ -32,7 +32,7 @@ class Catalog:
             )
             if other is not model:
                 raise UsageError(
-                    "name-collision",
+                    "name-clash",
                     f'{other.id} and the model in {folder} are both served as "{name}"',
                     "Build one with another `served_as`, or leave one out with --only",
                 )
@@ -73,7 +73,7 @@ class Catalog:
         if not knowing and not self._live:
             raise recorded.unknown(fitting, request)
         candidates = knowing or fitting
-        if len(candidates) == 1 or len({digest(recorded.answer(m, request)) for m in knowing}) == 1:
+        if len(candidates) == 1 or (knowing and _agree(knowing, request)):
             return candidates[0]
         raise Refusal(
             400,
@@ -82,6 +82,12 @@ class Catalog:
             f"{candidates[0].id} and {candidates[1].id}",
             f'Send the header "{MODEL_HEADER}: NAME", or serve one model with --only',
         )
+
+
+def _agree(models: Iterable[Model], request: Request) -> bool:
+    answers = (digest(recorded.answer(model, request)) for model in models)
+    first = next(answers)
+    return all(answer == first for answer in answers)
 
 
 def _overlap(model: Model, request: Request) -> int:
