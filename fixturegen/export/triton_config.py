@@ -59,12 +59,12 @@ class Shapes:
             dims, shape = self._dims[side].get(name, (0,)), tensor.shape or (1,)
             pairs = zip(dims, shape, strict=False)
             if 0 in dims or len(dims) != len(shape) or any(d not in (-1, n) for d, n in pairs):
+                found = describe(tensor.type.name, dims)
+                why = "no fixed size of 0" if 0 in dims else f"to declare it as {found}"
                 raise Unsupported(
                     "triton-shape",
-                    f'{side} "{name}" is {tensor}, but Triton could only declare it as '
-                    f"{describe(tensor.type.name, dims)}",
-                    "Triton has no unknown rank and no fixed size 0. Declare the rank in the "
-                    "model, with a name for each size that varies or is 0",
+                    f'{side} "{name}" is {tensor}, but Triton has {why}',
+                    "Declare its rank in the model, with a name for each size that varies or is 0",
                 )
             optional = side == "input" and name in self._optional
             ports[side, name] = Declaration(_data_type(tensor), dims, optional)

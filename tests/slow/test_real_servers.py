@@ -1,4 +1,4 @@
-"""Real Triton, KServe and MLServer judge the export and the fixtures, as docs/servers.md reports."""
+"""Real Triton, KServe and MLServer judge the export and the fixtures. See docs/servers.md."""
 
 import base64
 import json
