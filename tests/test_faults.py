@@ -75,6 +75,32 @@ def letter_case_and_other_folders(zoo):
 
 
 @case
+def data_in_a_form_that_is_not_read(zoo):
+    files = ["a/output.npz", "b/input_0.pb.gz", f"{FIRST_SET}/x.bin", "inputs.npz"]
+    for number, file in enumerate(files):
+        zoos.add_model(zoo, zoos.NEG, zoos.declare(NEG_IN), zoos.declare(NEG_OUT), name=str(number))
+        zoos.Model(zoo / f"opset17/{number}").write(file, TENSOR)
+    return error(*files)
+
+
+@case
+def by_key_and_by_position(zoo):
+    folder = zoos.add_model(zoo, PAIR, zoos.declare(PAIR_IN), zoos.declare(PAIR_OUT)).folder
+    (folder / FIRST_SET).mkdir()
+    for name in ("lhs.npy", "input_0.npy"):
+        np.save(folder / FIRST_SET / name, X)
+    return error("lhs.npy", "by position")
+
+
+@case
+def sparse_constant_weights_missing(zoo):
+    values = zoos.external_proto("values", X[0], "sparse.bin")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(zoos.i64([0, 1, 2])), [1, 3])
+    zoos.recorded(zoo, [node("Constant", [], ["y"], sparse_value=sparse)], {}, {"y": X})
+    return error("sparse.bin", "missing-external-data")
+
+
+@case
 def initializer_overridden(zoo):
     inputs = {"gain": X, "pixels": X}
     weights = zoos.protos({"gain": W})

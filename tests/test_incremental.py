@@ -168,3 +168,42 @@ def test_a_newer_format_is_refused_and_left_alone(project):
     before = tree(out)
     assert "Upgrade fixturegen" in build(zoo, out, expect=2).stderr
     assert tree(out) == before
+
+
+def test_a_rule_that_changes_only_an_infinity_rebuilds(project):
+    zoo, out = project
+    for value in ("inf", "-inf"):
+        rules(zoo, f'model = [{{match = "*/a", inputs.pixels.values = [[{value}, 1, 2]]}}]')
+        assert set(rebuilt(build(zoo, out))) == {"opset17/a/synthetic_0"}
+
+
+def test_a_selection_hides_no_fault_and_an_unreadable_folder_prunes_nothing(project):
+    zoo, out = project
+    (zoo / "opset17/a/input_0.pb").touch()
+    assert build(zoo, out, "--only", f"**/{FIRST_SET}", expect=1).statuses["opset17/a"] == "failed"
+    shutil.rmtree(zoo / "opset17")
+    (zoo / "opset17").symlink_to("unmounted")
+    assert build(zoo, out, "--only", B, expect=1).results["opset17"]["code"] == "unreadable"
+    assert written_cases(out) == {A1, B}
+
+
+def test_fixtures_that_no_manifest_lists_are_named_and_kept(project):
+    zoo, out = project
+    shutil.copytree(out / "opset17/weighted", out / "old")
+    assert "no manifest lists" in build(zoo, out).stderr
+    assert build(zoo, out, "--check", expect=1).results[f"old/{FIRST_SET}"]["code"] == "surplus"
+
+
+def test_a_copy_never_replaces_a_file_of_the_user(project):
+    zoo, out = project
+    (out / "opset17/a/model.onnx").write_text("mine")
+    assert build(zoo, out, "--copy-model", expect=1).results["opset17/a"]["code"] == "foreign-file"
+    (zoo / "opset17/a/model.onnx").rename(out / "opset17/a/model.onnx")
+    (zoo / "opset17/a/model.onnx").symlink_to(out / "opset17/a/model.onnx")
+    assert "overlapping-paths" in build(zoo, out, "--copy-model", expect=2).stderr
+
+
+def test_a_rule_that_can_do_nothing_is_warned_of(project):
+    rules(project[0], f'model = [{{match = "*/a", dims.n = 2}}, {{match = "{A0}", cases = 2}}]')
+    first, second = build(*project).report["warnings"]
+    assert "no synthetic case" in first and "only cases" in second

@@ -9,16 +9,17 @@ import xxhash
 from msgspec import structs
 
 from fixturegen.building.freshness import Drift, Freshness
+from fixturegen.building.guards import foreign_file, require_apart, require_no_link_into
 from fixturegen.building.job import Job, Result
 from fixturegen.building.naming import collisions, served_names
 from fixturegen.building.options import Options
 from fixturegen.building.update import Update, drifted, emptied, judged, skipped
 from fixturegen.cases.recipe import recipes
-from fixturegen.config.load import find_config
+from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import Config
-from fixturegen.core.errors import Fault, UsageError
+from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
-from fixturegen.core.patterns import selected
+from fixturegen.core.patterns import may_select_below, selected
 from fixturegen.engines.registry import require_installed
 from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
@@ -31,12 +32,11 @@ from fixturegen.zoo.walk import Zoo, find_models, list_archive
 def run_build(
     zoo: str, out: str, config_file: str | None, options: Options, console: Console
 ) -> Report:
-    if not zoo or not out:
-        raise UsageError("invalid-option", "ZOO or OUT is empty", "Give a path for each")
-    _require_apart(zoo, out)
+    require_apart(zoo, out)
     require_installed(options.cross_check)
-    config = find_config(config_file, zoo if os.path.isdir(zoo) else os.path.dirname(zoo))
-    _require_trusted(config, zoo, options)
+    config = zoo_config(config_file, zoo)
+    if not options.allow_library:
+        require_trusted(config, zoo)
     if options.scheduler:  # its workers have another working directory
         zoo, out = os.path.abspath(zoo), os.path.abspath(out)
         config = replace(config, path=config.path and os.path.abspath(config.path))
@@ -50,32 +50,6 @@ def run_build(
         return _Build(tree, cache, config, options, console).run(found)
 
 
-def _inside(path: str, folder: str) -> bool:
-    inner, outer = (os.path.normcase(os.path.realpath(each)) for each in (path, folder))
-    return os.path.join(inner, "").startswith(os.path.join(outer, ""))
-
-
-def _require_apart(zoo: str, out: str) -> None:
-    if _inside(out, zoo) or _inside(zoo, out):
-        how = "OUT lies inside ZOO" if _inside(out, zoo) else "ZOO lies inside OUT"
-        remedy = "Choose an OUT beside the zoo: fixturegen never writes to ZOO"
-        raise UsageError("overlapping-paths", f"{how} (ZOO is {zoo}, OUT is {out})", remedy)
-    if os.path.exists(out) and not os.path.isdir(out):
-        raise UsageError("invalid-option", f"{out} is a file", "Give a folder as OUT")
-
-
-def _require_trusted(config: Config, zoo: str, options: Options) -> None:
-    """A downloaded zoo must not be able to run its own code."""
-    folder = zoo if os.path.isdir(zoo) else os.path.dirname(zoo)
-    libraries = [rule.library for rule in config.rules.model if rule.library]
-    if libraries and not options.allow_library and _inside(config.resolve(""), folder):
-        raise UsageError(
-            "library-not-allowed",
-            f"{config.path} lies inside the zoo, and would load the library {libraries[0]}",
-            "If you trust it to run code on this machine, add --allow-library",
-        )
-
-
 class _Build:
     def __init__(
         self, tree: Tree, cache: StatCache, config: Config, options: Options, console: Console
@@ -87,8 +61,13 @@ class _Build:
 
     def run(self, zoo: Zoo) -> Report:
         updates, ids = self._plan(zoo)
-        self._prune(set(self.old) - {update.id for update in updates})
         working = [update for update in updates if update.has_work]
+        for update in working:
+            require_no_link_into(self.tree.out, update.job)
+        # What lies in a folder that cannot be listed may well still be there.
+        unseen = tuple(f"{name}/" for name, fault in zoo.faults if fault.code == "unreadable")
+        gone = set(self.old) - {update.id for update in updates}
+        self._prune({name for name in gone if not f"{name}/".startswith(unseen)})
         for update in updates:
             if not update.has_work:
                 self._finish(update, Result())
@@ -102,7 +81,7 @@ class _Build:
                 self.console.step(working[index].id)
         if not self.options.check:
             self.tree.save_cache(self.cache.dump(bool(self.options.only or self.options.shard)))
-        return self._report(ids)
+        return self._report(ids + [(name, None) for name in zoo.shared_folders])
 
     def _in_shard(self, model_id: str) -> bool:
         # By hash, so that adding a model moves no other one out of its shard's cache.
@@ -120,7 +99,7 @@ class _Build:
         updates = []
         ids: list[tuple[str, str | None]] = [(model_id, None) for model_id, _ in zoo.faults]
         for model_id, fault in zoo.faults:
-            if self._in_shard(model_id) and selected(options.only, model_id):
+            if self._concerns_this_run(model_id):
                 self._set_aside(model_id, fault)
         for model in zoo.models:
             cases = recipes(model, config)
@@ -137,6 +116,15 @@ class _Build:
                 job = Job(model, names[model.id], options, self.tree.staging)
                 updates.append(Update(job, cases, old, config, freshness))
         return updates, ids
+
+    def _concerns_this_run(self, folder_id: str) -> bool:
+        """Whether a folder that gave no model is selected, or once gave a selected case."""
+        only = self.options.only
+        return (self._in_shard(folder_id) and may_select_below(only, folder_id)) or any(
+            self._in_shard(name) and any(selected(only, name, case) for case in old.cases)
+            for name, old in self.old.items()
+            if f"{name}/".startswith(f"{folder_id}/")
+        )
 
     def _set_aside(self, model_id: str, fault: Fault | None) -> None:
         if reason := self.config.skip_reason(model_id):
@@ -162,6 +150,9 @@ class _Build:
             self._apply(old, emptied(old, keep), None)
 
     def _finish(self, update: Update, result: Result) -> None:
+        folder, ours = f"{self.tree.out}/{update.id}", update.old.copies if update.old else {}
+        if fault := foreign_file(folder, result.copies, ours, self.cache):
+            result = Result(error=fault)
         new = update.finish(result)
         self.outcomes += update.outcomes
         if new:
@@ -183,12 +174,28 @@ class _Build:
             for name in surplus:
                 self.console.note(f"pruned {name}")
 
+    def _strays(self) -> list[str]:
+        """Fixtures that no manifest lists. They are never removed, but must not go unnoticed."""
+        known = {f"{name}/{case}" for name, old in self.old.items() for case in old.cases}
+        known.update(outcome.id for outcome in self.outcomes if outcome.status == "built")
+        known.update(outcome.id for outcome in self.outcomes if outcome.code == "missing")
+        warnings = []
+        for stray in self.tree.strays(known):
+            model_id, _, case = stray.removesuffix("/v2").rpartition("/")
+            if self._in_shard(model_id) and selected(self.options.only, model_id, case):
+                text = f"{self.tree.out}/{stray} holds a fixture that no manifest lists. Remove it"
+                if self.options.check:
+                    self.outcomes.append(Outcome(stray, "failed", "surplus", text))
+                else:
+                    warnings.append(text)
+        return warnings
+
     def _report(self, ids: list[tuple[str, str | None]]) -> Report:
+        warnings = self._strays() + self.config.unmatched(ids)
         results = tuple(
             replace(outcome, details={"verified_by": None, **outcome.details})
             for outcome in sorted(self.outcomes, key=lambda outcome: outcome.id)
         )
-        warnings = self.config.unmatched(ids)
         warnings += [
             f"--only {pattern} matches nothing"
             for pattern in self.options.only
@@ -203,5 +210,5 @@ class _Build:
             remedy = "Check the rules and --only. `*` stays within a folder, and `**` crosses them"
             error = Fault("no-fixtures", f"there is no fixture at all: {cause}", remedy)
         elif warnings and self.options.strict:
-            error = Fault("strict-warning", warnings[0], "Mend the pattern, or remove it")
+            error = Fault("strict-warning", warnings[0], "Mend its cause, or leave out --strict")
         return Report(results, tuple(warnings), error)

@@ -48,9 +48,11 @@ class Update:
         self._drifts: dict[str, Drift] = {}
         self._current: dict[str, Outcome] = {}
         damaged = _DAMAGED if old and not old.intact else None
+        # A damaged manifest cannot vouch for the cases that --only would leave alone.
+        only = () if damaged else options.only
         for recipe in recipes:
             case_id = f"{self.id}/{recipe.name}"
-            if not selected(options.only, self.id, recipe.name):
+            if not selected(only, self.id, recipe.name):
                 continue
             if reason := config.skip_reason(self.id, recipe.name):
                 self.outcomes.append(skipped(case_id, reason))
@@ -66,11 +68,10 @@ class Update:
                 if computed or options.cross_check:
                     stored = Fixture(self.id, recipe.name, Path(fresh.out, case_id), old)
                     job.to_run_again.append((recipe, stored))
-        # A damaged manifest cannot vouch for the cases that --only leaves alone.
         self._untouched = {
             case: record
-            for case, record in (old.cases if old and not damaged else {}).items()
-            if not selected(options.only, self.id, case)
+            for case, record in (old.cases if old else {}).items()
+            if not selected(only, self.id, case)
         }
         wanted = options.copy_model and (self._drifts or self._current)
         self._copy_drift = (damaged or fresh.of_copies(job, old)) if wanted else None

@@ -27,6 +27,7 @@ from fixturegen.store.manifest import FILE_NAME, CaseRecord, Hashes, TopClass
 from fixturegen.store.staging import Stage, writing
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.spans import chunks
+from fixturegen.zoo.walk import UNUSABLE_NAME
 
 
 def do(job: Job) -> Result:
@@ -220,6 +221,8 @@ class _Work:
         copies = self.job.copies | {name: name for name in self.graph.weight_files}
         for name, original in copies.items():
             path = os.path.join(self.folder, original)
+            if UNUSABLE_NAME.search(name):
+                raise Fault("invalid-name", f"{path} is not UTF-8, or has a backslash", "Rename it")
             span = FileSpan(path, 0, stamp_of(path)[0])
             self.result.copies[name] = self.stage.write(name, chunks(span))
 

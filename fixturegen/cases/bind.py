@@ -35,7 +35,7 @@ def bind(folder: str, data_set: DataSet, signature: Signature) -> Bound:
         remedy = f"Record it, as input_{signature.inputs.index(missing[0])}.pb"
         raise Fault("missing-input", problem, remedy)
     warnings = [
-        f'{os.path.basename(source)} is named "{tensor.name}", but its position makes it "{port.name}"'
+        f'{os.path.basename(source)} is named "{tensor.name}", but by position it is "{port.name}"'
         for port, (source, tensor) in input_pairs + output_pairs
         if tensor.name and tensor.name != port.name
     ]
@@ -84,6 +84,10 @@ def _pair(
     placed = list(zip(ports, rest, strict=False)) + overrides
     # A NumPy key was typed on purpose, so position never overrules it as it does a stale name.
     keyed = any(not source.lower().endswith(".pb") for source, tensor in recorded if tensor.name)
+    if keyed and not all_named:
+        sources = ", ".join(source for source, _ in recorded)
+        problem = f"an {role} is given twice, or some by name and some by position: {sources}"
+        raise Fault("surplus-file", problem, f"Give each {role} once, and all in the same way")
     if all_named and (keyed or len(rest) > len(ports) or not _all_fit(placed)):
         placed = named
     elif len(rest) > len(ports):

@@ -72,7 +72,11 @@ def make_case(model: Model, model_id: str, folder: str, recipe: Recipe, *, check
         verdict = verify(model, inputs, recorded, limits)
     computed = {port.name: verdict.computed[port.name] for port in absent}
     for port in absent:
-        _require_declared(port.name, computed, signature)
+        problem = f'the model computes {computed[port.name]} for "{port.name}", but declares {port}'
+        if not port.takes_type(computed[port.name]):
+            raise Fault("type-mismatch", problem, "Record the outputs, or add a [[skip]] rule")
+        if not (port.takes(computed[port.name]) or isinstance(source, int)):  # synthesis has warned
+            warnings.append(problem)
     if computed and verdict.verification == "onnxruntime":
         varying = _differing_on_rerun(model, inputs, computed, varying) | varying
     outputs = {port.name: recorded.get(port.name) or computed[port.name] for port in ports}
@@ -85,13 +89,6 @@ def make_case(model: Model, model_id: str, folder: str, recipe: Recipe, *, check
         verdict.verification,
         [*warnings, *verdict.warnings],
     )
-
-
-def _require_declared(name: str, computed: Tensors, signature: Signature) -> None:
-    port = next(port for port in signature.outputs if port.name == name)
-    if not port.takes_type(computed[name]):
-        problem = f'the model computes {computed[name]} for output "{name}", but declares {port}'
-        raise Fault("type-mismatch", problem, "Record the outputs, or add a [[skip]] rule")
 
 
 def _differing_on_rerun(
@@ -151,7 +148,7 @@ def _synthesise(
         raise Fault(
             "no-engine",
             f"it has no test data, and ONNX Runtime cannot load it to make some: {model.runtime}",
-            "Mend the model, record a data set, or name its operators' `library` in a [[model]] rule",
+            "Mend the model, record a data set, or set `library` in a [[model]] rule",
         )
     made = synthesise(model.graph, model_id, index, rule, given, lambda x: model.run(engine, x))
     return made.inputs, [*warnings, *made.warnings]

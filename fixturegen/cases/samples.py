@@ -1,6 +1,5 @@
 """Inputs and outputs for the verbs that work on one model."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ from msgspec import structs
 from fixturegen.cases.make import make_case
 from fixturegen.cases.model import Model
 from fixturegen.cases.recipe import Recipe, recipes
-from fixturegen.config.load import find_config
+from fixturegen.config.load import zoo_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Case
 from fixturegen.core.errors import UsageError
@@ -21,7 +20,7 @@ def sample_cases(
     path: str, config: str | None = None, dims: Mapping[str, int] | None = None
 ) -> tuple[Graph, dict[str, Case]]:
     """The cases that a build would make; with `dims`, one synthetic case of those sizes."""
-    rules = find_config(config, path if os.path.isdir(path) else os.path.dirname(path))
+    rules = zoo_config(config, path)
     zoo = find_models(path, rules.data_owner)
     if zoo.faults:
         raise zoo.faults[0][1]

@@ -58,7 +58,7 @@ def verify(
     did = "gives other outputs" if first.mismatches else "cannot load the model"
     did = "fails on these inputs" if first.error and loaded else did
     complete = len(recorded) == len(model.graph.signature.tensor_outputs)
-    # With nothing recorded, a second opinion has nothing to confirm: a refusal of the inputs stands.
+    # With nothing recorded, a second opinion can confirm nothing, so the refusal stands.
     if not recorded and loaded and not first.unimplemented:
         raise Fault("run-failed", f"ONNX Runtime {did}: {first.detail}", "Mend the inputs")
     second = attempt(model.reference)

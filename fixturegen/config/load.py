@@ -34,6 +34,30 @@ def find_config(given: str | os.PathLike[str] | None, folder: str | None = None)
     return Config()
 
 
+def zoo_config(given: str | os.PathLike[str] | None, zoo: str) -> Config:
+    return find_config(given, _folder_of(zoo))
+
+
+def require_trusted(config: Config, zoo: str) -> None:
+    """A downloaded zoo must not be able to run its own code."""
+    libraries = [rule.library for rule in config.rules.model if rule.library]
+    if libraries and lies_inside(config.resolve(""), _folder_of(zoo)):
+        raise UsageError(
+            "library-not-allowed",
+            f"{config.path} lies inside the zoo, and would load the library {libraries[0]}",
+            "If you trust it to run code on this machine, add --allow-library",
+        )
+
+
+def lies_inside(path: str, folder: str) -> bool:
+    inner, outer = (os.path.normcase(os.path.realpath(each)) for each in (path, folder))
+    return os.path.join(inner, "").startswith(os.path.join(outer, ""))
+
+
+def _folder_of(zoo: str) -> str:
+    return zoo if os.path.isdir(zoo) else os.path.dirname(zoo)
+
+
 def _names_in(folder: str) -> list[str]:
     try:
         return os.listdir(folder or ".")

@@ -62,13 +62,28 @@ class Config:
         return rules[-1].file if rules else None
 
     def unmatched(self, ids: Sequence[tuple[str, str | None]]) -> list[str]:
-        """A warning for each rule that matches none of these models and cases."""
+        """A warning for each rule that can have no effect on any of these models and cases."""
         return [
-            f'{self.path}: [[{table}]] rule {number} (match = "{rule.match}") matches nothing'
+            f'{self.path}: [[{table}]] rule {number} (match = "{rule.match}") matches {lack}'
             for table, rules in structs.asdict(self.rules).items()
             for number, rule in enumerate(rules, 1)
-            if not any(matches(rule.match, *pair) for pair in ids)
+            if (lack := _lack(rule, ids))
         ]
+
+
+def _lack(rule: Rule, ids: Sequence[tuple[str, str | None]]) -> str | None:
+    def any_of(pairs: Iterable[tuple[str, str | None]]) -> bool:
+        return any(matches(rule.match, *pair) for pair in pairs)
+
+    if not any_of(ids):
+        return "nothing"
+    if isinstance(rule, ModelRule):
+        if (rule.served_as or rule.cases or rule.file) and not any_of((m, None) for m, _ in ids):
+            return "only cases, but `served_as`, `cases` and `file` are for a whole model"
+        synthetic = ((m, case) for m, case in ids if case and case.startswith("synthetic_"))
+        if (rule.dims or rule.inputs) and not any_of(synthetic):
+            return "no synthetic case, so `dims` and `inputs` do nothing. Set `cases` for the model"
+    return None
 
 
 def merged(rules: Iterable[ModelRule], without: Iterable[str] = ()) -> ModelRule:

@@ -33,5 +33,12 @@ def selected(only: Iterable[str], model_id: str, case: str | None = None) -> boo
     return not only or any(matches(pattern, model_id, case) for pattern in only)
 
 
+def may_select_below(only: Iterable[str], folder_id: str) -> bool:
+    """Whether --only names a folder whose content is unknown, or something inside it."""
+    splits = [_normalise(pattern).split("/") for pattern in only]
+    heads = ["/".join(parts[:end]) for parts in splits for end in range(1, len(parts))]
+    return selected([*only, *(head for head in heads if not head.endswith("**"))], folder_id)
+
+
 def is_literal(pattern: str) -> bool:
     return not {"*", "?"} & set(pattern)

@@ -67,15 +67,18 @@ def stored_tensors(model: Any) -> Iterator[Any]:
 
 def _tensors_in(body: Any) -> Iterator[Any]:
     yield from getattr(body, "initializer", ())
-    for sparse in getattr(body, "sparse_initializer", ()):
-        yield from (sparse.values, sparse.indices)
+    sparse = list(getattr(body, "sparse_initializer", ()))
     for node in body.node:
         for attribute in node.attribute:
             if attribute.HasField("t"):
                 yield attribute.t
             yield from attribute.tensors
+            sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+            sparse += attribute.sparse_tensors
         for subgraph in subgraphs(node):
             yield from _tensors_in(subgraph)
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
 
 
 def _skim(file: BinaryIO, size: int, hollow: set[str]) -> bytes:

@@ -76,7 +76,8 @@ class _Version(Struct):
 
 
 def hash_of(value: object) -> str:
-    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value, order="sorted"))
+    # Not JSON, in which NaN and both infinities are all null.
+    return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(value, order="sorted"))
 
 
 def _checksum(manifest: Manifest) -> str:

@@ -6,7 +6,7 @@ certain: if this run does not finish moving it into place, the next one does.
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 
 from fixturegen.core.errors import EnvironmentFault, Fault
@@ -57,6 +57,21 @@ class Tree:
             if isinstance(manifest, Manifest)
             and folder == os.path.join(self.out, *manifest.model.split("/"))
         }
+
+    def strays(self, known: Container[str], folder_id: str = "") -> Iterator[str]:
+        """The ids of folders that look like cases, but are not among the `known` ones."""
+        try:
+            with os.scandir(os.path.join(self.out, folder_id)) as listing:
+                entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        except OSError:
+            return
+        if folder_id and "request.pb" in entries:
+            yield folder_id
+            return
+        for name in sorted(entries):
+            inner = f"{folder_id}/{name}" if folder_id else name
+            if entries[name] and not name.startswith(".") and inner not in known:
+                yield from self.strays(known, inner)
 
     def save_cache(self, content: bytes | None) -> None:
         if content is not None:

@@ -1,5 +1,6 @@
 """Reads .tar.gz archives, within limits, and lets no path leave them."""
 
+import errno
 import os
 import posixpath
 import shutil
@@ -13,6 +14,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.zoo.tree import Folder, is_litter
 
 _UNPACK = "Unpack it into the zoo yourself, or add a [[skip]] rule"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, OSError)
 
 
@@ -40,12 +42,14 @@ def unpack(path: str, inner_folder: str, destination: str) -> None:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 with open(target, "wb") as file:
                     shutil.copyfileobj(content, file, 2**20)
-            except (tarfile.TarError, EOFError, zlib.error, FileExistsError) as error:
+            except _DAMAGE as error:
+                if getattr(error, "errno", None) in _NO_ROOM:
+                    raise
                 raise _damaged(path, error) from error
 
 
 def _damaged(path: str, error: Exception) -> Fault:
-    return Fault("invalid-archive", f"{path} is not a whole archive: {error}", "Download it again")
+    return Fault("invalid-archive", f"{path} cannot be unpacked: {error}", "Download it again")
 
 
 def _members(path: str) -> Iterator[tuple[str, IO[bytes]]]:

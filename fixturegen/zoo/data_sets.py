@@ -8,7 +8,10 @@ from fixturegen.core.errors import Fault
 from fixturegen.zoo.tree import Folder
 
 _NUMBERED = re.compile(r"(input|output)_([0-9]{1,9})\.(pb|npy)", re.I)
-_NEAR_MISS = re.compile(r"(in|out)puts?([^a-z].*)?\.(pb|npy)", re.I | re.S)
+_NEAR_MISS = re.compile(r"(in|out)puts?([^a-z].*)?\.(pb|npy|npz)", re.I | re.S)
+_OTHER_FORM = re.compile(r"(in|out)put_[0-9]+\.(pb|npy)\.", re.I)
+_SET_NAME = re.compile(r"test_data_set_[0-9]+", re.I)
+_HALVES = ("inputs.npz", "outputs.npz")
 _NPZ = re.compile(r"(test_data.*)\.npz", re.I | re.S)
 
 
@@ -30,6 +33,11 @@ class DataSet:
 
 def numbered_files(folder: Folder) -> list[str]:
     return [name for name in folder.files if _NUMBERED.fullmatch(name)]
+
+
+def loose_files(folder: Folder) -> list[str]:
+    """Data that belongs in a data set's folder."""
+    return numbered_files(folder) + [name for name in folder.files if name.lower() in _HALVES]
 
 
 def data_sets_in(path: str, folder: Folder) -> list[DataSet]:
@@ -56,20 +64,24 @@ def _from_folder(path: str, name: str, folder: Folder) -> DataSet | None:
     for file in folder.files:
         if found := _NUMBERED.fullmatch(file):
             numbered[found[1].lower()].append((int(found[2]), f"{name}/{file}"))
-        elif file.lower() in ("inputs.npz", "outputs.npz") or (
-            named_as_data and file.lower().endswith((".npy", ".npz"))
-        ):
+        elif file.lower() in _HALVES or (named_as_data and file.lower().endswith((".npy", ".npz"))):
             keyed.append(f"{name}/{file}")
         elif _NEAR_MISS.fullmatch(file) or (named_as_data and file.lower().endswith(".pb")):
-            problem = f"{os.path.join(path, file)} is not named as a tensor file is"
-            fault = Fault("misnamed-file", problem, "Name it input_N.pb or output_N.pb, from N = 0")
+            fault = _misnamed(path, file)
     for role, files in numbered.items():
         files.sort()
         fault = fault or _misnumbered(path, role, files)
     inputs, outputs = (tuple(file for _, file in files) for files in numbered.values())
     if inputs or outputs or keyed or fault:
         return DataSet(name, inputs, outputs, tuple(keyed), fault)
-    return None
+    # Making inputs up in place of data that was not understood would hide that it was passed over.
+    meant = [file for file in folder.files if _OTHER_FORM.match(file) or _SET_NAME.fullmatch(name)]
+    return DataSet(name, fault=_misnamed(path, meant[0])) if meant else None
+
+
+def _misnamed(path: str, file: str) -> Fault:
+    problem = f"{os.path.join(path, file)} is not named as a tensor file is"
+    return Fault("misnamed-file", problem, "Save tensors as input_N.pb and output_N.pb, from N = 0")
 
 
 def _misnumbered(path: str, role: str, files: list[tuple[int, str]]) -> Fault | None:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from fixturegen.core.errors import Fault, UsageError, suggestion
-from fixturegen.zoo.data_sets import DataSet, data_sets_in, numbered_files
+from fixturegen.zoo.data_sets import DataSet, data_sets_in, loose_files, numbered_files
 from fixturegen.zoo.tree import Folder, list_folder
 
 MODEL_FILE = "model.onnx"
 _ARCHIVE = re.compile(r"(.+)\.(tar\.gz|tgz)", re.I | re.S)
-_UNUSABLE_NAME = re.compile("[\ud800-\udfff\\\\]")
+UNUSABLE_NAME = re.compile("[\ud800-\udfff\\\\]")
 
 Chooser = Callable[[Sequence[str]], str | None]
 """Given the ids of a folder and of its models, the file that the config says owns the data."""
@@ -40,6 +40,8 @@ class Zoo:
     models: list[ZooModel] = field(default_factory=list)
     faults: list[tuple[str, Fault]] = field(default_factory=list)
     """What was found in place of a model, by id."""
+    shared_folders: list[str] = field(default_factory=list)
+    """The ids of folders with data and several models, which a `file` rule may name."""
 
 
 def list_archive(path: str) -> list[str]:
@@ -142,12 +144,13 @@ class _Walk:
                 inner.zoo.models = [replace(inner.zoo.models[0], id=archive_id)]
             self.zoo.models += inner.zoo.models
             self.zoo.faults += inner.zoo.faults
+            self.zoo.shared_folders += inner.zoo.shared_folders
 
     def _models(
         self, path: str, folder: Folder, folder_id: str, ids: dict[str, str], data: list[DataSet]
     ) -> None:
         try:
-            if loose := numbered_files(folder):
+            if loose := loose_files(folder):
                 problem = f"{os.path.join(self._shown(path), loose[0])} lies beside the model"
                 raise Fault("misnamed-file", problem, "Move it into a folder, test_data_set_0")
             owner = self._owner(path, folder_id, ids) if data else None
@@ -169,6 +172,7 @@ class _Walk:
     def _owner(self, path: str, folder_id: str, ids: dict[str, str]) -> str:
         if len(ids) == 1:
             return next(iter(ids))
+        self.zoo.shared_folders.append(folder_id)
         if chosen := self.choose([folder_id, *ids.values()]):
             if chosen in ids:
                 return chosen
@@ -181,21 +185,22 @@ class _Walk:
         raise Fault(
             "ambiguous-data",
             f"{self._shown(path)} holds test data and several models: {', '.join(ids)}",
-            f'Say whose it is, in a [[model]] rule with match = "{folder_id}" and file = "{min(ids)}"',
+            f'Choose one in a [[model]] rule: match = "{folder_id}", file = "{min(ids)}"',
         )
 
 
 def _without_clashes(zoo: Zoo) -> Zoo:
-    """Refuse the models whose fixtures would land on each other, or whose names cannot be stored."""
+    """Refuse models whose fixtures would land on each other, or whose names cannot be stored."""
     places = Counter(model.id for model in zoo.models)
     places.update(f"{model.id}/{data.name}" for model in zoo.models for data in model.data_sets)
-    sound = Zoo(faults=zoo.faults)
+    sound = replace(zoo, models=[])
     for model in sorted(zoo.models, key=lambda model: model.id):
         names = [model.id, model.file, *(n for data in model.data_sets for n in data.files)]
-        if _UNUSABLE_NAME.search("".join(names)):
+        parent, _, last = model.id.rpartition("/")
+        if UNUSABLE_NAME.search("".join(names)):
             problem = f"a name in {model.folder} is not UTF-8, or holds a backslash"
             sound.faults.append((model.id, Fault("invalid-name", problem, "Rename it")))
-        elif places[model.id] > 1:
+        elif places[model.id] > 1 or (parent in places and re.fullmatch("synthetic_[0-9]+", last)):
             problem = f'{model.path} and another model or case both have the id "{model.id}"'
             sound.faults.append((model.id, Fault("name-clash", problem, "Rename one")))
         else:
