@@ -19,6 +19,12 @@ _SERVICE = "/inference.GRPCInferenceService"
 _CONNECT_SECONDS = 10
 
 
+def _model(exchange: Exchange) -> str:
+    """NAME[/VERSION]. Predict names no model, but `fixturegen serve` may hold many."""
+    path = (exchange.http_path or "") if exchange.format == "ort" else ""
+    return path.removeprefix("/v1/models/").removesuffix(":predict").replace("/versions/", "/")
+
+
 class GrpcTransport:
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self._endpoint, self._timeout = endpoint, timeout
@@ -31,7 +37,7 @@ class GrpcTransport:
         ]
 
     def send(self, exchange: Exchange, body: bytes, limit: int) -> Reply:
-        reply = self._call(exchange.grpc_method or "", body, self._timeout, limit)
+        reply = self._call(exchange.grpc_method or "", body, self._timeout, limit, _model(exchange))
         if reply.status == "UNAVAILABLE":  # gRPC's word for a dead server, and Triton's for a model
             self.reach()
         if reply.status == "DEADLINE_EXCEEDED":
@@ -67,14 +73,17 @@ class GrpcTransport:
             while self._channels:
                 self._channels.popitem()[1].close()
 
-    def _call(self, method: str, body: bytes, seconds: float, limit: int = reply_limit(0)) -> Reply:
+    def _call(
+        self, method: str, body: bytes, seconds: float, limit: int = reply_limit(0), model: str = ""
+    ) -> Reply:
+        metadata = [("fixturegen-model", model), *self._metadata] if model else self._metadata
         with self._lock:
             if limit not in self._channels:
                 self._channels[limit] = self._open(limit)
             call = self._channels[limit].unary_unary(method)
         start = time.perf_counter()
         try:
-            data = call(body, timeout=seconds, metadata=self._metadata)
+            data = call(body, timeout=seconds, metadata=metadata)
         except grpc.RpcError as error:
             status, said = error.code().name, error.details() or "no text"
             # A server words its own limit the same way, when the request is over it.
