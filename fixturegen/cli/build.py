@@ -52,7 +52,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     multiple=True,
     help="Run each case on this engine too. Repeatable.",
 )
-@click.option("--allow-library", is_flag=True, help="Let a config inside ZOO load a library.")
+@options.allow_library
 @click.option("-j", "--jobs", type=int, metavar="N", help="Workers. Default: the usable CPUs.")
 @click.option(
     "--timeout", default=DEFAULT_TIMEOUT, metavar="S", help="Seconds per model. Default: 600."

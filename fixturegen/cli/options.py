@@ -19,6 +19,9 @@ config = click.option("--config", type=FILE, help="Rules file, instead of fixtur
 only = click.option(
     "--only", metavar="GLOB", multiple=True, help="Only these model ids or id/case. Repeatable."
 )
+allow_library = click.option(
+    "--allow-library", is_flag=True, help="Let a config inside ZOO load a library."
+)
 verbose = click.option("-v", "--verbose", is_flag=True, help="Say more, and show tracebacks.")
 
 

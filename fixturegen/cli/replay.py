@@ -6,6 +6,7 @@ import click
 
 from fixturegen.cli import options
 from fixturegen.core.outcome import Report
+from fixturegen.formats import NAMES
 from fixturegen.replaying.settings import LAUNCH_WAIT, TIMEOUT, Settings
 from fixturegen.report.console import Console
 
@@ -23,7 +24,7 @@ from fixturegen.report.console import Console
 @click.option(
     "--format",
     "formats",
-    type=click.Choice(["ort", "v2"]),
+    type=click.Choice(NAMES),
     multiple=True,
     help="Only this protocol. Repeatable.  [default: all that were built]",
 )

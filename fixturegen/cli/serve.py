@@ -33,6 +33,7 @@ _PORT = click.IntRange(0, 65535)
 )
 @options.only
 @options.config
+@options.allow_library
 @options.verbose
 def command(out: str, http: int | None, grpc: int | None, **settings: Any) -> None:
     """Serve the fixtures in OUT in both protocols, until interrupted.

@@ -25,6 +25,13 @@ class ElementType:
     def byte_size(self, count: int) -> int:
         return (count * self.bits + 7) // 8
 
+    def __reduce__(self) -> tuple[object, tuple[int]]:
+        return _by_code, (self.code,)  # types are compared by identity, in every process
+
+
+def _by_code(code: int) -> ElementType:
+    return BY_CODE[code]
+
 
 _TYPES = (
     ElementType(1, "float32", 32, "float"),

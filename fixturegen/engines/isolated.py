@@ -17,12 +17,11 @@ import uuid
 from collections.abc import Sequence
 from typing import IO, Any, cast
 
-from fixturegen.core.elements import BY_CODE
-from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import load_graph
 from fixturegen.engines.registry import load_engine
-from fixturegen.tensors.spans import whole
+from fixturegen.tensors.spans import detached
 
 _children: dict[str, subprocess.Popen[bytes]] = {}
 _one_at_a_time = threading.Lock()
@@ -36,14 +35,14 @@ class Isolated:
         self._model = (engine, os.path.abspath(path), uuid.uuid4())
 
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
-        return _unpacked(self._ask(inputs, outputs, None))
+        return dict(self._ask(inputs, outputs, None))
 
     def time(self, inputs: Tensors, outputs: Sequence[str], runs: int) -> list[float]:
         """The seconds that each run took, measured inside the child."""
         return list(self._ask(inputs, outputs, runs))
 
     def _ask(self, inputs: Tensors, outputs: Sequence[str], runs: int | None) -> Any:
-        request = (self._model, _packed(inputs), list(outputs), runs)
+        request = (self._model, detached(inputs), list(outputs), runs)
         with _one_at_a_time:
             child = _child(self._engine)
             try:
@@ -97,17 +96,6 @@ def _send(pipe: IO[bytes], message: object) -> None:
     pipe.flush()
 
 
-def _packed(tensors: Tensors) -> dict[str, Any]:
-    return {
-        name: (tensor.type.code, tensor.shape, bytes(whole(tensor.data)), tensor.strings)
-        for name, tensor in tensors.items()
-    }
-
-
-def _unpacked(packed: dict[str, Any]) -> Tensors:
-    return {name: Tensor(BY_CODE[code], *rest) for name, (code, *rest) in packed.items()}
-
-
 def _listen(requests: "queue.SimpleQueue[Any]") -> None:
     """The pipe closes when the parent dies, and that must end even an endless run."""
     try:
@@ -124,13 +112,12 @@ def _serve() -> None:
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     loaded = None
     while True:
-        model, packed, outputs, runs = requests.get()
+        model, inputs, outputs, runs = requests.get()
         try:
             if model != loaded:
                 engine, loaded = load_engine(model[0], load_graph(model[1])), model
-            inputs = _unpacked(packed)
             if runs is None:
-                _send(answers, (None, _packed(engine.run(inputs, outputs))))
+                _send(answers, (None, detached(engine.run(inputs, outputs))))
                 continue
             seconds = []
             for _ in range(runs):

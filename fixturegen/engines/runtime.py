@@ -23,7 +23,8 @@ _CPU = "CPUExecutionProvider"
 _FATAL = 4
 _UNIMPLEMENTED = re.compile(
     "NOT_IMPLEMENTED|is not a registered function/op|No Op registered for|Unsupported model IR "
-    r"version|is under development|only \*guarantees\* support|type \S+ is not (currently )?supported"
+    r"version|is under development|only \*guarantees\* support"
+    r"|type \S+ is not (currently )?supported"
 )
 # Status prefixes, and the C++ source position and function that raised the error.
 _NOISE = re.compile(
@@ -81,7 +82,7 @@ class Runtime:
         )
 
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
-        # `run` can neither take nor return the types that NumPy lacks; OrtValues can, but no strings.
+        # `run` cannot return the types that NumPy lacks. OrtValues can, but hold no strings.
         raw = any(
             port.name in outputs and port.type and not BY_NAME[port.type].native
             for port in self._graph.signature.outputs

@@ -37,7 +37,7 @@ class Destination:
         """Make these the files of `entry`, all or none. Return whether anything changed."""
         old = self._record.get(entry, {})
         with tempfile.TemporaryDirectory(dir=self._staging) as scratch:
-            new, moves = {}, []
+            new, moves = dict[str, str](), []
             for name, pieces in files:
                 staged, path = Path(scratch, str(len(new))), self._root / name
                 new[name] = _stage(staged, pieces)

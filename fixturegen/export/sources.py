@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from fixturegen.config.load import find_config
+from fixturegen.config.load import zoo_config
 from fixturegen.core.errors import Fault
 from fixturegen.engines.graph import Graph, load_graph
 from fixturegen.export.served import Model
@@ -21,7 +21,7 @@ class Sources:
     def __init__(self, zoo: str | None, config: str | None) -> None:
         self._zoo = zoo
         if zoo is not None:
-            found = find_models(zoo, find_config(config, zoo).data_owner)
+            found = find_models(zoo, zoo_config(config, zoo).data_owner)
             self._models = {model.id: model for model in found.models}
             self._faults = dict(found.faults)
 

@@ -9,20 +9,18 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fixturegen.config.load import find_config
+from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import merged
-from fixturegen.config.rules import ModelRule
-from fixturegen.core.elements import BY_CODE
 from fixturegen.core.errors import UsageError
-from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Request
 from fixturegen.serve.model import Model
 from fixturegen.serve.refusal import Refusal
-from fixturegen.tensors.spans import whole
+from fixturegen.tensors.spans import detached
 from fixturegen.zoo.archive import unpack
 from fixturegen.zoo.walk import ZooModel, find_models
 
@@ -37,15 +35,13 @@ class _Source(NamedTuple):
 
 
 class Live:
-    def __init__(self, zoo: str, config_file: str | None, model_ids: Iterable[str]) -> None:
-        config = find_config(config_file, zoo)
-
-        def rule_for(ids: Sequence[str]) -> ModelRule:
-            return merged(rule for each in ids for rule in config.model_rules(each))
-
-        found = {
-            model.id: model for model in find_models(zoo, lambda ids: rule_for(ids).file).models
-        }
+    def __init__(
+        self, zoo: str, config_file: str | None, model_ids: Iterable[str], allow_library: bool
+    ) -> None:
+        config = zoo_config(config_file, zoo)
+        if not allow_library:
+            require_trusted(config, zoo)
+        found = {model.id: model for model in find_models(zoo, config.data_owner).models}
         self._sources = {}
         for model_id in model_ids:
             if model_id not in found:
@@ -53,7 +49,7 @@ class Live:
                     "Give the ZOO that the fixtures were built from, or narrow them with --only"
                 )
                 raise UsageError("model-not-in-zoo", f"{zoo} has no model {model_id}", remedy)
-            rule = rule_for([model_id])
+            rule = merged(config.model_rules(model_id))
             library = rule.library and config.resolve(rule.library)
             model = replace(found[model_id], data_sets=())  # it is sent with every request
             self._sources[model_id] = _Source(model, tuple(rule.providers or ()), library)
@@ -81,14 +77,18 @@ class Live:
             name: replace(tensor, shape=()) if name in model.lifted else tensor
             for name, tensor in request.inputs.items()
         }
-        job = (self._sources[model.id], _packed(inputs), list(dict.fromkeys(model.wanted(request))))
+        job = (
+            self._sources[model.id],
+            detached(inputs),
+            list(dict.fromkeys(model.wanted(request))),
+        )
         with self._one_at_a_time:
             problem, outputs = self._ask(job)
         if problem:
             raise Refusal(500, "run-failed", f"ONNX Runtime cannot run {model.id}: {problem}")
         return {
             name: replace(tensor, shape=tensor.shape or (1,)) if name in model.lifted else tensor
-            for name, tensor in _unpacked(outputs).items()
+            for name, tensor in outputs.items()
         }
 
     def _ask(self, job: object) -> Any:
@@ -106,18 +106,6 @@ class Live:
         self._child.kill()
         self._child.join()
         return problem, None
-
-
-# Pickle takes no memoryview, and would copy the element types, which are compared by identity.
-def _packed(tensors: Tensors) -> dict[str, Any]:
-    return {
-        name: (tensor.type.code, tensor.shape, bytes(whole(tensor.data)), tensor.strings)
-        for name, tensor in tensors.items()
-    }
-
-
-def _unpacked(packed: dict[str, Any]) -> Tensors:
-    return {name: Tensor(BY_CODE[code], *rest) for name, (code, *rest) in packed.items()}
 
 
 def _die_with_parent() -> None:
@@ -150,6 +138,6 @@ def _work(pipe: Any, scratch: str) -> None:
         except (EOFError, OSError):
             return
         try:
-            pipe.send((None, _packed(session(source).run(_unpacked(inputs), outputs))))
+            pipe.send((None, detached(session(source).run(inputs, outputs))))
         except Exception as error:
             pipe.send((str(error) or type(error).__name__, None))

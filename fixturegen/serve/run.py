@@ -28,6 +28,7 @@ def serving(
     config: str | None,
     only: Iterable[str],
     max_request_mib: int,
+    allow_library: bool,
     verbose: bool,
 ) -> Iterator[list[str]]:
     """Serve in the background, and give the URLs. `ports` is by transport."""
@@ -43,7 +44,8 @@ def serving(
         raise Fault("no-fixtures", problem, "Give the OUT of `fixturegen build`")
     limit = min(max_request_mib * 2**20, MESSAGE_BYTES)
     with ExitStack() as stack:
-        live = Live(zoo, config, (fixture.model for fixture in fixtures)) if zoo else None
+        models = [fixture.model for fixture in fixtures]
+        live = Live(zoo, config, models, allow_library) if zoo else None
         if live:
             stack.callback(live.close)
         catalogs = {name: Catalog(fixtures, name, live.answer if live else None) for name in NAMES}

@@ -6,6 +6,7 @@ Nothing is memory-mapped: a mapped file that shrinks kills the process.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from fixturegen.core import sniff
 from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.limits import MESSAGE_BYTES
-from fixturegen.core.tensor import Buffer, FileSpan
+from fixturegen.core.tensor import Buffer, FileSpan, Tensors
 
 # A multiple of 3, so that the chunks' base64 can be joined, and of every element size.
 CHUNK_BYTES = 3 * 2**17
@@ -53,6 +54,11 @@ def whole(data: Buffer | FileSpan) -> Buffer:
     except OSError as error:
         raise unreadable(data.path, error) from error
     return buffer
+
+
+def detached(tensors: Tensors) -> Tensors:
+    """The tensors with their values as plain bytes, which can be sent to another process."""
+    return {name: replace(t, data=bytes(whole(t.data))) for name, t in tensors.items()}
 
 
 @contextmanager

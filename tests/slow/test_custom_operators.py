@@ -5,8 +5,9 @@ import sys
 
 import numpy as np
 
-from tests.cli import build
+from tests.cli import build, fixturegen, reported
 from tests.data_zoo import assert_stored, parse, tensor_bytes, write
+from tests.servers import serving
 from tests.slow.environments import cached, uv
 
 EXTENSIONS = "onnxruntime-extensions==0.15.2"
@@ -41,3 +42,7 @@ def test_a_library_makes_its_operators_run(tmp_path):
     write(zoo / "fixturegen.toml", rule)
     assert build(zoo, out, "--allow-library").results["net/set"]["verified_by"] == "onnxruntime"
     assert_stored(out / "net/set", x=words, y=np.array(["TABBY", "CAT"], object))
+
+    assert "library-not-allowed" in fixturegen("serve", out, "--zoo", zoo, expect=2).stderr
+    with serving(out, "--zoo", zoo, "--allow-library") as server:
+        assert reported("replay", out, server.http).counts == {"passed": 2}

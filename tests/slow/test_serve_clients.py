@@ -74,6 +74,7 @@ def test_the_corpus_replays(tmp_path):
     with serving(tmp_path) as running:
         run = reported("replay", tmp_path, running.http, "--format", "ort")
         assert run.counts == {"passed": 2 * built}
+        assert reported("replay", tmp_path, running.grpc).counts == {"passed": built}
         # Many of these models take the same tensors, and Predict itself names no model.
         with grpc.insecure_channel(running.grpc.removeprefix("grpc://")) as channel:
             for name, sent, request, response in stored(tmp_path):
