@@ -88,6 +88,21 @@ def test_exporting_again_updates_its_own_files_and_keeps_the_users(own):
     assert "bias" not in (dest / "weighted/config.pbtxt").read_text()
 
 
+def test_exporting_into_the_zoo_never_removes_its_models(own):
+    zoo = own / "zoo"
+    before = tree(zoo / "versioned")
+    for only in ("versioned/*", "versioned/10"):
+        export("triton", own / "out", zoo, "--zoo", zoo, "--only", only)
+    assert before.items() <= tree(zoo / "versioned").items()
+
+
+def test_a_file_in_place_of_a_folder_fails_only_that_model(built, tmp_path):
+    (tmp_path / "bool").write_text("mine")
+    run = export("triton", built / "out", tmp_path, "--only", "bool", "--only", "nan", expect=1)
+    assert codes(run) == {"bool": "export-conflict"} and run.counts == {"failed": 1, "built": 1}
+    assert (tmp_path / "bool").read_text() == "mine"
+
+
 def test_models_and_fixtures_that_do_not_belong_together_fail_alone(own):
     zoo, out = own / "zoo", own / "out"
     shutil.copy(zoo / "int64/model.onnx", zoo / "bool")

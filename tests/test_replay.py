@@ -151,6 +151,16 @@ def test_hanging_up_on_a_bad_request_is_a_refusal_with_a_warning(negative):
     assert report.ok and [bool(r.warnings) for r in report.results] == [False] * 4 + [True] * 20
 
 
+def test_an_unavailable_backend_is_no_refusal_over_grpc(negative):
+    calls = []
+    server = Behaviour(
+        over_grpc=calls.append,
+        on_bad_request=lambda: calls[-1].abort(grpc.StatusCode.UNAVAILABLE, "upstream reset"),
+    )
+    report = against("grpc", negative, server, only="pair", formats="v2")
+    assert codes(report) == [None] + ["unavailable"] * 5
+
+
 def test_a_server_that_refuses_everything_passes_no_bad_request(negative):
     report = against("http", negative, Behaviour(over_http=lambda h: h.answer(404)), only="pair")
     assert codes(report) == ["request-refused"] * 4 + ["inconclusive"] * 20
@@ -272,6 +282,20 @@ def test_headers_are_sent_and_never_printed(out, scheme, tmp_path):
     assert {headers["authorization"] for headers in server.headers} == {f"Bearer {SECRET}"}
     assert "--header 'Authorization: ***'" in run.stdout and "Give credentials" in run.stdout
     assert SECRET not in run.said + str(run.report) + "".join(f.read_text() for f in files[1::2])
+
+
+def test_a_header_is_hidden_however_the_server_escapes_it(out):
+    echoes = rb"to/k+en= to\/k+en= to/k\u002Ben\u003d to/k%2ben%3D to&#x2F;k&#43;en="
+    server = Behaviour(over_http=lambda h: h.answer(401, echoes))
+    report = against("http", out, server, headers={"Authorization": "Basic to/k+en="})
+    assert "HTTP 401: *** *** *** *** ***\n" in report.results[0].message
+
+
+def test_no_part_of_a_long_header_is_shown_from_a_garbled_reply(out):
+    entry = f'"name": "next", "shape": [1], "datatype": "FP32", "data": ["{"k" * 60}"]'
+    server = Behaviour(over_http=lambda h: h.answer(200, f'{{"outputs": [{{{entry}}}]}}'.encode()))
+    report = against("http", out, server, headers={"X-Key": "k" * 60}, formats="v2")
+    assert codes(report) == ["invalid-reply"] * 2 and "kkkk" not in report.results[0].message
 
 
 @pytest.mark.parametrize("scheme", ["https", "grpcs"])

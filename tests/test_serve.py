@@ -162,6 +162,11 @@ def test_a_bad_request_gets_its_reason(server, model, body, status, said):
     assert reply.status == status and said in reply.json()["error"]
 
 
+def test_an_id_that_cannot_be_repeated_is_the_clients_fault(server):
+    reply = http(server, "/v2/models/pair/infer", pair(id="\ud800"))
+    assert reply.status == 400 and "its id" in reply.json()["error"]
+
+
 def test_bytes_must_add_up(server, out):
     body = (out / "string" / CASE / "v2/request.bin").read_bytes()
     length = body.index(b"]}\0") + 2

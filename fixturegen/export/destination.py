@@ -37,23 +37,31 @@ class Destination:
         """Make these the files of `entry`, all or none. Return whether anything changed."""
         old = self._record.get(entry, {})
         with tempfile.TemporaryDirectory(dir=self._staging) as scratch:
-            new, moves = dict[str, str](), []
+            new, moves, foreign = dict[str, str](), [], set()
             for name, pieces in files:
                 staged, path = Path(scratch, str(len(new))), self._root / name
                 new[name] = _stage(staged, pieces)
                 if not os.path.lexists(path):
+                    self._require_folders(name)
                     moves.append((staged, path))
                 elif (found := StatCache().hash(str(path)) if path.is_file() else "") != new[name]:
                     if found != old.get(name):
                         raise _conflict(path)
                     moves.append((staged, path))
+                elif name not in old:  # equal, but the user's: DEST may be the zoo itself
+                    foreign.add(name)
             for staged, path in moves:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 os.replace(staged, path)
-        self._record[entry] = new
+        self._record[entry] = {name: new[name] for name in new.keys() - foreign}
         for name in old.keys() - new.keys():
             self._prune(self._root / name, old[name])
         return bool(moves or old.keys() - new.keys())
+
+    def _require_folders(self, name: str) -> None:
+        for parent in Path(name).parents:
+            if os.path.lexists(folder := self._root / parent) and not folder.is_dir():
+                raise _conflict(folder)
 
     def _prune(self, path: Path, digest: str) -> None:
         inside = path.is_file() and path.resolve().is_relative_to(self._root.resolve())

@@ -130,6 +130,8 @@ class _Response(Struct):
 
 def decode_request(data: bytes, headers: Mapping[str, str]) -> InferRequest:
     message, tail = _parse(data, headers, _Request)
+    if message.id and message.id.encode(errors="ignore").decode() != message.id:
+        raise ValueError("its id holds half of a surrogate pair, so no reply could repeat it")
     v2_tensors.require_distinct(output.name for output in message.outputs or ())
     wanted = {output.name: output.parameters or {} for output in message.outputs or ()}
     by_default = bool(message.parameters and message.parameters.binary_data_output)
@@ -206,6 +208,8 @@ def _flat(data: Any, element: ElementType, shape: tuple[int, ...]) -> list[Any]:
     fitting = _JSON_TYPES[element.kind]
     if not set(map(type, values)) <= fitting:
         odd = next(value for value in values if type(value) not in fitting)
-        shown = "nested values" if isinstance(odd, list | dict) else json.dumps(odd)[:40]
+        shown = "nested values" if isinstance(odd, list | dict) else json.dumps(odd)
+        if len(shown) > 40:  # not cut short: a part of an echoed token would escape redaction
+            shown = "a long string" if isinstance(odd, str) else "a long number"
         raise ValueError(f"it is {DATATYPES[element.name]}, but its data holds {shown}")
     return values

@@ -1,6 +1,6 @@
 """Where a server is, and the headers and trust that it takes to talk to it."""
 
-import json
+import html
 import re
 import ssl
 from collections.abc import Iterable, Mapping
@@ -49,8 +49,7 @@ class Endpoint:
         secrets = {part for value in self.headers.values() for part in (value, *value.split()[-1:])}
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= shortest:
-                for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe="")):
-                    text = text.replace(form, "***")
+                text = re.sub("".join(map(_spellings, secret)), "***", text)
         return text
 
     def quoted(self, said: object) -> str:
@@ -65,6 +64,15 @@ class Endpoint:
             return EnvironmentFault("tls-failed", problem, remedy)
         remedy = "Check the scheme, host and port. Start the server, or give it time with --wait"
         return EnvironmentFault("unreachable", problem, remedy)
+
+
+def _spellings(character: str) -> str:
+    """A pattern for it in plain text, JSON, a URL or HTML. Encoders differ in what they escape."""
+    if character.isalnum():
+        return character
+    code, plain = ord(character), re.escape(character)
+    numbered = rf"\\u{code:04x}|%{code:02x}|&#x0*{code:x};|&#0*{code};"
+    return rf"(?i:{numbered}|{re.escape(html.escape(character))}|\\?{plain})"
 
 
 def endpoint_of(settings: Settings) -> Endpoint:

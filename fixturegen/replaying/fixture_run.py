@@ -8,7 +8,7 @@ from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome, expecting_failure, failure
 from fixturegen.replaying.plan import Plan
 from fixturegen.replaying.server import Server
-from fixturegen.replaying.trial import GATEWAY_ERRORS, SHORTEST_SECRET, Trial, refusal_fault
+from fixturegen.replaying.trial import GATEWAY_ERRORS, SHORTEST_SECRET, Trial, unavailable_fault
 from fixturegen.store.fixtures import Fixture
 
 # Faults of the tree or of the way to the server. No xfail rule covers them.
@@ -81,8 +81,9 @@ def _bad(
             raise
         said, warnings = "", ("the server closed the connection instead of sending an error",)
     else:
-        if reply.status in GATEWAY_ERRORS:
-            raise refusal_fault(reply)
+        # Over gRPC, this is how a gateway reports a backend that the request has killed.
+        if reply.status in (*GATEWAY_ERRORS, "UNAVAILABLE"):
+            raise unavailable_fault(reply)
         if not reply.refusal or reply.status in range(400):
             problem = f"the server accepted a request that it must refuse ({sent.negative})"
             raise Fault("request-accepted", problem, "Make it check requests against the model")

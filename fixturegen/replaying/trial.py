@@ -45,7 +45,7 @@ class Trial:
         if reply.resent:
             self.resent = True
         if reply.refusal:
-            raise refusal_fault(reply)
+            raise _refusal_fault(reply)
         self.answered = True
         # The same bytes need no second look, which keeps the client out of the latencies.
         seen = reply.body, reply.encoding, reply.headers.get("inference-header-content-length")
@@ -117,10 +117,14 @@ class Trial:
         return replace(mismatch, tensor=tensor, message=message, samples=samples)
 
 
-def refusal_fault(reply: Reply) -> Fault:
+def unavailable_fault(reply: Reply) -> Fault:
+    remedy = "See the server's log, or give it time with --wait"
+    return Fault("unavailable", f"the server is unavailable: {reply.refusal}", remedy)
+
+
+def _refusal_fault(reply: Reply) -> Fault:
     if reply.status in GATEWAY_ERRORS:
-        remedy = "See the server's log, or give it time with --wait"
-        return Fault("unavailable", f"the server is unavailable: {reply.refusal}", remedy)
+        return unavailable_fault(reply)
     remedy = next(
         (text for statuses, text in _REMEDIES.items() if reply.status in statuses),
         "See the server's log. For a known limit of the server, add an [[xfail]] rule",
