@@ -1,0 +1,3 @@
+
+table2	
+vectors
