@@ -1,5 +1,6 @@
 """`fixturegen diff`, and `inspect --textconv` as git's driver."""
 
+import json
 import shlex
 import shutil
 import subprocess
@@ -8,6 +9,12 @@ import numpy as np
 import onnx
 import pytest
 
+from fixturegen.core.errors import UsageError
+from fixturegen.core.tolerance import Tolerance
+from fixturegen.explain.changes import Limits, document_changes
+from fixturegen.explain.difference import diff
+from fixturegen.explain.documents import Message
+from fixturegen.tensors.arrays import from_array
 from tests.cli import COMMAND, fixturegen, reported
 from tests.explained import BOTH, ONE_LINE, SCORES, built, changed, tensor
 
@@ -167,3 +174,47 @@ def test_comparing_nothing_is_no_success(trees, tmp_path):
     assert "[no-fixtures]" in fixturegen("diff", *trees, "--only", "typo", expect=1).stderr
     fixturegen("diff", trees[0], trees[0] / "one/case/request.pb", expect=2)
     fixturegen("diff", *trees, "--atol", "nan", expect=2)
+
+
+def edited(trees, folder, edit):
+    """The manifest of a copy of a model, after `edit` has changed its case."""
+    path = shutil.copytree(trees[0] / "same", folder) / "manifest.json"
+    manifest = json.loads(path.read_bytes())
+    manifest["cases"]["case"]["top_classes"] = [{"index": 2, "label": "cat", "score": 0.5}]
+    edit(manifest["cases"]["case"])
+    path.write_text(json.dumps(manifest))
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("edit", "status", "line"),
+    [
+        (lambda c: c["top_classes"][0].update(label="dog"), "failed", 'class 2: "cat" -> "dog"'),
+        (lambda c: c.pop("top_classes"), "failed", "labels: given -> none"),
+        (lambda c: c["exchanges"][0].update(http_path="/new"), "failed", '-> "/new"'),
+        (lambda c: c["exchanges"][0].update(headers={"a": "b"}), "failed", '-> {"a": "b"}'),
+        (lambda c: c.update(verification="reference"), "passed", "by: nothing -> reference"),
+        (lambda c: c["outputs"].update(y="computed"), "passed", '"y": recorded -> computed'),
+    ],
+)
+def test_a_change_in_the_manifest_alone_shows(trees, tmp_path, edit, status, line):
+    old, new = edited(trees, tmp_path / "a", lambda _: None), edited(trees, tmp_path / "b", edit)
+    (result,) = diff(old, new, only=(), rtol=None, atol=None).results
+    (said,) = result.notes or result.message.splitlines()
+    assert result.status == status and line in said
+
+
+@pytest.mark.parametrize(
+    ("compare", "values", "tolerated"),
+    [("rank", SCORES[:1], True), ("rank", SCORES[0], False), ("shape", SCORES[:1], False)],
+)
+def test_an_output_of_random_shape_may_change_its_shape(compare, values, tolerated):
+    old, new = (Message("ort", "pb", "response", {"y": from_array(v)}) for v in (SCORES, values))
+    (change,) = document_changes(old, new, Limits({}, {"y": Tolerance(compare=compare)}))
+    assert change.tolerated == tolerated
+
+
+def test_only_is_not_ignored_for_files(trees):
+    file = str(trees[0] / "one/case/request.pb")
+    with pytest.raises(UsageError, match="--only"):
+        diff(file, file, only=["x"], rtol=None, atol=None)

@@ -74,22 +74,26 @@ def _kind(document: Document) -> str:
 
 def _messages(old: Message, new: Message, limits: Limits) -> Iterator[Change]:
     role = ROLES[old.role or new.role]
+    shared = old.tensors.keys() & new.tensors.keys()
 
     def facts(message: Message) -> dict[str, str]:
         wanted = ", ".join(map(quoted, sorted(message.wanted))) or "all"
-        held = {f"{role} {quoted(name)}": str(tensor) for name, tensor in message.tensors.items()}
+        alone = {name: tensor for name, tensor in message.tensors.items() if name not in shared}
+        held = {f"{role} {quoted(name)}": str(tensor) for name, tensor in alone.items()}
         return held | {"outputs asked for": wanted}
 
     yield from fact_changes(facts(old), facts(new))
     for name, tensor in old.tensors.items():
-        if name in new.tensors and str(tensor) == str(new.tensors[name]):
+        if name in shared:
             yield from _tensor(role, name, tensor, new.tensors[name], limits)
 
 
 def _tensor(role: str, name: str, old: Tensor, new: Tensor, limits: Limits) -> Iterator[Change]:
     label, limit = f"{role} {quoted(name)}" if name else role, limits.of(role, name, old)
     if str(old) != str(new):
-        yield Change(f"{label}: {old} -> {new}")
+        tolerated = limit.compare == "rank" and not compare(name, old, new, limit)
+        note = f" (within {describe_tolerance(limit)})" if tolerated else ""
+        yield Change(f"{label}: {old} -> {new}{note}", tolerated)
     elif found := compare(name or role, old, new, limit):
         yield Change(_line(label, found, "beyond", limit), mismatch=found)
     elif limit != EXACT and (found := compare(name, old, new, EXACT)):

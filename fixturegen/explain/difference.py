@@ -1,5 +1,6 @@
 """`fixturegen diff`: pairs the cases or files of two places, and gives an outcome for each."""
 
+import json
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from fixturegen.explain.documents import STDIN, read_bytes, read_document, shown
 from fixturegen.explain.inspection import describe_tolerance
 from fixturegen.explain.values import quoted
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
-from fixturegen.store.manifest import FILE_NAME
+from fixturegen.store.manifest import FILE_NAME, CaseRecord
 
 Item = TypeVar("Item")
 _SAME_VALUES = Change("the bytes differ, but the tensors are equal", tolerated=True)
@@ -25,12 +26,15 @@ _SAME_VALUES = Change("the bytes differ, but the tensors are equal", tolerated=T
 
 def diff(a: str, b: str, *, only: Sequence[str], rtol: float | None, atol: float | None) -> Report:
     given = {key: value for key, value in {"rtol": rtol, "atol": atol}.items() if value is not None}
-    limits = Limits(given)
+    a, b, limits = places.meant(a), places.meant(b), Limits(given)
     folders = [path != STDIN and os.path.isdir(path) for path in (a, b)]
     if folders[0] != folders[1] or a == b == STDIN:
         problem = f"cannot compare {shown(a)} with {shown(b)}"
         raise UsageError("incomparable", problem, "Give two folders or two files")
     if not folders[0]:
+        if only:
+            problem = "--only chooses within folders, but A and B are files"
+            raise UsageError("incomparable", problem, "Leave out --only")
         return Report((_outcome(shown(b), _files(a, b, limits)),))
     old, new = places.fixtures_at(a), places.fixtures_at(b)
     results = _built(a, b, old, new, only, limits) if old and new else _loose(a, b, only, limits)
@@ -137,9 +141,33 @@ def _cases(old: Fixture, new: Fixture, limits: Limits) -> Iterator[Change]:
                 found += document_changes(first, second, limits)
     # Every encoding holds the same tensors, so a change is told once.
     changes = [*dict.fromkeys(found), *altered, *_manifests(old, new)]
-    if not changes and (negatives := sorted(refused.intersection(rewritten))):
-        changes.append(Change(f"requests that must be refused differ: {', '.join(negatives)}"))
+    # These follow from the inputs and the served name, so they are told only if those are the same.
+    if all(change.tolerated for change in changes):
+        changes += fact_changes(_routes(old), _routes(new))
+        same_inputs = not any(sent.request in rewritten for sent in old.exchanges if sent.response)
+        if same_inputs and (negatives := sorted(refused.intersection(rewritten))):
+            changes.append(Change(f"requests that must be refused differ: {', '.join(negatives)}"))
     yield from changes or ([_SAME_VALUES] if rewritten else [])
+
+
+def _routes(fixture: Fixture) -> dict[str, str]:
+    return {
+        f"{what} of {sent.request}": json.dumps(value, ensure_ascii=False, sort_keys=True)
+        for sent in fixture.exchanges
+        for what, value in (
+            ("HTTP path", sent.http_path),
+            ("gRPC method", sent.grpc_method),
+            ("headers", sent.headers),
+            ("response", sent.response),
+        )
+    }
+
+
+def _provenance(record: CaseRecord) -> dict[str, str]:
+    found = {"verified by": record.verified_by or "nothing"}
+    for role, origins in (("input", record.inputs), ("output", record.outputs)):
+        found |= {f"origin of {role} {quoted(name)}": origin for name, origin in origins.items()}
+    return found
 
 
 def _manifests(old: Fixture, new: Fixture) -> Iterator[Change]:
@@ -148,6 +176,9 @@ def _manifests(old: Fixture, new: Fixture) -> Iterator[Change]:
         if names := [name for name in side.files if name not in other.files]:
             yield Change(f"files {verb}: {', '.join(names)}")
 
+    # The ranking follows from the scores, which are compared already. The names do not.
+    ranked = {top.index for top in before.top_classes} & {top.index for top in after.top_classes}
+
     def facts(fixture: Fixture) -> dict[str, str]:
         manifest, record = manifest_of(fixture), record_of(fixture)
         served = manifest.served_as
@@ -155,10 +186,17 @@ def _manifests(old: Fixture, new: Fixture) -> Iterator[Change]:
         found["served as"] = f"{served.name}/{served.version}".rstrip("/")
         for name in sorted(before.tolerance.keys() & after.tolerance.keys()):
             found[f"tolerance of {quoted(name)}"] = describe_tolerance(record.tolerance[name])
+        found["labels"] = "given" if record.top_classes else "none"
+        for top in record.top_classes:
+            if top.index in ranked:
+                found[f"label of class {top.index}"] = quoted(top.label)
         for name in manifest.copies:
             found[f"copy {quoted(name)}"] = models.fingerprint(str(fixture.path / ".." / name))
         return found
 
     yield from fact_changes(facts(old), facts(new))
+    first, second = _provenance(before), _provenance(after)
+    for change in fact_changes(first, first | {key: second[key] for key in first.keys() & second}):
+        yield replace(change, tolerated=True)
     if manifest_of(old).sources != manifest_of(new).sources:
         yield Change("built from another model file", tolerated=True)

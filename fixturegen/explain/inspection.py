@@ -15,15 +15,13 @@ from fixturegen.explain.documents import Document, Message, read_document
 from fixturegen.explain.values import listing, quoted, summary
 from fixturegen.formats import stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
-from fixturegen.store.manifest import FILE_NAME
 
 TensorLines = Callable[[str, Tensor], Iterator[str]]
 ROLES = {"request": "input", "response": "output", None: "tensor"}
 
 
 def inspect(path: str, addresses: Addresses) -> Iterator[str]:
-    if os.path.basename(path) == FILE_NAME:
-        path = os.path.dirname(path) or "."
+    path = places.meant(path)
     if path == documents.STDIN or not os.path.isdir(path):
         return _document(read_document(path), summary)
     if case := places.case_at(path):

@@ -9,6 +9,11 @@ from fixturegen.store.fixtures import Fixture, open_fixtures
 from fixturegen.store.manifest import FILE_NAME, read_manifest
 
 
+def meant(path: str) -> str:
+    """A manifest stands for its folder."""
+    return (os.path.dirname(path) or ".") if os.path.basename(path) == FILE_NAME else path
+
+
 def case_at(folder: str) -> Fixture | None:
     parent, name = os.path.split(os.path.realpath(folder))
     if not os.path.isfile(path := os.path.join(parent, FILE_NAME)):

@@ -29,6 +29,8 @@ _PROFILES = [
 ]
 _CACHE = re.compile("past|cache(?!_pos)|key_values", re.I)
 _VOLUME_SIDE = 32
+# Some exporters write a name that does not mean "the same size".
+_PLACEHOLDERS = ("?", "None", "-1")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ def bound_symbols(
     bound = dict(dims)
     for port in ports:
         for dim, size in zip(port.shape or (), fixed.get(port.name, ()), strict=False):
-            if isinstance(dim, str) and bound.setdefault(dim, size) != size and dim in dims:
+            if not isinstance(dim, str) or (dim in _PLACEHOLDERS and dim not in dims):
+                continue
+            if bound.setdefault(dim, size) != size and dim in dims:
                 raise Fault(
                     "invalid-input-rule",
                     f'`dims` sets "{dim}" to {dims[dim]}, but the rule for input "{port.name}", '
@@ -82,7 +86,9 @@ def candidates(
             shape = []
             for axis, dim in enumerate(dims):
                 kind, key = _kind(port, axis, len(dims), cached), _key(port, axis)
-                if not isinstance(dim, int):
+                if isinstance(dim, str) and dim in bound:
+                    dim = bound[dim]
+                elif not isinstance(dim, int):
                     sizes = profile | taken
                     sizes["total"] = sizes["past"] + sizes["sequence"]
                     sizes["depth"] = min(sizes["side"], _VOLUME_SIDE)
@@ -102,8 +108,7 @@ def _declared(port: Port, axis: int) -> Dim:
 
 def _key(port: Port, axis: int) -> str | tuple[str, int]:
     dim = _declared(port, axis)
-    # Some exporters write a placeholder that does not mean "the same size".
-    return dim if isinstance(dim, str) and dim not in ("?", "None", "-1") else (port.name, axis)
+    return dim if isinstance(dim, str) and dim not in _PLACEHOLDERS else (port.name, axis)
 
 
 def _is_cache(port: Port) -> bool:
@@ -142,14 +147,14 @@ def _kind(port: Port, axis: int, rank: int, cached: bool) -> str:
 
 
 def _computed(
-    dim: Dim, symbols: Mapping[str | tuple[str, int], int], sizes: Mapping[str, int]
+    dim: Dim, symbols: dict[str | tuple[str, int], int], sizes: Mapping[str, int]
 ) -> int | None:
-    """The value of a name such as `2*frames + 1`."""
+    """The value of a name such as `2*frames + 1`. This settles the size of `frames` too."""
     if not isinstance(dim, str) or not re.fullmatch(r"\w{1,99}( ?[+*] ?\w{1,99})+", dim, re.A):
         return None
     terms = [[factor.strip() for factor in term.split("*")] for term in dim.split("+")]
     return sum(
-        math.prod(int(f) if f.isdigit() else symbols.get(f, sizes["sequence"]) for f in term)
+        math.prod(int(f) if f.isdigit() else symbols.setdefault(f, sizes["sequence"]) for f in term)
         for term in terms
     )
 
