@@ -100,6 +100,7 @@ def test_flags_that_do_not_fit_the_model(toy, tmp_path, flags, port, code, words
         ({"m.json": PADDLE}, "m.json", "incomplete-source", "m.pdiparams"),
         ({"m.pt2": "version https://git-lfs.github.com/spec/v1"}, ".", "lfs-pointer", "m.pt2"),
         ({}, "m.pt2", "no-source", "m.pt2"),
+        ({"m.py": ""}, "typo/m.py:make", "no-source", "typo/m.py does not"),
     ],
 )
 def test_sources_are_told_apart(tmp_path, files, source, code, words):

@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
+from fixturegen.convert.variants.make import make_variant
+from fixturegen.convert.variants.recipe import Recipe
 from tests.cli import fixturegen
 from tests.variant_zoo import recorded, run, save
 
@@ -38,6 +40,20 @@ def test_old_model_with_a_mask_constant_and_an_idle_flag(tmp_path):
     assert [attribute.name for attribute in clip.attribute] == ["min", "max"]
 
 
+def test_unmeasured_outputs_are_named_and_an_empty_dest_is_filled_in_place(tmp_path):
+    graph = """(float[2] x) => (float[2] y, seq(float[2]) list)
+    { zero = Sub(x, x) y = Div(zero, zero) list = SequenceConstruct(x) }"""
+    source = save(tmp_path / "source", graph, ONES, outputs=[np.full(2, np.nan, "f4")])
+    (source / "test_data_set_0/output_0.pb").unlink()
+    (dest := tmp_path / "v").mkdir()
+    before = dest.stat().st_ino
+    report = make_variant(str(source), str(dest), Recipe(fp16=True), max_drift=None, config=None)
+    first, second = report.results[0].warnings
+    assert '"y" is empty or not finite' in first and '"list" is no tensor' in second
+    assert dest.stat().st_ino == before
+    assert {path.name for path in dest.iterdir()} == {"model.onnx", "test_data_set_0"}
+
+
 INTEGERS = "(int64[1] x) => (int64[1] y)"
 ADD = FLOATS + " { [sum] y = Add(x, x) }"
 REFUSED = {
@@ -68,6 +84,7 @@ REFUSED = {
     ),
     "node": (ADD, ONES, "--cast sun:0:int32", 2, "unknown-node", 'Did you mean "sum"?'),
     "dim": (ADD, ONES, "--dim batch=2", 2, "unknown-name", '"batch"'),
+    "two-sizes": (ADD, ONES, "--dim n=2 --dim n=3", 2, "invalid-variant", "2 and 3"),
     "nothing": (ADD, ONES, "", 2, "invalid-variant", "--fp16"),
 }
 

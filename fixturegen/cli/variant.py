@@ -9,7 +9,7 @@ import click
 from fixturegen.cli import options
 from fixturegen.convert.variants.recipe import CastBefore, Recipe
 from fixturegen.core.elements import BY_NAME
-from fixturegen.core.errors import suggestion
+from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
@@ -85,7 +85,12 @@ def command(
     **changes: Any,
 ) -> Report:
     """Write a changed copy of MODEL, a model's folder or file, with test data, to DEST."""
-    recipe = Recipe(static=static or bool(dims), dims=dict(dims), **changes)
+    sizes = dict(dims)
+    for name, size in dims:
+        if size != sizes[name]:
+            problem = f'--dim gives "{name}" the sizes {size} and {sizes[name]}'
+            raise UsageError("invalid-variant", problem, "Make one variant for each size")
+    recipe = Recipe(static=static or bool(dims), dims=sizes, **changes)
     from fixturegen.convert.variants.make import make_variant
 
     return make_variant(model, dest, recipe, max_drift=max_drift, config=config)

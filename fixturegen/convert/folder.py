@@ -33,9 +33,11 @@ def write_model_folder(dest: str, model_file: str, cases: Sequence[Case]) -> Non
     weight_files = load_graph(model_file).weight_files
     target = Path(dest).resolve()
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        # An empty folder is filled, not replaced: it may be a mount point or the current folder.
+        home = target if target.exists() else target.parent
+        home.mkdir(parents=True, exist_ok=True)
         # The dot hides it from a build that walks the zoo meanwhile.
-        with tempfile.TemporaryDirectory(prefix=".fixturegen-", dir=target.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".fixturegen-", dir=home) as scratch:
             staged = Path(scratch, "model")
             staged.mkdir()
             for name in weight_files:
@@ -48,9 +50,25 @@ def write_model_folder(dest: str, model_file: str, cases: Sequence[Case]) -> Non
                 folder.mkdir()
                 _write_tensors(folder, "input", case.inputs)
                 _write_tensors(folder, "output", case.outputs)
-            staged.rename(target)  # replaces an empty folder, and no other
+            if home == target:
+                _move_contents(staged, target)
+            else:
+                staged.rename(target)
     except OSError as error:
         raise _cannot_write(dest, error) from error
+
+
+def _move_contents(staged: Path, target: Path) -> None:
+    """The model goes last, so that a build never finds it without its data."""
+    names = sorted(os.listdir(staged), key=lambda name: name == "model.onnx")
+    try:
+        for name in names:
+            (staged / name).rename(target / name)
+    except BaseException:
+        for name in names:
+            if not (staged / name).exists():
+                (target / name).rename(staged / name)
+        raise
 
 
 def _write_tensors(folder: Path, role: str, tensors: Tensors) -> None:

@@ -99,6 +99,12 @@ def test_a_pt2_brings_its_example_and_the_outputs_are_torchs_own(imported, train
         assert recorded(dest, 0, role)[role].tobytes() == (trained("torch") / file).read_bytes()
 
 
+def test_a_pt2s_independent_axes_stay_so_where_its_example_has_equal_sizes(imported, dest):
+    imported("torch", "lengths.pt2")
+    a, b = ["batch", "axis1"], ["batch", "b_axis1"]
+    assert declared(dest) == {"a": a, "b": b, "output_0": a, "output_1": b}
+
+
 def test_a_static_pt2_is_not_passed_off_as_dynamic(imported):
     imported("torch", "static.pt2", "--dynamic", "0", refused="static-source", expect=2)
 
@@ -119,6 +125,16 @@ def test_a_callable_with_keywords_named_outputs_and_a_longest_sequence(imported,
     shapes = {"ids": free, "mask": free, "tokens": [*free, 4], "pooled": ["batch", 4]}
     assert declared(dest) == shapes
     assert [recorded(dest, n, "input")["ids"].shape for n in range(3)] == [(1, 6), (2, 6), (1, 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"),
+    [("with_a_gap", {"scaled": 6}), ("by_name", {"output_0": 6, "output_1": 5})],
+)
+def test_a_callables_example_and_outputs_keep_their_names(dest, name, outputs):
+    reported("import", f"make_torch:{name}", dest, "--python", python_for("torch"), cwd=TRAINED)
+    for role, values in (("input", {"x": 2, "gain": 3}), ("output", outputs)):
+        assert {key: array.item() for key, array in recorded(dest, 0, role).items()} == values
 
 
 def test_a_model_that_exports_other_code_than_it_runs_is_refused(dest):

@@ -141,6 +141,18 @@ def _labelled(chosen: Mapping[str, Mapping[int, str | None]], inputs: Arrays) ->
     return axes
 
 
+def told_apart(axes: Axes, symbols: Mapping[str, Sequence[str]], request: Request) -> Axes:
+    """Axes that the source keeps independent share no default label, which would tie them."""
+    given = {label for _, (_, label) in request.dynamic}
+    owners: dict[str, str] = {}
+    result = {name: dict(free) for name, free in axes.items()}
+    for name, own in symbols.items():
+        for axis, label in axes[name].items():
+            if label not in given and owners.setdefault(label, own[axis]) != own[axis]:
+                result[name][axis] = f"{name}_{label}"
+    return result
+
+
 def trials(inputs: Arrays, axes: Axes) -> list[Trial]:
     """The inputs, and for each kind of dynamic axis, larger and smaller ones.
 

@@ -62,6 +62,7 @@ def _import(
             for line in exporter.log() if console.verbosity > 0 else ():
                 console.note(f"| {line}")
     kept, warnings = _usable(trials, result["rejected"])
+    axes = examples.told_apart(axes, result.get("symbols", {}), request)
     # Only now, as onnx takes over a second to load, and a mistyped flag should fail at once.
     from fixturegen.convert.importing import checking, finishing
 

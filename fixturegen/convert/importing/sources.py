@@ -28,9 +28,13 @@ class Source:
 
 def detect(given: str) -> Source:
     if not os.path.lexists(given):
-        if _REFERENCE.fullmatch(given):
-            return Source("torch", (given,), "callable")
-        raise UsageError("no-source", f"{given} does not exist", _KINDS)
+        missing = given
+        if found := _REFERENCE.fullmatch(given):
+            # Python would take any other module of that name for a file that is not there.
+            if not found[1].endswith(".py") or os.path.isfile(found[1]):
+                return Source("torch", (given,), "callable")
+            missing = found[1]
+        raise UsageError("no-source", f"{missing} does not exist", _KINDS)
     path = Path(given)
     try:
         source = _identify(_model_in(path) if path.is_dir() else path)

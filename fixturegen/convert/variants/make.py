@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 
+import numpy as np
 import onnx
 from onnx import ModelProto
 
@@ -24,6 +25,7 @@ from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import Graph, byte_size, stored_tensors
 from fixturegen.engines.reference import checker_complaint, load_model
+from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all
 
 _RECORDED_DRIFT = 1e-3  # outputs from another machine or engine are only this close
@@ -81,6 +83,7 @@ class _Job:
             expected, bound = self._trial.cases, max(bound, _RECORDED_DRIFT)
         bound = bound if max_drift is None else max_drift
         drifts = self._drifts(expected, cases)
+        self._warnings += _unmeasured(variant, cases)
         lines = {name: f'"{name}": {found}' for name, found in drifts.items()}
         details = {
             "cases": list(cases),
@@ -200,6 +203,16 @@ class _Job:
             name: Drift(max(d.drift for d in drifts), max(d.largest_difference for d in drifts))
             for name, drifts in found.items()
         }
+
+
+def _unmeasured(variant: Graph, cases: Mapping[str, Case]) -> Iterator[str]:
+    """Outputs that stay within any bound, whatever the change has done to them."""
+    for port in variant.signature.outputs:
+        tensors = [case.outputs[port.name] for case in cases.values() if port.name in case.outputs]
+        if not tensors:
+            yield f'"{port.name}" is no tensor, so its drift is unknown'
+        elif not any(np.isfinite(to_array(t)).any() if t.type.inexact else t.size for t in tensors):
+            yield f'"{port.name}" is empty or not finite in every case, so its drift proves little'
 
 
 def _outline(model: ModelProto) -> object:

@@ -29,11 +29,37 @@ def unfaithful():
     return Unfaithful(), (torch.ones(1, 3),)
 
 
+class Options(nn.Module):
+    def forward(self, x, bias=None, *, gain=None):
+        return {"loss": None, "scaled": (x if bias is None else x + bias) * gain}
+
+
+class Nested(nn.Module):
+    def forward(self, x, gain):
+        return {"loss": None, "pair": (x * gain, x + gain)}
+
+
+class Lengths(nn.Module):
+    def forward(self, a, b):
+        return a + b.sum(1, keepdim=True), b * 2
+
+
+def with_a_gap():
+    return Options(), (torch.tensor([2.0]), None, torch.tensor([3.0]))
+
+
+def by_name():
+    return Nested(), {"gain": torch.tensor([3.0]), "x": torch.tensor([2.0])}
+
+
 if __name__ == "__main__":
     model, example = cnn().eval(), torch.linspace(-1, 1, 1536).reshape(2, 3, 16, 16)
     free = ({0: torch.export.Dim("n")},)
     torch.export.save(torch.export.export(model, (example,), dynamic_shapes=free), "cnn.pt2")
     torch.export.save(torch.export.export(model, (example,)), "static.pt2")
+    pair = torch.ones(2, 4), torch.ones(2, 4)
+    lengths = [{**free[0], 1: torch.export.Dim(name)} for name in "st"]
+    torch.export.save(torch.export.export(Lengths(), pair, dynamic_shapes=lengths), "lengths.pt2")
     torch.jit.script(model).save("cnn.pt")
     torch.save(model.state_dict(), "weights.pth")
     example.numpy().tofile("example.bin")

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import os
 import sys
+from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
@@ -23,6 +24,13 @@ def arrays(tree: Any) -> list[Any]:
     return [torch.as_tensor(leaf).detach().cpu().numpy() for leaf in leaves(tree)]
 
 
+def output_keys(result: Any) -> list[Any]:
+    """The keys of a dict or named tuple that hold a tensor, unless one holds several."""
+    keys = result if isinstance(result, dict) else getattr(result, "_fields", ())
+    counts = {k: len(leaves(result[k] if keys is result else getattr(result, k))) for k in keys}
+    return [key for key in counts if counts[key]] if set(counts.values()) <= {0, 1} else []
+
+
 def record(job: Job, cases: list[Any], call: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Run every case. Returns the inputs to trace with, and the exporter's common options."""
     import torch
@@ -32,8 +40,7 @@ def record(job: Job, cases: list[Any], call: Any) -> tuple[tuple[Any, ...], dict
     def run(case: list[Any]) -> list[Any]:
         with torch.no_grad():
             result = call(*map(torch.from_numpy, case))
-        outputs = arrays(result)
-        keys = list(result) if isinstance(result, dict) else getattr(result, "_fields", ())
+        outputs, keys = arrays(result), output_keys(result)
         if len(keys) != len(outputs) or set(keys) & set(job.settings["names"]):
             keys = [f"output_{n}" for n in range(len(outputs))] if outputs[1:] else ["output"]
         names[:] = map(str, keys)
@@ -45,13 +52,32 @@ def record(job: Job, cases: list[Any], call: Any) -> tuple[tuple[Any, ...], dict
     return tuple(torch.tensor(array) for array in case), options
 
 
-def parameters(job: Job, declared: list[tuple[str, bool]], given: int = 0) -> list[str]:
-    """Of forward's (name, is required) parameters, those that get a tensor."""
-    wanted = job.settings["named"]
+def by_parameter(example: Any, order: list[str]) -> dict[str, Any]:
+    """The example's values in forward's order. None leaves a parameter at its default."""
+    if not isinstance(example, Mapping):
+        values = example if isinstance(example, (tuple, list)) else [example]
+        labels = [*order, *(f"input_{n}" for n in range(len(order), len(values)))]
+        example = {labels[at]: value for at, value in enumerate(values)}
+    for name, value in example.items():
+        if name not in order or isinstance(value, (tuple, list, Mapping)):
+            problem = f'its example does not fit forward({", ".join(order)}) at "{name}"'
+            remedy = "Return one tensor for each input, in a tuple or in a dict by name"
+            raise Refusal("unsupported-source", problem, remedy)
+    return {name: example[name] for name in order if example.get(name) is not None}
+
+
+def parameters(
+    job: Job, declared: list[tuple[str, bool]], example: Any
+) -> tuple[list[str], list[Any]]:
+    """Of forward's (name, is required) parameters, those that get a tensor; and the example."""
+    wanted, count = job.settings["named"], job.settings["unnamed"]
     if not declared:
-        return wanted or [f"input_{n}" for n in range(max(1, given, job.settings["unnamed"]))]
-    count = max(given, job.settings["unnamed"])
-    return [n for at, (n, required) in enumerate(declared) if required or at < count or n in wanted]
+        values = arrays(example)
+        return wanted or [f"input_{n}" for n in range(max(1, len(values), count))], values
+    given = by_parameter(example, [name for name, _ in declared])
+    wanted = [*wanted, *given]
+    names = [n for at, (n, needed) in enumerate(declared) if needed or at < count or n in wanted]
+    return names, arrays(list(given.values()))
 
 
 def from_program(job: Job) -> None:
@@ -69,6 +95,7 @@ def from_program(job: Job) -> None:
         {"name": name, "shape": [d if isinstance(d, int) else None for d in values[name].shape]}
         for name in program.graph_signature.user_inputs
     ]
+    job.result["symbols"] = {p["name"]: list(map(str, values[p["name"]].shape)) for p in ports}
     module = program.module()
 
     def call(*tensors: Any) -> Any:
@@ -84,7 +111,8 @@ def from_script(job: Job, module: Any, example: Any = None) -> None:
     import torch
 
     declared = [(a.name, not a.has_default_value()) for a in module.forward.schema.arguments[1:]]
-    names, order = parameters(job, declared, len(example or ())), [name for name, _ in declared]
+    names, example = parameters(job, declared, example)
+    order = [name for name, _ in declared]
     names = order[: max(map(order.index, names), default=-1) + 1]  # it takes no keywords
     tensors, options = record(job, job.ask([{"name": n} for n in names], example), module.eval())
     axes = {n: {a: f"{n}_{a}" for a in job.settings["dynamic"][n]} for n in names}
@@ -110,7 +138,7 @@ def construct(reference: str) -> tuple[Any, Any]:
     if not isinstance(module, torch.nn.Module):
         remedy = "Return a torch.nn.Module, or a pair of it and its example inputs"
         raise Refusal("unsupported-source", f"it gives a {type(module).__name__}", remedy)
-    return module.eval(), None if example is None else arrays(example)
+    return module.eval(), example
 
 
 def from_module(job: Job, module: Any, example: Any) -> None:
@@ -118,7 +146,9 @@ def from_module(job: Job, module: Any, example: Any) -> None:
 
     found = inspect.signature(module.forward).parameters.values()
     declared = [(p.name, p.default is p.empty) for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
-    names = parameters(job, declared, len(example or ()))
+    if declared:  # else it takes *args
+        declared += [(p.name, p.default is p.empty) for p in found if p.kind is p.KEYWORD_ONLY]
+    names, example = parameters(job, declared, example)
 
     class Positional(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
