@@ -54,6 +54,7 @@ def measure(zoo: Path, work: Path, peer: list[str], rounds: int) -> None:
         "peer": [*peer, str(zoo), str(other)],
         "--no-verify": [*BUILD, "--no-verify", str(zoo), str(other)],
         "verified": [*BUILD, str(zoo), str(out)],
+        "fresh checkout": [*BUILD, str(zoo), str(out)],
         "nothing changed": [*BUILD, str(zoo), str(out)],
         "cp -r": ["cp", "-r", str(out), str(other)],
     }
@@ -63,6 +64,9 @@ def measure(zoo: Path, work: Path, peer: list[str], rounds: int) -> None:
     for round_number in range(rounds + 1):
         for name, command in commands.items():
             shutil.rmtree(out if name == "verified" else other, ignore_errors=True)
+            if name == "fresh checkout":  # up to date, but every file must be hashed
+                (out / ".fixturegen/stat-cache").unlink(missing_ok=True)
+                time.sleep(2)  # the cache takes no younger file
             if round_number:
                 seconds[name].append(timed(command))
             else:  # the first round warms the caches, and measures memory

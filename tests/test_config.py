@@ -7,7 +7,7 @@ from onnx.helper import make_node as node
 import fixturegen
 from tests import zoos
 from tests.cli import build
-from tests.decode import written_cases
+from tests.decode import read_case, written_cases
 from tests.zoos import FIRST_SET, NEG, NEG_IN, NEG_OUT, X, negate, rules
 
 OFF = {"scores": -X + np.float32(0.25)}
@@ -129,3 +129,13 @@ def test_a_bad_config_is_refused_with_its_cause(tmp_path, text, mentions):
     assert raised.value.exit_code == 2
     assert [w for w in ["fixturegen.toml", *mentions] if w not in str(raised.value)] == []
     assert not (tmp_path / "out").exists()
+
+
+def test_a_rule_may_override_an_initializer(tmp_path):
+    inputs, weights = zoos.declare({"pixels": X, "gain": X}), zoos.protos({"gain": X})
+    zoos.add_model(tmp_path / "zoo", zoos.SCALE, inputs, zoos.declare(NEG_OUT), weights=weights)
+    rules(
+        tmp_path / "zoo", 'model = [{match = "**", inputs.gain.fill = 5, inputs.pixels.fill = 2}]'
+    )
+    build(tmp_path / "zoo", tmp_path / "out")
+    assert read_case(tmp_path / "out/opset17/net/synthetic_0")[1]["scores"].tolist() == [[10] * 3]

@@ -14,13 +14,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from fixturegen.building.job import Job, Result
 from fixturegen.core.errors import EnvironmentFault, Fault
 
-_BATCH = 16
+_BATCH = 24
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from fixturegen.building.worker import main; main()"
 )
@@ -38,13 +38,32 @@ def usable_cpus() -> int:
     return count
 
 
-def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[int, Result]]:
+@contextmanager
+def head_start(wanted: bool) -> Iterator[list[Any]]:
+    """Start a worker now, for `run_locally` to take, so that it loads during planning."""
+    started = []
+    with suppress(OSError):
+        started += [_spawn()] if wanted else []
+    try:
+        yield started
+    finally:
+        for unused in started:
+            with unused:
+                unused.kill()
+
+
+def run_locally(
+    jobs: Sequence[Job], workers: int, started: list[Any] | None = None
+) -> Iterator[tuple[int, Result]]:
     """Each job's index and result, as they finish. Closing the iterator kills the workers."""
     waiting = deque(enumerate(jobs))
+    if 1 < workers < len(jobs) < 16 * workers:  # a large model that came last would run alone
+        waiting = deque(sorted(waiting, key=lambda entry: -_size(entry[1])))
     done: queue.SimpleQueue[tuple[int, Result] | Exception] = queue.SimpleQueue()
     lanes = [_Lane(waiting, done, workers) for _ in range(min(workers, len(jobs)))]
     try:
         for lane in lanes:
+            lane.process = started.pop() if started else None
             lane.start()
         left = len(jobs)
         while left:
@@ -66,6 +85,12 @@ def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[int, Result
                 lane.join()
 
 
+def _size(job: Job) -> int:
+    with suppress(OSError):
+        return os.path.getsize(job.model.archive or job.model.path)
+    return 0
+
+
 class _Lane(threading.Thread):
     """Keeps one worker process fed, and replaces it when it dies."""
 
@@ -77,7 +102,7 @@ class _Lane(threading.Thread):
     ) -> None:
         super().__init__(daemon=True)
         self._waiting, self._done, self._workers = waiting, done, workers
-        self._process: Any = None
+        self.process: Any = None
         self._deadline = float("inf")
         self._timed_out = self._stopping = False
 
@@ -91,7 +116,7 @@ class _Lane(threading.Thread):
         self._kill()
 
     def _kill(self) -> None:
-        if (process := self._process) and process.returncode is None:
+        if (process := self.process) and process.returncode is None:
             with suppress(OSError):
                 if sys.platform == "win32":
                     process.kill()
@@ -100,6 +125,7 @@ class _Lane(threading.Thread):
 
     def run(self) -> None:
         try:
+            self._use_one_worker()
             while self._waiting and not self._stopping:
                 self._use_one_worker()
         except Exception as error:
@@ -109,7 +135,9 @@ class _Lane(threading.Thread):
         batch: deque[tuple[int, Job]] = deque()
         self._timed_out = ready = False
         try:
-            self._process = process = _spawn()
+            if self.process is None or self.process.returncode is not None:
+                self.process = _spawn()
+            process = self.process
         except OSError as error:
             raise _no_worker(str(error)) from error
         try:
@@ -117,6 +145,8 @@ class _Lane(threading.Thread):
             while ready and self._fill(batch):
                 pickle.dump([job for _, job in batch], process.stdin)
                 process.stdin.flush()
+                # No job is quicker than this, and waking for each answer would slow the workers.
+                time.sleep((len(batch) - 1) / 1000)
                 while batch:
                     self._deadline = time.monotonic() + batch[0][1].options.timeout
                     result = pickle.load(process.stdout)

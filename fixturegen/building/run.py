@@ -4,6 +4,7 @@ import os
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import xxhash
 from msgspec import structs
@@ -13,6 +14,7 @@ from fixturegen.building.guards import foreign_file, require_apart, require_no_l
 from fixturegen.building.job import Job, Result
 from fixturegen.building.naming import collisions, served_names
 from fixturegen.building.options import Options
+from fixturegen.building.pool import head_start, run_locally, usable_cpus
 from fixturegen.building.update import Update, drifted, emptied, judged, skipped
 from fixturegen.cases.recipe import recipes
 from fixturegen.config.load import require_trusted, zoo_config
@@ -42,12 +44,14 @@ def run_build(
         config = replace(config, path=config.path and os.path.abspath(config.path))
     tree = Tree(out)
     cache = StatCache(tree.cache_file)
-    found = find_models(zoo, config.data_owner, lambda path: cache.listing(path, list_archive))
-    if not found.models and not found.faults:
-        # Nothing is pruned: a wrong path or an unmounted disk is likelier than a wish to empty OUT.
-        raise Fault("empty-zoo", f"{zoo} holds no .onnx model", "Check the path, and fetch the zoo")
-    with nullcontext() if options.check else tree.locked():
-        return _Build(tree, cache, config, options, console).run(found)
+    with head_start(not options.scheduler and not os.path.exists(out)) as started:
+        found = find_models(zoo, config.data_owner, lambda path: cache.listing(path, list_archive))
+        if not found.models and not found.faults:
+            # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
+            remedy = "Check the path, and fetch the zoo"
+            raise Fault("empty-zoo", f"{zoo} holds no .onnx model", remedy)
+        with nullcontext() if options.check else tree.locked():
+            return _Build(tree, cache, config, options, console).run(found, started)
 
 
 class _Build:
@@ -59,7 +63,7 @@ class _Build:
         self.old = tree.manifests()
         self.outcomes: list[Outcome] = []
 
-    def run(self, zoo: Zoo) -> Report:
+    def run(self, zoo: Zoo, started: list[Any]) -> Report:
         updates, ids = self._plan(zoo)
         working = [update for update in updates if update.has_work]
         for update in working:
@@ -72,7 +76,7 @@ class _Build:
             if not update.has_work:
                 self._finish(update, Result())
         self.console.start(len(working))
-        with closing(self._execute([update.job for update in working])) as results:
+        with closing(self._execute([update.job for update in working], started)) as results:
             for index, result in results:
                 if result.error and not isinstance(result.error, Fault):
                     raise result.error
@@ -133,15 +137,13 @@ class _Build:
             reason = self.config.build_xfail_reason(model_id)
             self.outcomes.append(judged(failure(model_id, fault), self.options, reason))
 
-    def _execute(self, jobs: Sequence[Job]) -> Generator[tuple[int, Result]]:
+    def _execute(self, jobs: Sequence[Job], started: list[Any]) -> Generator[tuple[int, Result]]:
         if jobs and self.options.scheduler:
             from fixturegen.building.cluster import run_on_cluster
 
             yield from run_on_cluster(jobs, self.options.scheduler)
         elif jobs:
-            from fixturegen.building.pool import run_locally, usable_cpus
-
-            yield from run_locally(jobs, self.options.jobs or usable_cpus())
+            yield from run_locally(jobs, self.options.jobs or usable_cpus(), started)
 
     def _prune(self, model_ids: set[str]) -> None:
         for model_id in filter(self._in_shard, sorted(model_ids)):
@@ -178,6 +180,7 @@ class _Build:
         """Fixtures that no manifest lists. They are never removed, but must not go unnoticed."""
         known = {f"{name}/{case}" for name, old in self.old.items() for case in old.cases}
         known.update(outcome.id for outcome in self.outcomes if outcome.status == "built")
+        known.update(self.tree.created)
         known.update(outcome.id for outcome in self.outcomes if outcome.code == "missing")
         warnings = []
         for stray in self.tree.strays(known):
@@ -193,7 +196,9 @@ class _Build:
     def _report(self, ids: list[tuple[str, str | None]]) -> Report:
         warnings = self._strays() + self.config.unmatched(ids)
         results = tuple(
-            replace(outcome, details={"verified_by": None, **outcome.details})
+            outcome
+            if "verified_by" in outcome.details
+            else replace(outcome, details={"verified_by": None, **outcome.details})
             for outcome in sorted(self.outcomes, key=lambda outcome: outcome.id)
         )
         warnings += [

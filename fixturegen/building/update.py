@@ -97,7 +97,8 @@ class Update:
             drift = self._drifts.get(case)
             if drift and outcome.status in SUCCESSES:
                 outcome = replace(outcome, message=drift.reason)
-            outcome = replace(outcome, warnings=outcome.warnings + self._copy_warnings())
+            if warnings := self._copy_warnings():
+                outcome = replace(outcome, warnings=outcome.warnings + warnings)
             reason = self._config.build_xfail_reason(self.id, case)
             outcome = judged(outcome, self.job.options, reason)
             if outcome.status in SUCCESSES:

@@ -1,15 +1,13 @@
-"""Does one job, inside a worker."""
+"""Does one job, inside a worker. What only some jobs need is imported late, to start fast."""
 
 import os
-import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from fixturegen.building.job import Job, Paths, Result
 from fixturegen.building.outcomes import success
-from fixturegen.cases.crosscheck import CrossCheck
-from fixturegen.cases.labels import top_classes
 from fixturegen.cases.make import Made, make_case
 from fixturegen.cases.model import Model
 from fixturegen.cases.recipe import Recipe
@@ -20,7 +18,6 @@ from fixturegen.core.tensor import Buffer, FileSpan
 from fixturegen.engines.graph import load_graph
 from fixturegen.formats import format_named, stored_case
 from fixturegen.formats.base import Encoded, Piece, Target
-from fixturegen.formats.negative import encode_negative
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.hashing import Stamp, StatCache, stamp_of
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Hashes, TopClass
@@ -28,6 +25,9 @@ from fixturegen.store.staging import Stage, writing
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.spans import chunks
 from fixturegen.zoo.walk import UNUSABLE_NAME
+
+if TYPE_CHECKING:
+    from fixturegen.cases.crosscheck import CrossCheck
 
 
 def do(job: Job) -> Result:
@@ -68,6 +68,8 @@ def _explained(error: Exception, job: Job) -> FixturegenError:
         remedy = "Allow more with --max-memory, lower -j, or add a [[skip]] rule"
         return Fault("out-of-memory", f"{job.model.path} needs more memory than it may use", remedy)
     if job.options.verbose:
+        import traceback
+
         traceback.print_exception(error)
     remedy = "This is a bug in fixturegen. Run it again with -v, and report the traceback"
     return Fault("internal-error", f"{type(error).__name__}: {error}", remedy)
@@ -129,7 +131,7 @@ class _Work:
 
     def _hashes(self, paths: Paths) -> Hashes:
         """Hash files that have been used, and refuse one that changed in the meantime."""
-        hashes = {name: self.cache.hash(path) for name, path in paths.items()}
+        hashes = {name: self.cache.hash(path, self.stamps[path]) for name, path in paths.items()}
         for path in paths.values():
             if stamp_of(path) != self.stamps[path]:
                 raise Fault("source-changed", f"{path} changed during the build", "Run it again")
@@ -140,11 +142,15 @@ class _Work:
         if not isinstance(recipe.source, int) and recipe.source.fault:
             raise recipe.source.fault
         sources = self._watch(job.sources(recipe)) | self.model_files
-        with_own = replace(recipe, tolerance_rules=self.own_rules + recipe.tolerance_rules)
+        with_own = recipe
+        if self.own_rules:
+            with_own = replace(recipe, tolerance_rules=self.own_rules + recipe.tolerance_rules)
         check = job.options.verify and not stored
         made = make_case(model, job.model.id, self.folder, with_own, check=check)
         labelled, best = None, list[TopClass]()
         if labels := recipe.rule.labels:
+            from fixturegen.cases.labels import top_classes
+
             labelled, best = top_classes(made.case.outputs, recipe.rule, recipe.files[labels])
         elif recipe.rule.top_class is not None:
             raise Fault("invalid-labels", "a rule sets `top_class`, but none `labels`", "Add it")
@@ -162,7 +168,9 @@ class _Work:
         return outcome
 
     @cached_property
-    def _cross_check(self) -> CrossCheck:
+    def _cross_check(self) -> "CrossCheck":
+        from fixturegen.cases.crosscheck import CrossCheck
+
         return CrossCheck(self.graph, self.job.options.cross_check)
 
     def _write(
@@ -208,6 +216,8 @@ class _Work:
                 refusals[name] = refusal
                 continue
             if self.job.options.negative:
+                from fixturegen.formats.negative import encode_negative
+
                 parts.append(encode_negative(made.case, made.signature, name, target))
         if not parts:
             raise next(iter(refusals.values()))

@@ -127,7 +127,7 @@ def _synthesise(
     from fixturegen.cases.numpy_files import load_array_file
     from fixturegen.cases.synthesis.api import synthesise
 
-    ports = {port.name: port for port in signature.inputs}
+    ports = {port.name: port for port in signature.inputs + signature.overridable}
     dims = sorted({d for port in ports.values() for d in port.shape or () if isinstance(d, str)})
     warnings = _unknown("input", recipe.rule.inputs, list(ports), recipe)
     warnings += _unknown("dimension", recipe.rule.dims, dims, recipe)

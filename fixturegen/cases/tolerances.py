@@ -40,12 +40,8 @@ def rules_in_data_json(path: str) -> tuple[ToleranceRule, ...]:
 def tolerances(
     outputs: Tensors, rules: Sequence[ToleranceRule], varying: Mapping[str, Comparison]
 ) -> dict[str, Tolerance]:
-    return {
-        name: adjusted(
-            replace(default_tolerance(tensor.type), compare=varying.get(name, "values")),
-            rules,
-            name,
-            tensor.type,
-        )
-        for name, tensor in outputs.items()
+    found = {name: default_tolerance(tensor.type) for name, tensor in outputs.items()}
+    found |= {
+        name: replace(found[name], compare=varying[name]) for name in varying if name in found
     }
+    return {name: adjusted(found[name], rules, name, outputs[name].type) for name in found}

@@ -1,5 +1,6 @@
 """The `fixturegen` command."""
 
+import gc
 import io
 import signal
 import sys
@@ -49,6 +50,7 @@ def _cli() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # a large zoo means many objects, and hardly a cycle
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -82,7 +82,9 @@ class InputRule(_Table, frozen=True):
         if self.shape is not None and (self.file or self.image):
             raise ValueError("`shape` does not go with `file` or `image`")
         if self.range and not -1e300 < self.range[0] < self.range[1] < 1e300:
-            raise ValueError("`range` is [low, high), so low must be below high, and both finite")
+            raise ValueError(
+                "`range` is [low, high), so low must be below high, and both within 1e300"
+            )
         if self.std and 0 in self.std:
             raise ValueError("`std` cannot hold 0")
 

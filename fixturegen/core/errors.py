@@ -1,7 +1,6 @@
 """Errors that carry a stable code, a cause and a remedy."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from fixturegen.core.mismatch import Mismatch
 
@@ -59,6 +58,8 @@ def missing_extra(extra: str, purpose: str) -> UsageError:
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` most likely misspells."""
+    from difflib import get_close_matches
+
     folded = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), folded, n=1)
     return folded[close[0]] if close else None

@@ -14,7 +14,7 @@ from fixturegen.core.errors import Fault, unreadable
 Stamp = tuple[int, int, int, int]
 Entries = dict[str, tuple[Stamp, str]]
 
-_CHUNK = 2**18
+_CHUNK = 2**16
 # A file this young could change again without its times moving on a coarse clock.
 _SETTLING_NS = 2 * 10**9
 
@@ -33,9 +33,12 @@ def stamp_of(path: str) -> Stamp:
 def _hash_file(path: str) -> str:
     digest = xxhash.xxh3_128()
     try:
-        with open(path, "rb", buffering=0) as file:
-            while chunk := file.read(_CHUNK):
+        file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            while chunk := os.read(file, _CHUNK):
                 digest.update(chunk)
+        finally:
+            os.close(file)
     except OSError as error:
         raise unreadable(path, error) from error
     return digest.hexdigest()
@@ -51,15 +54,15 @@ class StatCache:
             with suppress(OSError, ValueError, msgspec.DecodeError), open(path, "rb") as file:
                 self._stored = msgspec.msgpack.decode(file.read(), type=Entries)
 
-    def hash(self, path: str) -> str:
-        return self._remember(path, path, _hash_file)
+    def hash(self, path: str, stamp: Stamp | None = None) -> str:
+        """`stamp` is for a caller that has taken one already."""
+        return self._remember(path, path, stamp or stamp_of(path), _hash_file)
 
     def listing(self, path: str, lister: Callable[[str], list[str]]) -> list[str]:
-        joined = self._remember(f"\0{path}", path, lambda archive: "\0".join(lister(archive)))
+        joined = self._remember(f"\0{path}", path, stamp_of(path), lambda p: "\0".join(lister(p)))
         return joined.split("\0") if joined else []
 
-    def _remember(self, key: str, path: str, compute: Callable[[str], str]) -> str:
-        stamp = stamp_of(path)
+    def _remember(self, key: str, path: str, stamp: Stamp, compute: Callable[[str], str]) -> str:
         entry = self._seen.get(key) or self._stored.get(key)
         if entry and entry[0] == stamp and key in self._seen:
             return entry[1]

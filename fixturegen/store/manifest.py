@@ -1,6 +1,7 @@
 """A model's manifest.json. docs/output.md describes each key.
 
 Stored trees must open in every later release: add keys with defaults, and never change one.
+A new key must stay out of the checksum while it has its default, as tests/test_frozen.py will show.
 """
 
 from typing import Literal

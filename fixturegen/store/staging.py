@@ -10,6 +10,17 @@ import xxhash
 from fixturegen.core.errors import EnvironmentFault
 from fixturegen.core.tensor import Buffer
 
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+_WRITE_BYTES = 2**16
+
+
+def _cannot_write(place: str, error: OSError) -> EnvironmentFault:
+    return EnvironmentFault(
+        "cannot-write",
+        f"cannot write {error.filename2 or error.filename or place}: {error.strerror or error}",
+        "Make room on the disk, or clear the way, and run again: no file was left half written",
+    )
+
 
 @contextmanager
 def writing(place: str) -> Iterator[None]:
@@ -17,11 +28,7 @@ def writing(place: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise EnvironmentFault(
-            "cannot-write",
-            f"cannot write {error.filename2 or error.filename or place}: {error.strerror or error}",
-            "Make room on the disk, or clear the way, and run again: no file was left half written",
-        ) from error
+        raise _cannot_write(place, error) from error
 
 
 class Stage:
@@ -32,18 +39,42 @@ class Stage:
 
     def write(self, name: str, content: Iterable[Buffer]) -> str:
         """Write a file and give its hash."""
-        path = os.path.join(self.path, name)
+        path = f"{self.path}/{name}"
         digest = xxhash.xxh3_128()
-        with writing(path):
-            if (folder := os.path.dirname(path)) not in self._folders:
-                os.makedirs(folder, exist_ok=True)
-                self._folders.add(folder)
-            with open(path, "wb", buffering=2**16) as file:
-                for chunk in content:
+        try:
+            self._make_folder(name.rpartition("/")[0])
+            # Without Python's file objects, which cost more than writing a small file does.
+            file = os.open(path, _CREATE, 0o666)
+            try:
+                for chunk in _gathered(content):
                     digest.update(chunk)
-                    file.write(chunk)
+                    while (written := os.write(file, chunk)) < len(chunk):
+                        chunk = chunk[written:]
+            finally:
+                os.close(file)
+        except OSError as error:
+            raise _cannot_write(path, error) from error
         return digest.hexdigest()
 
-    def discard(self, folder: str = "") -> None:
-        shutil.rmtree(os.path.join(self.path, folder), ignore_errors=True)
-        self._folders.clear()
+    def _make_folder(self, name: str) -> None:
+        if name not in self._folders:
+            if name:
+                self._make_folder(name.rpartition("/")[0])
+            os.mkdir(f"{self.path}/{name}")
+            self._folders.add(name)
+
+    def discard(self, case: str) -> None:
+        shutil.rmtree(f"{self.path}/{case}", ignore_errors=True)
+        self._folders = {name for name in self._folders if name.partition("/")[0] != case}
+
+
+def _gathered(content: Iterable[Buffer]) -> Iterator[Buffer]:
+    """The same bytes, with small pieces joined."""
+    pending = bytearray()
+    for piece in content:
+        if len(piece) + len(pending) < _WRITE_BYTES:
+            pending += piece
+        else:
+            yield from (bytes(pending), piece) if pending else (piece,)
+            pending.clear()
+    yield bytes(pending)

@@ -23,6 +23,8 @@ class Tree:
         self.cache_file = os.path.join(self._private, "stat-cache")
         self._publishing = os.path.join(self._private, "publishing")
         self._real_folders = {""}
+        self.created: set[str] = set()
+        """The models whose folders this run made."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -93,6 +95,7 @@ class Tree:
             if manifest.cases and not os.path.lexists(folder):
                 self._make_folder(os.path.dirname(manifest.model))
                 os.rename(stage.path, folder)
+                self.created.add(manifest.model)
             else:
                 os.rename(stage.path, self._publishing)
                 self._finish_publishing()

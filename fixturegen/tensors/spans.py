@@ -3,6 +3,7 @@
 Nothing is memory-mapped: a mapped file that shrinks kills the process.
 """
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from fixturegen.core.tensor import Buffer, FileSpan, Tensors
 
 # A multiple of 3, so that the chunks' base64 can be joined, and of every element size.
 CHUNK_BYTES = 3 * 2**17
+_SMALL_FILE = 2**15
 
 
 def _shrank(span: FileSpan) -> Fault:
@@ -66,8 +68,9 @@ def open_message(path: str, what: str, code: str) -> Iterator[tuple[BinaryIO, in
     """Open a protobuf file, giving its size too. A ValueError inside becomes a Fault on it."""
     head = b""
     try:
-        with open(path, "rb") as file:
-            head, size = file.read(sniff.HEAD_BYTES), os.fstat(file.fileno()).st_size
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(_SMALL_FILE)
+            head, size = start[: sniff.HEAD_BYTES], os.fstat(file.fileno()).st_size
             sniff.require_content(path, head)
             if size > MESSAGE_BYTES:
                 raise Fault(
@@ -75,7 +78,7 @@ def open_message(path: str, what: str, code: str) -> Iterator[tuple[BinaryIO, in
                     f"{path} has {size:,} bytes, and a protobuf message must stay under 2 GiB",
                     "Save a model with external weights, and record smaller tensors",
                 )
-            yield file, size
+            yield io.BytesIO(start) if len(start) == size else io.BufferedReader(file), size
     except OSError as error:
         raise unreadable(path, error) from error
     except ValueError as error:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+_SMALL = [bytes([value]) for value in range(0x80)]
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
 
@@ -18,6 +19,8 @@ class Field(NamedTuple):
 
 
 def varint(value: int) -> bytes:
+    if value < 0x80:
+        return _SMALL[value]
     out = bytearray()
     while value > 0x7F:
         out.append(value & 0x7F | 0x80)
@@ -40,33 +43,39 @@ def delimited(number: int, value: bytes) -> bytes:
     return header(number, len(value)) + value
 
 
-def _read_varint(stream: BinaryIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = stream.read(1)
-        if not byte:
-            raise ValueError("it is cut off")
-        value |= (byte[0] & 0x7F) << shift
-        if byte[0] < 0x80:
-            return value
-    raise ValueError("it is not protobuf")
+def _varint_at(data: bytes, at: int) -> tuple[int, int]:
+    """A varint's value, and the offset after it."""
+    value = shift = 0
+    for byte in data[at : at + 10]:
+        value |= (byte & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if byte < 0x80:
+            return value, at
+    raise ValueError("it is cut off, or is not protobuf")
 
 
 def fields(stream: BinaryIO, position: int, end: int) -> Iterator[Field]:
     """The fields of the message between two offsets, without reading their values."""
     while position < end:
         stream.seek(position)
-        number, kind = divmod(_read_varint(stream), 8)
-        if number == 0 or kind not in (VARINT, BYTES, *_FIXED_SIZES):
+        head = stream.read(20)  # a tag and a length, at their longest
+        if len(head) > 1 and head[0] < 0x80:
+            tag, start = head[0], 1
+        else:
+            tag, start = _varint_at(head, 0)
+        kind = tag & 7
+        if kind == BYTES:
+            length, start = _varint_at(head, start)
+        elif kind == VARINT:
+            length = _varint_at(head, start)[1] - start
+        else:
+            length = _FIXED_SIZES.get(kind, -1)
+        if tag < 8 or length < 0:
             raise ValueError("it is not protobuf")
-        length = _read_varint(stream) if kind == BYTES else _FIXED_SIZES.get(kind, 0)
-        start = stream.tell()
-        if kind == VARINT:
-            _read_varint(stream)
-            length = stream.tell() - start
+        start += position
         if start + length > end:
             raise ValueError("it is cut off, or is not protobuf")
-        yield Field(number, kind, position, start, start + length)
+        yield Field(tag >> 3, kind, position, start, start + length)
         position = start + length
 
 
