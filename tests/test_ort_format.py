@@ -49,9 +49,9 @@ def as_json(proto):
     return json.loads(json_format.MessageToJson(proto, use_integers_for_enums=True))
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-verify"]])
-def test_single_tensor_models_get_the_bytes_of_stock_protobuf(tmp_path, flags):
-    folder = zoos.large(tmp_path / "zoo", count=300_001).folder / zoos.FIRST_SET
+@pytest.mark.parametrize(("flags", "count"), [([], 300_001), (["--no-verify"], 3_000_001)])
+def test_single_tensor_models_get_the_bytes_of_stock_protobuf(tmp_path, flags, count):
+    folder = zoos.large(tmp_path / "zoo", count=count).folder / zoos.FIRST_SET
     x, y = (onnx.load_tensor(folder / name) for name in ("input_0.pb", "output_0.pb"))
     x.ClearField("name")
     y.doc_string, y.data_location = "für später", TensorProto.DEFAULT

@@ -151,6 +151,17 @@ def test_hanging_up_on_a_bad_request_is_a_refusal_with_a_warning(negative):
     assert report.ok and [bool(r.warnings) for r in report.results] == [False] * 4 + [True] * 20
 
 
+def test_a_rate_limit_is_no_refusal(negative):
+    server = Behaviour()
+    server.over_http = lambda handler: len(server.bodies) > 1 and handler.answer(429)
+    report = against("http", negative, server, only="pair", formats="v2")
+    assert {r.code for r in report.results if r.details["negative"]} <= {
+        "unavailable",
+        "inconclusive",
+    }
+    assert "unavailable" in codes(report)
+
+
 def test_an_unavailable_backend_is_no_refusal_over_grpc(negative):
     calls = []
     server = Behaviour(

@@ -55,7 +55,8 @@ class Job:
     def paths(self, *names: str) -> Paths:
         """The model's file and these beside it. An archive stands for all that is in it."""
         names = (os.path.basename(a),) if (a := self.model.archive) else (self.model.file, *names)
-        return {name: os.path.join(self.source_folder, name) for name in names}
+        folder = os.path.join(self.source_folder, "")
+        return {name: folder + name for name in names}
 
     def sources(self, recipe: Recipe) -> Paths:
         data = () if isinstance(recipe.source, int) else recipe.source.files

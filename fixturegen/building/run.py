@@ -60,7 +60,7 @@ class _Build:
     ) -> None:
         self.tree, self.cache, self.config = tree, cache, config
         self.options, self.console = options, console
-        self.old = tree.manifests()
+        self.old, self.strays = tree.contents()
         self.outcomes: list[Outcome] = []
 
     def run(self, zoo: Zoo, started: list[Any]) -> Report:
@@ -89,7 +89,9 @@ class _Build:
 
     def _in_shard(self, model_id: str) -> bool:
         # By hash, so that adding a model moves no other one out of its shard's cache.
-        index, count = self.options.shard or (1, 1)
+        if not self.options.shard:
+            return True
+        index, count = self.options.shard
         digest = xxhash.xxh3_64_intdigest(model_id.encode("utf-8", "surrogateescape"))
         return digest % count == index - 1
 
@@ -176,15 +178,12 @@ class _Build:
             for name in surplus:
                 self.console.note(f"pruned {name}")
 
-    def _strays(self) -> list[str]:
+    def _name_strays(self) -> list[str]:
         """Fixtures that no manifest lists. They are never removed, but must not go unnoticed."""
-        known = {f"{name}/{case}" for name, old in self.old.items() for case in old.cases}
-        known.update(outcome.id for outcome in self.outcomes if outcome.status == "built")
-        known.update(self.tree.created)
-        known.update(outcome.id for outcome in self.outcomes if outcome.code == "missing")
+        replaced = {o.id for o in self.outcomes if o.status == "built" or o.code == "missing"}
         warnings = []
-        for stray in self.tree.strays(known):
-            model_id, _, case = stray.removesuffix("/v2").rpartition("/")
+        for stray in sorted(set(self.strays) - replaced):
+            model_id, _, case = stray.rpartition("/")
             if self._in_shard(model_id) and selected(self.options.only, model_id, case):
                 text = f"{self.tree.out}/{stray} holds a fixture that no manifest lists. Remove it"
                 if self.options.check:
@@ -194,7 +193,7 @@ class _Build:
         return warnings
 
     def _report(self, ids: list[tuple[str, str | None]]) -> Report:
-        warnings = self._strays() + self.config.unmatched(ids)
+        warnings = self._name_strays() + self.config.unmatched(ids)
         results = tuple(
             outcome
             if "verified_by" in outcome.details

@@ -29,6 +29,8 @@ from fixturegen.zoo.walk import UNUSABLE_NAME
 if TYPE_CHECKING:
     from fixturegen.cases.crosscheck import CrossCheck
 
+_LARGE_CASE = 2**24
+
 
 def do(job: Job) -> Result:
     try:
@@ -180,16 +182,19 @@ class _Work:
         warnings = (*made.warnings, *(warning for part in parts for warning in part.warnings))
         files, hashes = {}, {}
         if not self.job.options.check:
-            for tensor in (*made.case.inputs.values(), *made.case.outputs.values()):
+            tensors = (*made.case.inputs.values(), *made.case.outputs.values())
+            for tensor in tensors:
                 # A tensor file's external data shows only once the file is read.
                 if isinstance(tensor.data, FileSpan) and tensor.data.path not in sources.values():
                     name = os.path.relpath(tensor.data.path, self.folder or ".")
                     sources = sources | self._watch(self.job.paths(name.replace(os.sep, "/")))
-            files = {
-                name: self.stage.write(f"{recipe.name}/{name}", _bytes_of(pieces))
-                for part in parts
-                for name, pieces in part.files.items()
-            }
+            contents = {name: _bytes_of(p) for part in parts for name, p in part.files.items()}
+            staged = {f"{recipe.name}/{name}": content for name, content in contents.items()}
+            if sum(len(tensor.data) for tensor in tensors) > _LARGE_CASE:
+                digests = self.stage.write_together(staged)
+            else:
+                digests = [self.stage.write(*file) for file in staged.items()]
+            files = dict(zip(contents, digests, strict=True))
             hashes = self._hashes(sources)
         record = CaseRecord(
             inputs=made.input_origins,

@@ -1,5 +1,6 @@
 """The `fixturegen` command."""
 
+import atexit
 import gc
 import io
 import signal
@@ -51,6 +52,7 @@ def _cli() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # a large zoo means many objects, and hardly a cycle
+    atexit.register(gc.freeze)  # so that no time goes into collecting them at the end
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

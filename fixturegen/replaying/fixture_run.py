@@ -82,7 +82,8 @@ def _bad(
         said, warnings = "", ("the server closed the connection instead of sending an error",)
     else:
         # Over gRPC, this is how a gateway reports a backend that the request has killed.
-        if reply.status in (*GATEWAY_ERRORS, "UNAVAILABLE"):
+        # A rate limiter's 429 says nothing about the request either.
+        if reply.status in (*GATEWAY_ERRORS, "UNAVAILABLE", 429):
             raise unavailable_fault(reply)
         if not reply.refusal or reply.status in range(400):
             problem = f"the server accepted a request that it must refuse ({sent.negative})"

@@ -55,8 +55,11 @@ def record_of(fixture: Fixture) -> CaseRecord:
     return fixture._manifest.cases[fixture.case]
 
 
-def scan(out: str) -> Iterator[tuple[str, Manifest | Fault]]:
-    """Each folder at or below `out` that has a manifest, with it or with what is wrong with it."""
+def scan(out: str, strays: list[str] | None = None) -> Iterator[tuple[str, Manifest | Fault]]:
+    """Each folder at or below `out` that has a manifest, with it or with what is wrong with it.
+
+    Folders that look like cases, but that no manifest lists, are added to `strays`.
+    """
     try:
         with os.scandir(out) as listing:
             entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
@@ -64,6 +67,9 @@ def scan(out: str) -> Iterator[tuple[str, Manifest | Fault]]:
         return
     except OSError as error:
         yield out, unreadable(out, error)
+        return
+    if strays is not None and "request.pb" in entries:
+        strays.append(out)
         return
     if entries.get(FILE_NAME) is False:
         try:
@@ -75,7 +81,7 @@ def scan(out: str) -> Iterator[tuple[str, Manifest | Fault]]:
             entries.update(dict.fromkeys(manifest.cases, False))
     for name in sorted(entries):
         if entries[name] and not name.startswith("."):
-            yield from scan(os.path.join(out, name))
+            yield from scan(os.path.join(out, name), strays)
 
 
 def open_fixtures(out: str | os.PathLike[str], *, only: Iterable[str] = ()) -> list[Fixture]:

@@ -47,7 +47,7 @@ def _hash_file(path: str) -> str:
 class StatCache:
     def __init__(self, path: str | None = None) -> None:
         self._stored: Entries = {}
-        self._seen: Entries = {}
+        self._computed: Entries = {}
         self.settled: Entries = {}
         """The entries of this run that a later one may trust."""
         if path:
@@ -63,15 +63,16 @@ class StatCache:
         return joined.split("\0") if joined else []
 
     def _remember(self, key: str, path: str, stamp: Stamp, compute: Callable[[str], str]) -> str:
-        entry = self._seen.get(key) or self._stored.get(key)
-        if entry and entry[0] == stamp and key in self._seen:
-            return entry[1]
-        settled = time.time_ns() - max(stamp[1:3]) > _SETTLING_NS
-        if not entry or entry[0] != stamp:
-            entry = stamp, compute(path)
-        self._seen[key] = entry
-        if settled:
+        entry = self._stored.get(key)
+        if entry and entry[0] == stamp:
             self.settled[key] = entry
+            return entry[1]
+        entry = self._computed.get(key)
+        if not entry or entry[0] != stamp:
+            settled = time.time_ns() - max(stamp[1:3]) > _SETTLING_NS
+            entry = self._computed[key] = stamp, compute(path)
+            if settled:
+                self.settled[key] = entry
         return entry[1]
 
     def dump(self, keep_unseen: bool) -> bytes | None:

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 import xxhash
 
@@ -12,6 +12,7 @@ from fixturegen.core.tensor import Buffer
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 _WRITE_BYTES = 2**16
+_THREADS = 4
 
 
 def _cannot_write(place: str, error: OSError) -> EnvironmentFault:
@@ -56,11 +57,19 @@ class Stage:
             raise _cannot_write(path, error) from error
         return digest.hexdigest()
 
+    def write_together(self, files: Mapping[str, Iterable[Buffer]]) -> list[str]:
+        """Write large files at once. Reading, base64, hashing and writing all let threads run."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_THREADS) as threads:
+            return list(threads.map(self.write, files, files.values()))
+
     def _make_folder(self, name: str) -> None:
         if name not in self._folders:
             if name:
                 self._make_folder(name.rpartition("/")[0])
-            os.mkdir(f"{self.path}/{name}")
+            with suppress(FileExistsError):  # another thread was first
+                os.mkdir(f"{self.path}/{name}")
             self._folders.add(name)
 
     def discard(self, case: str) -> None:

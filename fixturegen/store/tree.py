@@ -6,7 +6,7 @@ certain: if this run does not finish moving it into place, the next one does.
 
 import os
 import shutil
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from fixturegen.core.errors import EnvironmentFault, Fault
@@ -23,8 +23,6 @@ class Tree:
         self.cache_file = os.path.join(self._private, "stat-cache")
         self._publishing = os.path.join(self._private, "publishing")
         self._real_folders = {""}
-        self.created: set[str] = set()
-        """The models whose folders this run made."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -51,29 +49,18 @@ class Tree:
             shutil.rmtree(self.staging, ignore_errors=True)
             lock.release()
 
-    def manifests(self) -> dict[str, Manifest]:
-        """By model id. One that lies elsewhere than its id says is another tree's."""
-        return {
-            manifest.model: manifest
-            for folder, manifest in scan(self.out)
-            if isinstance(manifest, Manifest)
-            and folder == os.path.join(self.out, *manifest.model.split("/"))
-        }
-
-    def strays(self, known: Container[str], folder_id: str = "") -> Iterator[str]:
-        """The ids of folders that look like cases, but are not among the `known` ones."""
-        try:
-            with os.scandir(os.path.join(self.out, folder_id)) as listing:
-                entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
-        except OSError:
-            return
-        if folder_id and "request.pb" in entries:
-            yield folder_id
-            return
-        for name in sorted(entries):
-            inner = f"{folder_id}/{name}" if folder_id else name
-            if entries[name] and not name.startswith(".") and inner not in known:
-                yield from self.strays(known, inner)
+    def contents(self) -> tuple[dict[str, Manifest], list[str]]:
+        """The manifests by model id, and the ids of the cases that are not theirs."""
+        manifests, strays = {}, list[str]()
+        for folder, manifest in scan(self.out, strays):
+            if isinstance(manifest, Fault):
+                continue
+            if folder == os.path.join(self.out, os.path.normpath(manifest.model)):
+                manifests[manifest.model] = manifest
+            else:  # moved, or another tree's
+                strays += [os.path.join(folder, case) for case in manifest.cases]
+        ids = (os.path.relpath(folder, self.out).replace(os.sep, "/") for folder in strays)
+        return manifests, [stray.removesuffix("/v2") for stray in ids]
 
     def save_cache(self, content: bytes | None) -> None:
         if content is not None:
@@ -95,7 +82,6 @@ class Tree:
             if manifest.cases and not os.path.lexists(folder):
                 self._make_folder(os.path.dirname(manifest.model))
                 os.rename(stage.path, folder)
-                self.created.add(manifest.model)
             else:
                 os.rename(stage.path, self._publishing)
                 self._finish_publishing()

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import helper, version_converter
 
+from fixturegen.convert import opsets
 from fixturegen.convert.importing.examples import Axes
 from fixturegen.convert.importing.nms import expand_nms
 from fixturegen.core import limits
@@ -53,18 +53,13 @@ def _rename(graph: Any, names: Mapping[str, str]) -> None:
             _rename(subgraph, names)
 
 
-def opset_of(model: Any) -> int:
-    return int(next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")))
-
-
 def at_opset(model: Any, opset: int | None) -> Any:
     """Exporters have a range of their own, and fall back to it without a word."""
-    if opset in (None, written := opset_of(model)):
+    written = opsets.opset_of(model)
+    if opset is None or opset == written:
         return model
     try:
-        converted = version_converter.convert_version(model, opset)
-        needed = helper.find_min_ir_version_for(converted.opset_import, ignore_unknown=True)
-        converted.ir_version = max(converted.ir_version, needed)
+        converted = opsets.converted(model, opset)
         del converted.graph.value_info[:]
         onnx.checker.check_model(converted)
     except Exception as error:

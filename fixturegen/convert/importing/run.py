@@ -11,6 +11,7 @@ from fixturegen.convert.importing.exporter import Exporter
 from fixturegen.convert.importing.frameworks import FRAMEWORKS
 from fixturegen.convert.importing.request import Request
 from fixturegen.convert.importing.sources import detect
+from fixturegen.convert.opsets import opset_of
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.report.console import Console
@@ -74,7 +75,7 @@ def _import(
     largest = checking.verify(graph, cases, framework.title, [trials[n].varies for n in kept])
     write_model_folder(dest, graph.path, cases)
     warnings += checking.doubts(list(inputs), cases)
-    opset, signature = finishing.opset_of(model), graph.signature
+    opset, signature = opset_of(model), graph.signature
     notes = (
         *(f"input {port.name}: {port}" for port in signature.inputs),
         *(f"output {port.name}: {port}" for port in signature.outputs),

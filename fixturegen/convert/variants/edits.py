@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from fixturegen.convert.opsets import converted, opset_of
 from fixturegen.convert.variants import graphs
 from fixturegen.convert.variants.recipe import CastBefore
 from fixturegen.convert.variants.trial import Trial
@@ -64,7 +65,7 @@ def bound_clips(model: ModelProto) -> ModelProto:
     types, names = graphs.value_types(model), graphs.Names(model)
     for graph in graphs.all_graphs(model.graph):
         for node in (node for node in graph.node if graphs.is_op(node, "Clip")):
-            if graphs.opset_of(model) < _CLIP_INPUTS_OPSET:
+            if opset_of(model) < _CLIP_INPUTS_OPSET:
                 given = {attribute.name for attribute in node.attribute}
                 for side, limit in zip(("min", "max"), limits(BY_NAME["float32"]), strict=True):
                     if side not in given:
@@ -121,9 +122,6 @@ def _fix_output(
 
 
 def to_opset(model: ModelProto, opset: int) -> ModelProto:
-    if opset == graphs.opset_of(model):
+    if opset == opset_of(model):
         return model
-    result = version_converter.convert_version(model, opset)
-    needed = helper.find_min_ir_version_for(list(result.opset_import), ignore_unknown=True)
-    result.ir_version = max(result.ir_version, needed)
-    return graphs.normalise(result)
+    return graphs.normalise(converted(model, opset))

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
+from fixturegen.convert.opsets import STANDARD, opset_of
 from fixturegen.engines.graph import subgraphs
 
-STANDARD = ("", "ai.onnx")
 _SPARE_OPSET = 13
 _PLAIN_CONSTANTS = {
     "value_float": "f4",
@@ -32,13 +32,6 @@ def all_nodes(graph: GraphProto) -> list[NodeProto]:
 
 def is_op(node: NodeProto, *op_types: str) -> bool:
     return node.op_type in op_types and node.domain in STANDARD
-
-
-def opset_of(model: ModelProto) -> int:
-    """0 for a model that uses no standard operator."""
-    return max(
-        (entry.version for entry in model.opset_import if entry.domain in STANDARD), default=0
-    )
 
 
 def captured(node: NodeProto) -> list[str]:

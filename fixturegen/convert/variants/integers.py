@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
+from fixturegen.convert.opsets import STANDARD, opset_of
 from fixturegen.convert.variants import graphs
 from fixturegen.convert.variants.graphs import is_op
 from fixturegen.convert.variants.trial import Trial
@@ -55,7 +56,7 @@ def to_int32(model: ModelProto, keep_io: bool, trial: Trial) -> ModelProto:
     # For each int64 input of a node, the group that decides its type.
     readers: list[tuple[NodeProto, int, Hashable]] = []
     for number, node in enumerate(graph.node):
-        for is_input, index, parameter in _parameters(node, graphs.opset_of(model), types):
+        for is_input, index, parameter in _parameters(node, opset_of(model), types):
             name = (node.input if is_input else node.output)[index]
             group = (number, parameter) if parameter else _WIDE
             if name in free and is_input:
@@ -92,7 +93,7 @@ def _parameters(
 ) -> Iterator[tuple[bool, int, str | None]]:
     """Whether it is an input, its index, and its type parameter if that may be int32."""
     known = (
-        node.domain in graphs.STANDARD
+        node.domain in STANDARD
         and onnx.defs.has(node.op_type, opset)
         and node.op_type not in _LEFT_ALONE
         and not any(subgraphs(node))

@@ -14,6 +14,7 @@ from fixturegen.cases.randomness import varying_outputs
 from fixturegen.cases.samples import sample_cases
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.convert.folder import require_free, write_model_folder
+from fixturegen.convert.opsets import opset_of
 from fixturegen.convert.variants import edits, floats, graphs, integers
 from fixturegen.convert.variants.drift import Drift, measure
 from fixturegen.convert.variants.recipe import INT8_OPSET, Recipe
@@ -107,7 +108,7 @@ class _Job:
         for cast in recipe.casts:
             edits.cast_target(model, cast, self._source.path)
         opset = recipe.opset
-        if recipe.int8 and not opset and graphs.opset_of(model) < INT8_OPSET:
+        if recipe.int8 and not opset and opset_of(model) < INT8_OPSET:
             opset = INT8_OPSET
             self._notes.append(f"raised to opset {opset}, which int8 needs")
         inputs = next(iter(trial.cases.values())).inputs
@@ -217,7 +218,7 @@ def _unmeasured(variant: Graph, cases: Mapping[str, Case]) -> Iterator[str]:
 
 def _outline(model: ModelProto) -> object:
     """All that an edit can change, without the weights' values."""
-    return graphs.opset_of(model), [
+    return opset_of(model), [
         (
             [value.SerializeToString() for value in (*graph.input, *graph.output)],
             [(weight.name, weight.data_type) for weight in graph.initializer],
