@@ -3,7 +3,8 @@ import os
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ.pop("GITHUB_ACTIONS", None)
+for name in ("GITHUB_ACTIONS", "MAKEFLAGS", "MAKELEVEL"):  # tests run make and the CLI afresh
+    os.environ.pop(name, None)
 
 settings.register_profile(
     "seeded",

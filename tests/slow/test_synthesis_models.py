@@ -81,7 +81,13 @@ def test_decoder_with_a_kv_cache(tmp_path):
         folder.mkdir()
         (site,) = tools().parents[1].glob("lib/*/site-packages")
         environment = QUIET | {"HF_HUB_CACHE": str(folder / "hub")}
-        call(frameworks.torch(), script, site, folder / "distilgpt2.onnx", env=environment)
+        call(
+            frameworks.python_for("torch"),
+            script,
+            site,
+            folder / "distilgpt2.onnx",
+            env=environment,
+        )
         shutil.rmtree(folder / "hub")
 
     model = cached("decoder", (TOOLS, script.read_text("utf-8")), make) / "distilgpt2.onnx"
