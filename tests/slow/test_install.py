@@ -60,7 +60,7 @@ def test_the_quick_suite_at_the_corners_of_what_we_allow(tmp_path, version, reso
     uv("venv", "--python", python, tmp_path)
     flags = ["--compile-bytecode", "--python", tmp_path, "--resolution", resolution]
     uv("pip", "install", *flags, "-e", f"{ROOT}[test]")
-    # Two corners get every test; the other two get the sample, unless ALL_CORNERS is set.
+    # For CI's sake, two corners get only the fault zoos, unless ALL_CORNERS is set.
     chosen = "tests" if corner or os.environ.get("ALL_CORNERS") else "tests/test_faults.py"
     suite = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--ignore=tests/slow", chosen]
     assert " passed" in call(tmp_path / "bin/python", *suite, cwd=ROOT)
