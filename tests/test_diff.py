@@ -60,7 +60,9 @@ def test_one_changed_value_is_one_line_in_git_diff(trees, tmp_path):
     git("init")
     (tmp_path / ".gitattributes").write_text("*.pb diff=fixturegen\nresponse.* diff=fixturegen\n")
     for out in trees:
-        shutil.copytree(out / "one/case", tmp_path / "case", dirs_exist_ok=True)
+        # With new times: git misses a change that keeps a file's size and second.
+        case = tmp_path / "case"
+        shutil.copytree(out / "one/case", case, dirs_exist_ok=True, copy_function=shutil.copy)
         shutil.copy(out.parent / "zoo/one/case/output_0.pb", tmp_path)
         (tmp_path / "damaged.pb").write_bytes(b"\xff" * (1 + trees.index(out)))
         if out == trees[0]:
