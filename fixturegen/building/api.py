@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable
 
+from fixturegen.building.launch import HeadStart
 from fixturegen.building.options import DEFAULT_TIMEOUT, Options
-from fixturegen.building.run import run_build
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
@@ -45,3 +45,12 @@ def build(
     )
     config_file = None if config is None else os.fspath(config)
     return run_build(os.fspath(zoo), os.fspath(out), config_file, options, Console(-1))
+
+
+def run_build(
+    zoo: str, out: str, config_file: str | None, options: Options, console: Console
+) -> Report:
+    with HeadStart(out, options) as head_start:
+        from fixturegen.building.run import run  # while the first worker loads too
+
+        return run(zoo, out, config_file, options, console, head_start)

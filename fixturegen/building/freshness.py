@@ -1,7 +1,8 @@
 """Says why a fixture is not up to date. Only content counts, never a file's time."""
 
 import os
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from fixturegen.building.job import Job, Paths
 from fixturegen.cases.recipe import Recipe
@@ -10,15 +11,13 @@ from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Hashes, Manifest
 
 
-@dataclass(frozen=True)
-class Drift:
+class Drift(Struct, frozen=True):
     code: str
     """missing, stale or altered."""
     reason: str
 
 
-@dataclass(frozen=True)
-class Freshness:
+class Freshness(Struct, frozen=True):
     out: str
     cache: StatCache
 

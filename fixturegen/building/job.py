@@ -1,17 +1,16 @@
 """The work on one model, as it travels to a worker and back."""
 
 import os
-from dataclasses import dataclass, field
 
-import msgspec
+from msgspec import Struct
 
 from fixturegen.building.options import Options
 from fixturegen.cases.recipe import Recipe
 from fixturegen.core.case import ServedName
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import FixturegenError
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.signature import Signature
-from fixturegen.formats import NAMES
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.hashing import Entries
 from fixturegen.store.manifest import CaseRecord, Hashes, hash_of
@@ -22,20 +21,15 @@ Paths = dict[str, str]
 """Where files are, by their names in the manifest."""
 
 
-@dataclass
-class Job:
+class Job(Struct):
     model: ZooModel
     served_as: ServedName
     options: Options
     staging: str
-    to_build: list[Recipe] = field(default_factory=list)
-    to_run_again: list[tuple[Recipe, Fixture]] = field(default_factory=list)
+    to_build: list[Recipe] = []
+    to_run_again: list[tuple[Recipe, Fixture]] = []
     """Cases that are up to date, but that --check or --cross-check must run."""
     copy: bool = False
-
-    @property
-    def formats(self) -> list[str]:
-        return [name for name in NAMES if name in self.options.formats]
 
     @property
     def source_folder(self) -> str:
@@ -64,23 +58,22 @@ class Job:
         return self.paths(*data, *self.data_json) | named
 
     def settings(self, recipe: Recipe) -> Hashes:
-        rules = [msgspec.structs.replace(rule, match="**") for rule in recipe.tolerance_rules]
-        flags = [self.formats, self.options.negative, self.options.scalars_as_1d]
+        rules = [replace(rule, match="**") for rule in recipe.tolerance_rules]
+        options = self.options
         return {
             "rules": hash_of([recipe.rule, rules, sorted(recipe.meant), self.served_as]),
-            "flags": hash_of(flags),
+            "flags": hash_of([options.written, options.negative, options.scalars_as_1d]),
         }
 
 
-@dataclass
-class Result:
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+class Result(Struct):
+    outcomes: dict[str, Outcome] = {}
     """By case."""
-    records: dict[str, CaseRecord] = field(default_factory=dict)
+    records: dict[str, CaseRecord] = {}
     signature: Signature | None = None
-    sources: Hashes = field(default_factory=dict)
-    copies: Hashes = field(default_factory=dict)
+    sources: Hashes = {}
+    copies: Hashes = {}
     stage: Stage | None = None
-    hashed: Entries = field(default_factory=dict)
+    hashed: Entries = {}
     error: FixturegenError | None = None
     """What stopped the whole model or, unless it is a Fault, stops the whole run."""

@@ -1,6 +1,7 @@
 """How a build was asked for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.engines.registry import SECOND_ENGINES
@@ -29,6 +30,11 @@ class Options:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     verbose: bool = False
+
+    @cached_property
+    def written(self) -> list[str]:
+        """The formats, each once and in a fixed order."""
+        return [name for name in NAMES if name in self.formats]
 
     def __post_init__(self) -> None:
         for given, valid in ((self.formats, NAMES), (self.cross_check, SECOND_ENGINES)):

@@ -6,7 +6,10 @@ from fixturegen.core.outcome import Outcome, Status
 from fixturegen.store.manifest import CaseRecord
 
 
-def success(case_id: str, status: Status, record: CaseRecord) -> Outcome:
+def success(
+    case_id: str, status: Status, record: CaseRecord, warnings: tuple[str, ...] = ()
+) -> Outcome:
+    """`warnings` are those of the record in full, which only the run that built it has."""
     details: dict[str, object] = {"verified_by": record.verified_by}
     notes = [
         f'"{name}" is compared by type and {tolerance.compare} only, as it may differ between runs'
@@ -17,6 +20,5 @@ def success(case_id: str, status: Status, record: CaseRecord) -> Outcome:
         details["top_classes"] = to_builtins(record.top_classes)
         best = ", ".join(f"{top.label} ({top.score:.3g})" for top in record.top_classes[:3])
         notes.append(f"top classes: {best}")
-    return Outcome(
-        case_id, status, warnings=tuple(record.warnings), details=details, notes=tuple(notes)
-    )
+    warnings = warnings or tuple(record.warnings)
+    return Outcome(case_id, status, warnings=warnings, details=details, notes=tuple(notes))

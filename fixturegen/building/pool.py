@@ -14,42 +14,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from fixturegen.building.job import Job, Result
+from fixturegen.building.launch import spawn
 from fixturegen.core.errors import EnvironmentFault, Fault
 
 _BATCH = 24
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; from fixturegen.building.worker import main; main()"
-)
-# Idle BLAS threads cost start-up time and count against a memory cap.
-_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _GONE = (OSError, EOFError, pickle.UnpicklingError)
-
-
-def usable_cpus() -> int:
-    """The CPUs that affinity and a container's quota leave to this process."""
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max", "rb") as file:
-        quota, period = map(int, file.read().split())
-        count = min(count, -(-quota // period))
-    return count
-
-
-@contextmanager
-def head_start(wanted: bool) -> Iterator[list[Any]]:
-    """Start a worker now, for `run_locally` to take, so that it loads during planning."""
-    started = []
-    with suppress(OSError):
-        started += [_spawn()] if wanted else []
-    try:
-        yield started
-    finally:
-        for unused in started:
-            with unused:
-                unused.kill()
 
 
 def run_locally(
@@ -136,7 +109,7 @@ class _Lane(threading.Thread):
         self._timed_out = ready = False
         try:
             if self.process is None or self.process.returncode is not None:
-                self.process = _spawn()
+                self.process = spawn()
             process = self.process
         except OSError as error:
             raise _no_worker(str(error)) from error
@@ -182,18 +155,6 @@ class _Lane(threading.Thread):
         hint = ", as when memory runs out" if _ending(code) in ("SIGKILL", "SIGABRT") else ""
         problem = f"{job.model.path} crashed its worker with {_ending(code)}{hint}"
         return Fault("crash", problem, "Mend the model or its inputs, or add a [[skip]] rule")
-
-
-def _spawn() -> Any:
-    return subprocess.Popen(
-        [sys.executable, "-c", _START, *map(str, sys.path)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | _ENVIRONMENT,
-        # Ctrl-C is for the parent alone, which then kills the workers.
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-    )
 
 
 def _ending(code: int) -> str:

@@ -3,22 +3,20 @@
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import replace
-from typing import Any
 
 import xxhash
-from msgspec import structs
 
 from fixturegen.building.freshness import Drift, Freshness
 from fixturegen.building.guards import foreign_file, require_apart, require_no_link_into
 from fixturegen.building.job import Job, Result
+from fixturegen.building.launch import HeadStart
 from fixturegen.building.naming import collisions, served_names
 from fixturegen.building.options import Options
-from fixturegen.building.pool import head_start, run_locally, usable_cpus
 from fixturegen.building.update import Update, drifted, emptied, judged, skipped
 from fixturegen.cases.recipe import recipes
 from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import Config
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
 from fixturegen.core.patterns import may_select_below, selected
@@ -31,8 +29,13 @@ from fixturegen.store.tree import Tree
 from fixturegen.zoo.walk import Zoo, find_models, list_archive
 
 
-def run_build(
-    zoo: str, out: str, config_file: str | None, options: Options, console: Console
+def run(
+    zoo: str,
+    out: str,
+    config_file: str | None,
+    options: Options,
+    console: Console,
+    head_start: HeadStart,
 ) -> Report:
     require_apart(zoo, out)
     require_installed(options.cross_check)
@@ -44,14 +47,14 @@ def run_build(
         config = replace(config, path=config.path and os.path.abspath(config.path))
     tree = Tree(out)
     cache = StatCache(tree.cache_file)
-    with head_start(not options.scheduler and not os.path.exists(out)) as started:
-        found = find_models(zoo, config.data_owner, lambda path: cache.listing(path, list_archive))
-        if not found.models and not found.faults:
-            # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
-            remedy = "Check the path, and fetch the zoo"
-            raise Fault("empty-zoo", f"{zoo} holds no .onnx model", remedy)
-        with nullcontext() if options.check else tree.locked():
-            return _Build(tree, cache, config, options, console).run(found, started)
+    found = find_models(zoo, config.data_owner, lambda path: cache.listing(path, list_archive))
+    if not found.models and not found.faults:
+        # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
+        raise Fault("empty-zoo", f"{zoo} holds no .onnx model", "Check the path, and fetch the zoo")
+    if not (options.only or options.shard):
+        head_start.prepare_for(len(found.models))
+    with nullcontext() if options.check else tree.locked():
+        return _Build(tree, cache, config, options, console).run(found, head_start)
 
 
 class _Build:
@@ -63,7 +66,7 @@ class _Build:
         self.old, self.strays = tree.contents()
         self.outcomes: list[Outcome] = []
 
-    def run(self, zoo: Zoo, started: list[Any]) -> Report:
+    def run(self, zoo: Zoo, head_start: HeadStart) -> Report:
         updates, ids = self._plan(zoo)
         working = [update for update in updates if update.has_work]
         for update in working:
@@ -76,7 +79,7 @@ class _Build:
             if not update.has_work:
                 self._finish(update, Result())
         self.console.start(len(working))
-        with closing(self._execute([update.job for update in working], started)) as results:
+        with closing(self._execute([update.job for update in working], head_start)) as results:
             for index, result in results:
                 if result.error and not isinstance(result.error, Fault):
                     raise result.error
@@ -139,13 +142,15 @@ class _Build:
             reason = self.config.build_xfail_reason(model_id)
             self.outcomes.append(judged(failure(model_id, fault), self.options, reason))
 
-    def _execute(self, jobs: Sequence[Job], started: list[Any]) -> Generator[tuple[int, Result]]:
+    def _execute(self, jobs: Sequence[Job], head_start: HeadStart) -> Generator[tuple[int, Result]]:
         if jobs and self.options.scheduler:
             from fixturegen.building.cluster import run_on_cluster
 
             yield from run_on_cluster(jobs, self.options.scheduler)
         elif jobs:
-            yield from run_locally(jobs, self.options.jobs or usable_cpus(), started)
+            from fixturegen.building.pool import run_locally
+
+            yield from run_locally(jobs, head_start.workers, head_start.started)
 
     def _prune(self, model_ids: set[str]) -> None:
         for model_id in filter(self._in_shard, sorted(model_ids)):
@@ -173,7 +178,7 @@ class _Build:
             drift = Drift("surplus", "this fixture is in OUT, but a build would not make it")
             if new.model not in failed:
                 self.outcomes += [drifted(name, drift) for name in surplus if name not in failed]
-        elif stage or not old or structs.replace(new, checksum=old.checksum) != old:
+        elif stage or not old or replace(new, checksum=old.checksum) != old:
             self.tree.publish(new, stage)
             for name in surplus:
                 self.console.note(f"pruned {name}")

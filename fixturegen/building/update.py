@@ -1,9 +1,6 @@
 """One model's part in a build: what to do, and afterwards what to keep and to report."""
 
-from dataclasses import replace
 from pathlib import Path
-
-from msgspec import structs
 
 from fixturegen.building.freshness import Drift, Freshness
 from fixturegen.building.job import Job, Result
@@ -11,6 +8,7 @@ from fixturegen.building.options import Options
 from fixturegen.building.outcomes import success
 from fixturegen.cases.recipe import Recipe
 from fixturegen.config.lookup import Config
+from fixturegen.core.copying import replace
 from fixturegen.core.outcome import SUCCESSES, Outcome, expecting_failure, failure, strictly
 from fixturegen.core.patterns import selected
 from fixturegen.store.fixtures import Fixture
@@ -132,7 +130,7 @@ class Update:
 def emptied(manifest: Manifest, keep: frozenset[str] = frozenset()) -> Manifest:
     """The manifest with these cases only. With none, publishing it removes the model."""
     cases = {case: record for case, record in manifest.cases.items() if case in keep}
-    return structs.replace(manifest, cases=cases, copies=manifest.copies if cases else {})
+    return replace(manifest, cases=cases, copies=manifest.copies if cases else {})
 
 
 def _misnamed(recipe: Recipe) -> Drift | None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,12 +11,14 @@ from fixturegen.cases.make import Made, make_case
 from fixturegen.cases.model import Model
 from fixturegen.cases.recipe import Recipe
 from fixturegen.cases.tolerances import rules_in_data_json
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, Unsupported
 from fixturegen.core.outcome import Outcome, failure
 from fixturegen.core.tensor import Buffer, FileSpan
 from fixturegen.engines.graph import load_graph
-from fixturegen.formats import format_named, stored_case
+from fixturegen.formats import format_named
 from fixturegen.formats.base import Encoded, Piece, Target
+from fixturegen.formats.stored import stored_case
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.hashing import Stamp, StatCache, stamp_of
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Hashes, TopClass
@@ -164,7 +165,7 @@ class _Work:
         else:
             record, warnings = self._write(recipe, made, sources, best)
             self.result.records[recipe.name], self.result.signature = record, made.signature
-            outcome = replace(success(case_id, "built", record), warnings=warnings)
+            outcome = success(case_id, "built", record, warnings)
         if job.options.cross_check:
             outcome = self._cross_check.check(made.case, made.tolerance, labelled, outcome)
         return outcome
@@ -214,7 +215,7 @@ class _Work:
     def _encode(self, made: Made) -> list[Encoded]:
         target = Target(self.job.served_as, self.job.options.scalars_as_1d)
         parts, refusals = [], {}
-        for name in self.job.formats:
+        for name in self.job.options.written:
             try:
                 parts.append(format_named(name).encode(made.case, target))
             except Unsupported as refusal:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
 
 from fixturegen.cases.numpy_files import load_array_file, load_npz
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensor, Tensors
@@ -15,8 +17,7 @@ Recorded = tuple[str, Tensor]
 _Pairs = list[tuple[Port, Recorded]]
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Struct, frozen=True):
     inputs: Tensors
     outputs: Tensors
     """Those that were recorded."""

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.tensor import Tensor, Tensors

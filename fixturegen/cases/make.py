@@ -1,10 +1,9 @@
 """Makes one case from its recipe."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from typing import Literal
 
-from msgspec import structs
+from msgspec import Struct
 
 from fixturegen.cases.bind import bind, require_fit
 from fixturegen.cases.model import Model
@@ -14,6 +13,7 @@ from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.verify import Verdict, verify
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, nearest, suggestion
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
@@ -23,8 +23,7 @@ from fixturegen.formats.base import require_sendable
 from fixturegen.tensors.compare import compare_all
 
 
-@dataclass(frozen=True)
-class Made:
+class Made(Struct, frozen=True):
     case: Case
     signature: Signature
     input_origins: dict[str, Literal["recorded", "synthetic", "configured"]]
@@ -131,7 +130,7 @@ def _synthesise(
     dims = sorted({d for port in ports.values() for d in port.shape or () if isinstance(d, str)})
     warnings = _unknown("input", recipe.rule.inputs, list(ports), recipe)
     warnings += _unknown("dimension", recipe.rule.dims, dims, recipe)
-    rule: ModelRule = structs.replace(
+    rule: ModelRule = replace(
         recipe.rule,
         inputs={name: spec for name, spec in recipe.rule.inputs.items() if name in ports},
         dims={name: size for name, size in recipe.rule.dims.items() if name in dims},

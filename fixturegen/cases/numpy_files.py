@@ -9,12 +9,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from fixturegen.core import limits, sniff
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import Fault, suggestion, unreadable
 from fixturegen.core.signature import Port, Signature

@@ -1,6 +1,6 @@
 """Which cases a model gets, and under which rules. Planning uses this, so it imports no engine."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from fixturegen.config.lookup import Config, merged
 from fixturegen.config.rules import ModelRule, ToleranceRule
@@ -9,8 +9,7 @@ from fixturegen.zoo.data_sets import DataSet
 from fixturegen.zoo.walk import ZooModel
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Struct, frozen=True):
     """Everything that decides a case, apart from the model."""
 
     name: str

@@ -1,9 +1,6 @@
 """Inputs and outputs for the verbs that work on one model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-
-from msgspec import structs
 
 from fixturegen.cases.make import make_case
 from fixturegen.cases.model import Model
@@ -11,6 +8,7 @@ from fixturegen.cases.recipe import Recipe, recipes
 from fixturegen.config.load import zoo_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError
 from fixturegen.engines.graph import Graph, load_graph
 from fixturegen.zoo.walk import ZooModel, find_models
@@ -38,7 +36,7 @@ def sample_cases(
 def _recipes(model: ZooModel, config: Config, dims: Mapping[str, int] | None) -> Iterator[Recipe]:
     if dims is not None:
         recipe = recipes(replace(model, data_sets=()), config)[0]
-        yield replace(recipe, rule=structs.replace(recipe.rule, dims={**recipe.rule.dims, **dims}))
+        yield replace(recipe, rule=replace(recipe.rule, dims={**recipe.rule.dims, **dims}))
         return
     for recipe in recipes(model, config):
         if not isinstance(recipe.source, int) and recipe.source.fault:

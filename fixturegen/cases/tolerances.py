@@ -1,13 +1,13 @@
 """Works out each output's tolerance: the type's, then data.json's, then the rules'."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import msgspec
 
 from fixturegen.config.lookup import adjusted
 from fixturegen.config.rules import Bound, ToleranceRule
 from fixturegen.core import sniff
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.limits import CONFIG_BYTES
 from fixturegen.core.tensor import Tensors

@@ -1,8 +1,9 @@
 """Runs a case: checks the outputs that were recorded, and computes the others."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from fixturegen.cases.model import Model
 from fixturegen.core.errors import Fault
@@ -13,16 +14,14 @@ from fixturegen.engines.base import Engine, EngineError
 from fixturegen.tensors.compare import compare_all
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     verification: Literal["onnxruntime", "reference", "unavailable", "skipped"]
     computed: Tensors
     warnings: tuple[str, ...] = ()
     """Only a warning's first line is stored, so an engine's own words go on the second."""
 
 
-@dataclass(frozen=True)
-class _Attempt:
+class _Attempt(Struct, frozen=True):
     outputs: Tensors
     mismatches: tuple[Mismatch, ...] = ()
     error: EngineError | None = None

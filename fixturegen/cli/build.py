@@ -65,7 +65,7 @@ def command(
     zoo: str, out: str, config: str | None, no_verify: bool, console: Console, **flags: Any
 ) -> Report:
     """Write a verified request and response for each model and data set in ZOO."""
-    from fixturegen.building.run import run_build
+    from fixturegen.building.api import run_build
 
     chosen = Options(verify=not no_verify, verbose=console.verbosity > 0, **flags)
     return run_build(zoo, out, config, chosen, console)

@@ -2,26 +2,26 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from fixturegen.config.rules import ModelRule, Rule, Rules, ToleranceRule
 from fixturegen.core.case import Exchange
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import ElementType
 from fixturegen.core.patterns import matches
 from fixturegen.core.tolerance import Tolerance
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
+_NO_RULE = ModelRule("**")
 
 
-def _matching(rules: Iterable[AnyRule], model_id: str, case: str | None) -> list[AnyRule]:
-    return [rule for rule in rules if matches(rule.match, model_id, case)]
+def _matching(rules: list[AnyRule], model_id: str, case: str | None) -> list[AnyRule]:
+    return [rule for rule in rules if matches(rule.match, model_id, case)] if rules else []
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Struct, frozen=True):
     rules: Rules = field(default_factory=Rules)
     path: str | None = None
 
@@ -86,8 +86,10 @@ def _lack(rule: Rule, ids: Sequence[tuple[str, str | None]]) -> str | None:
     return None
 
 
-def merged(rules: Iterable[ModelRule], without: Iterable[str] = ()) -> ModelRule:
+def merged(rules: Sequence[ModelRule], without: Iterable[str] = ()) -> ModelRule:
     """One rule that says what these say together. `dims` and `inputs` merge name by name."""
+    if not rules:
+        return _NO_RULE
     keys: dict[str, Any] = {}
     for rule in rules:
         for key, value in structs.asdict(rule).items():

@@ -4,10 +4,10 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, UsageError
 from fixturegen.core.tensor import FileSpan, Tensors
 from fixturegen.engines.graph import load_graph

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from fixturegen.core.tensor import Tensors
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True):
     """Tensors by name, in graph order."""
 
     inputs: Tensors
     outputs: Tensors
 
 
-@dataclass(frozen=True)
-class ServedName:
+class ServedName(Struct, frozen=True):
     """What a server calls a model."""
 
     name: str

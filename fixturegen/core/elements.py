@@ -1,11 +1,11 @@
 """ONNX's element types."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class ElementType:
+
+class ElementType(Struct, frozen=True):
     code: int
     """The value of TensorProto.DataType."""
     name: str

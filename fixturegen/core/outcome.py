@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import FixturegenError, Unsupported
 from fixturegen.core.mismatch import Mismatch
 

@@ -1,6 +1,6 @@
 """What a model takes and gives."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from fixturegen.core.tensor import Tensor, describe
 
@@ -8,8 +8,7 @@ Dim = int | str | None
 """A fixed size, a symbolic name, or unknown."""
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(Struct, frozen=True):
     """A graph input or output, as declared."""
 
     name: str
@@ -47,8 +46,7 @@ class Port:
         return describe(self.type or "any", ("...",) if self.shape is None else self.shape)
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Struct, frozen=True):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     overridable: tuple[Port, ...] = ()

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from fixturegen.core.elements import ElementType
 
 Buffer = bytes | memoryview
 
 
-@dataclass(frozen=True)
-class FileSpan:
+class FileSpan(Struct, frozen=True):
     """Bytes that still lie in a file, so that a large tensor can be streamed."""
 
     path: str
@@ -21,8 +21,7 @@ class FileSpan:
         return self.length
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(Struct, frozen=True):
     type: ElementType
     shape: tuple[int, ...]
     data: Buffer | FileSpan = b""

@@ -1,15 +1,15 @@
 """How closely an output must match."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from fixturegen.core.elements import ElementType
 
 Comparison = Literal["values", "shape", "rank"]
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(Struct, frozen=True):
     """An element passes if |actual - expected| <= atol + rtol * |expected|. NaN equals NaN."""
 
     rtol: float = 0.0

@@ -1,28 +1,25 @@
 """Reads a model's graph without its large weights, and checks that the model is whole."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
-from fixturegen.core.elements import BY_CODE, STRING
+from msgspec import Struct
+
+from fixturegen.core.elements import BY_CODE
 from fixturegen.core.signature import Dim, Port, Signature
+from fixturegen.engines.skim import skim
 from fixturegen.tensors import external, wire
 from fixturegen.tensors.messages import parse
 from fixturegen.tensors.spans import open_message
-from fixturegen.tensors.tensorproto import RAW_DATA, checked_shape
+from fixturegen.tensors.tensorproto import byte_size, require_size
 
-_GRAPH, _INITIALIZER = 7, 5
-_VALUE_FIELDS = frozenset({4, 5, 6, 7, 9, 10, 11})
-_LARGE_WEIGHT = 1024
 _SMALL_MODEL = 2**16
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(Struct, frozen=True):
     path: str
     model: Any
-    """The ModelProto, in which the `hollow` initializers have type and dims only."""
+    """The ModelProto, in which the `hollow` initializers and constants have type and dims only."""
     hollow: frozenset[str]
     signature: Signature
     weight_files: tuple[str, ...]
@@ -31,8 +28,8 @@ class Graph:
 
 def load_graph(path: str) -> Graph:
     with open_message(path, "a valid ONNX model", "invalid-model") as (file, size):
-        hollow: set[str] = set()
-        data = wire.read(file, 0, size) if size < _SMALL_MODEL else _skim(file, size, hollow)
+        whole = size < _SMALL_MODEL
+        data, hollow = (wire.read(file, 0, size), frozenset[str]()) if whole else skim(file, size)
         model = parse("onnx.ModelProto", data)
         _require_whole(model)
         weight_files = set()
@@ -41,15 +38,9 @@ def load_graph(path: str) -> Graph:
                 external.locate(tensor, path, byte_size(tensor))
                 weight_files.add(external.location(tensor))
             elif tensor.HasField("raw_data"):
-                _require_size(tensor, len(tensor.raw_data))
+                require_size(tensor, len(tensor.raw_data))
         signature = _signature(model.graph)
-    return Graph(path, model, frozenset(hollow), signature, tuple(sorted(weight_files)))
-
-
-def byte_size(tensor: Any) -> int:
-    if tensor.data_type not in BY_CODE:
-        raise ValueError(f'weight "{tensor.name}" has the unknown type {tensor.data_type}')
-    return BY_CODE[tensor.data_type].byte_size(math.prod(checked_shape(tensor.dims)))
+    return Graph(path, model, hollow, signature, tuple(sorted(weight_files)))
 
 
 def subgraphs(node: Any) -> Iterator[Any]:
@@ -79,42 +70,6 @@ def _tensors_in(body: Any) -> Iterator[Any]:
             yield from _tensors_in(subgraph)
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
-
-
-def _skim(file: BinaryIO, size: int, hollow: set[str]) -> bytes:
-    """The model's bytes without the values of large initializers, whose names go in `hollow`."""
-    model = bytearray()
-    for outer in wire.fields(file, 0, size):
-        if (outer.number, outer.kind) != (_GRAPH, wire.BYTES):
-            model += wire.read(file, outer.tag, outer.end)
-            continue
-        graph = bytearray()
-        for field in wire.fields(file, outer.start, outer.end):
-            if field.number == _INITIALIZER and field.end - field.start >= _LARGE_WEIGHT:
-                graph += wire.delimited(_INITIALIZER, _without_values(file, field, hollow))
-            else:
-                graph += wire.read(file, field.tag, field.end)
-        model += wire.delimited(_GRAPH, bytes(graph))
-    return bytes(model)
-
-
-def _without_values(file: BinaryIO, weight: wire.Field, hollow: set[str]) -> bytes:
-    kept, raw_size = bytearray(), None
-    for field in wire.fields(file, weight.start, weight.end):
-        if field.number not in _VALUE_FIELDS:
-            kept += wire.read(file, field.tag, field.end)
-        elif field.number == RAW_DATA:
-            raw_size = field.end - field.start
-    tensor = parse("onnx.TensorProto", bytes(kept))
-    if raw_size is not None:
-        _require_size(tensor, raw_size)
-    hollow.add(tensor.name)
-    return bytes(kept)
-
-
-def _require_size(tensor: Any, held: int) -> None:
-    if tensor.data_type != STRING.code and held != (needed := byte_size(tensor)):
-        raise ValueError(f'weight "{tensor.name}" needs {needed} bytes, but has {held}')
 
 
 def _weight_names(graph: Any) -> set[str]:

@@ -10,10 +10,11 @@ from onnx.reference.op_run import RuntimeImplementationError
 
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph, byte_size, stored_tensors
+from fixturegen.engines.graph import Graph, stored_tensors
 from fixturegen.tensors import external
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.spans import whole
+from fixturegen.tensors.tensorproto import byte_size
 
 # An ImportError is an optional package that one of its operators needs.
 _UNIMPLEMENTED = (NotImplementedError, RuntimeImplementationError, ImportError)

@@ -4,11 +4,11 @@ import ctypes
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import onnxruntime as ort
 
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_CODE, BY_NAME, STRING
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Signature
@@ -49,9 +49,8 @@ class Runtime:
     ) -> None:
         self._graph = graph
         options = _options(library, tuned)
-        source: str | bytes = graph.path
-        if names_only:
-            source = _weightless(graph)
+        source = _weightless(graph) if names_only else graph.path
+        if names_only and graph.weight_files:
             folder = os.path.dirname(graph.path) or "."
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, folder)
@@ -127,20 +126,29 @@ def _require_providers(providers: Sequence[str]) -> None:
 
 def _weightless(graph: Graph) -> bytes:
     """The model with its large weights turned into inputs, which loads some thirty times faster."""
+    if not (graph.hollow or graph.weight_files):
+        return bytes(graph.model.SerializeToString())
     model = type(graph.model)()
     model.CopyFrom(graph.model)
-    weights = model.graph.initializer
+    weights, nodes = model.graph.initializer, model.graph.node
     declared = {value.name for value in model.graph.input}
-    for index in reversed(range(len(weights))):
-        weight = weights[index]
+
+    def declare(name: str, weight: Any) -> None:
+        tensor_type = model.graph.input.add(name=name).type.tensor_type
+        tensor_type.elem_type = weight.data_type
+        tensor_type.shape.SetInParent()
+        for dim in weight.dims:
+            tensor_type.shape.dim.add(dim_value=dim)
+
+    for index, weight in reversed(list(enumerate(weights))):
         if weight.name in graph.hollow or weight.data_location == external.EXTERNAL:
             if weight.name not in declared:
-                tensor_type = model.graph.input.add(name=weight.name).type.tensor_type
-                tensor_type.elem_type = weight.data_type
-                tensor_type.shape.SetInParent()
-                for dim in weight.dims:
-                    tensor_type.shape.dim.add(dim_value=dim)
+                declare(weight.name, weight)
             del weights[index]
+    for index, node in reversed(list(enumerate(nodes))):
+        if node.op_type == "Constant" and not graph.hollow.isdisjoint(node.output):
+            declare(node.output[0], node.attribute[0].t)
+            del nodes[index]
     return bytes(model.SerializeToString())
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.tensor import Tensor

@@ -4,11 +4,11 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import xxhash
 
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.patterns import selected

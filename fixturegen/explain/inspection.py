@@ -13,7 +13,7 @@ from fixturegen.explain import documents, models, places
 from fixturegen.explain.commands import Addresses, commands
 from fixturegen.explain.documents import Document, Message, read_document
 from fixturegen.explain.values import listing, quoted, summary
-from fixturegen.formats import stored_case
+from fixturegen.formats.stored import stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
 
 TensorLines = Callable[[str, Tensor], Iterator[str]]

@@ -8,7 +8,7 @@ from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
 from fixturegen.export.destination import Files, destination
-from fixturegen.formats import stored_case
+from fixturegen.formats.stored import stored_case
 from fixturegen.formats.v2 import DATATYPES
 from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures
 from fixturegen.store.manifest import FILE_NAME, Manifest

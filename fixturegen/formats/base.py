@@ -1,8 +1,9 @@
 """What every protocol offers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from fixturegen.core.case import Case, Exchange, ServedName
 from fixturegen.core.errors import Fault
@@ -13,24 +14,21 @@ Piece = Buffer | FileSpan
 """A run of a file's bytes. A FileSpan is read only as it is written."""
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """The server that a case is encoded for."""
 
     served_as: ServedName
     scalars_as_1d: bool = False
 
 
-@dataclass(frozen=True)
-class Encoded:
+class Encoded(Struct, frozen=True):
     files: Mapping[str, Iterable[Piece]]
     """By path inside the case's folder."""
     exchanges: Sequence[Exchange]
     warnings: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     inputs: Tensors
     outputs: tuple[str, ...]
     """Empty asks for all."""

@@ -2,10 +2,10 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 from fixturegen.core import limits
 from fixturegen.core.case import Case, Exchange
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_NAME, STRING
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import FileSpan, Tensor, Tensors

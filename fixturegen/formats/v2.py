@@ -1,9 +1,9 @@
 """The Open Inference Protocol (KServe v2), which Triton, KServe and MLServer speak."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from fixturegen.core.case import Case, Exchange, ServedName
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Unsupported
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats import v2_grpc, v2_rest

@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,8 +26,7 @@ _LENGTH = struct.Struct("<I")
 _NO_MODEL = ServedName("")
 
 
-@dataclass(frozen=True)
-class InferRequest(Request):
+class InferRequest(Request, frozen=True):
     """A request with what a server needs to answer it."""
 
     model: ServedName = _NO_MODEL

@@ -1,9 +1,9 @@
 """Replays one fixture: an outcome for each of its requests."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from fixturegen.core.case import Exchange
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome, expecting_failure, failure
 from fixturegen.replaying.plan import Plan

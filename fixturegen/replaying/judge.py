@@ -1,10 +1,10 @@
 """Decides whether a reply is the stored response."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from fixturegen.config.lookup import Config, adjusted
 from fixturegen.core.case import Exchange
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.tensor import Tensors

@@ -10,9 +10,9 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from typing import IO
 
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, suggestion
 from fixturegen.replaying.endpoint import Endpoint
 from fixturegen.replaying.plan import Plan

@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 
 from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from fixturegen.core.case import Exchange, ServedName
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.replaying.endpoint import Endpoint
 from fixturegen.replaying.transport import Reply, garbled, timed_out, too_large

@@ -4,11 +4,11 @@ import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.replaying.judge import Expectation, mismatch_fault

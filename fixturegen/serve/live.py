@@ -10,11 +10,11 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import merged
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Request

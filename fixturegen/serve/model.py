@@ -1,16 +1,16 @@
 """One served model, as one protocol sees it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import xxhash
 
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensors
-from fixturegen.formats import stored_case
 from fixturegen.formats.base import Request
+from fixturegen.formats.stored import stored_case
 from fixturegen.formats.v2 import raw_pieces
 from fixturegen.serve.refusal import Refusal, invalid
 from fixturegen.store.fixtures import Fixture, manifest_of

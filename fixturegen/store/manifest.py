@@ -4,13 +4,16 @@ Stored trees must open in every later release: add keys with defaults, and never
 A new key must stay out of the checksum while it has its default, as tests/test_frozen.py will show.
 """
 
+import os
+import re
 from typing import Literal
 
 import msgspec
 import xxhash
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from fixturegen.core.case import Exchange, ServedName
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.limits import MANIFEST_BYTES
 from fixturegen.core.signature import Signature
@@ -76,36 +79,39 @@ class _Version(Struct):
     format_version: int
 
 
+_VERSION, _MANIFEST = msgspec.json.Decoder(_Version), msgspec.json.Decoder(Manifest)
+# Windows reads a backslash as a separator too.
+_LEAVES_TREE = re.compile(r"[/\\]\.{0,2}[/\\]|\0")
+
+
 def hash_of(value: object) -> str:
     # Not JSON, in which NaN and both infinities are all null.
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(value, order="sorted"))
 
 
 def _checksum(manifest: Manifest) -> str:
-    return hash_of(structs.replace(manifest, checksum=""))
+    return hash_of(replace(manifest, checksum=""))
 
 
 def encode(manifest: Manifest) -> bytes:
-    sealed = structs.replace(manifest, checksum=_checksum(manifest))
+    sealed = replace(manifest, checksum=_checksum(manifest))
     return msgspec.json.format(msgspec.json.encode(sealed, order="sorted")) + b"\n"
 
 
 def read_manifest(path: str) -> Manifest:
     """Raise a Fault if it is damaged, and a UsageError if it comes from a later release."""
     try:
-        with open(path, "rb") as file:
-            if file.seek(0, 2) > MANIFEST_BYTES:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MANIFEST_BYTES:
                 raise ValueError("it is over 64 MiB")
-            file.seek(0)
             data = file.read().removeprefix(b"\xef\xbb\xbf")
-        version = msgspec.json.decode(data, type=_Version).format_version
-        if version > FORMAT_VERSION:
+        if (version := _VERSION.decode(data).format_version) > FORMAT_VERSION:
             raise UsageError(
                 "newer-format",
                 f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}",
                 "Upgrade fixturegen",
             )
-        manifest = msgspec.json.decode(data, type=Manifest)
+        manifest = _MANIFEST.decode(data)
         _require_sound(manifest)
     except OSError as error:
         raise unreadable(path, error) from error
@@ -117,10 +123,9 @@ def read_manifest(path: str) -> Manifest:
 
 def _require_sound(manifest: Manifest) -> None:
     for name in (manifest.model, *manifest.cases, *manifest.files):
-        # Windows reads a backslash as a separator too.
-        if "\0" in name or {"", ".", ".."} & set(name.replace("\\", "/").split("/")):
+        if _LEAVES_TREE.search(f"/{name}/"):
             raise ValueError(f'"{name}" is not a path inside the tree')
     for case, record in manifest.cases.items():
         used = {name for sent in record.exchanges for name in (sent.request, sent.response) if name}
-        if used - set(record.files) or set(record.tolerance) != set(record.outputs):
+        if not used <= record.files.keys() or record.tolerance.keys() != record.outputs.keys():
             raise ValueError(f'case "{case}" lacks a hash or a tolerance')

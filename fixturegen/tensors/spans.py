@@ -7,12 +7,12 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 
 from fixturegen.core import sniff
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.core.tensor import Buffer, FileSpan, Tensors

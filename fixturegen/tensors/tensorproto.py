@@ -19,11 +19,12 @@ DIMS, DATA_TYPE, FLOAT_DATA, STRING_DATA, NAME, RAW_DATA, DOUBLE_DATA = 1, 2, 4,
 # Fields that hold little-endian bytes already, with the wire kinds that they may come in. Taking
 # the bytes as they are is fast, and keeps the NaN payloads that a trip through Python floats loses.
 _VERBATIM = {
-    RAW_DATA: (wire.BYTES,),
-    FLOAT_DATA: (wire.BYTES, wire.FIXED32),
-    DOUBLE_DATA: (wire.BYTES, wire.FIXED64),
+    (RAW_DATA, wire.BYTES): "raw_data",
+    (FLOAT_DATA, wire.BYTES): "float_data",
+    (FLOAT_DATA, wire.FIXED32): "float_data",
+    (DOUBLE_DATA, wire.BYTES): "double_data",
+    (DOUBLE_DATA, wire.FIXED64): "double_data",
 }
-_VERBATIM_NAMES = {RAW_DATA: "raw_data", FLOAT_DATA: "float_data", DOUBLE_DATA: "double_data"}
 _PARSED = ("int32_data", "int64_data", "uint64_data", "string_data")
 _TYPED_FIELD = {
     "float32": "float_data",
@@ -58,14 +59,23 @@ def checked_shape(dims: Iterable[int]) -> tuple[int, ...]:
     return shape
 
 
+def byte_size(tensor: Any) -> int:
+    if tensor.data_type not in BY_CODE:
+        raise ValueError(f'weight "{tensor.name}" has the unknown type {tensor.data_type}')
+    return BY_CODE[tensor.data_type].byte_size(math.prod(checked_shape(tensor.dims)))
+
+
+def require_size(tensor: Any, held: int) -> None:
+    if tensor.data_type != STRING.code and held != (needed := byte_size(tensor)):
+        raise ValueError(f'weight "{tensor.name}" needs {needed} bytes, but has {held}')
+
+
 def _read(stream: BinaryIO, size: int, path: str | None) -> Tensor:
-    rest, verbatim = bytearray(), dict[str, list[wire.Field]]()
-    for field in wire.fields(stream, 0, size):
-        if field.kind in _VERBATIM.get(field.number, ()):
-            verbatim.setdefault(_VERBATIM_NAMES[field.number], []).append(field)
-        else:
-            rest += wire.read(stream, field.tag, field.end)
-    proto = parse("onnx.TensorProto", bytes(rest))
+    found, rest = wire.split(stream, 0, size, _VERBATIM)
+    verbatim: dict[str, list[wire.Field]] = {}
+    for field in found:
+        verbatim.setdefault(_VERBATIM[field.number, field.kind], []).append(field)
+    proto = parse("onnx.TensorProto", rest)
     element, shape = _type_of(proto), checked_shape(proto.dims)
     count = math.prod(shape)
     if "raw_data" in verbatim:
@@ -108,7 +118,8 @@ def _type_of(proto: Any) -> ElementType:
             f"its element type {code} is unknown" if code else "it has no element type"
         )
     texts = [proto.name, proto.doc_string]
-    texts += [text for entry in proto.metadata_props for text in (entry.key, entry.value)]
+    for entry in proto.metadata_props:
+        texts += (entry.key, entry.value)
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("its name or description is not UTF-8")
     return BY_CODE[proto.data_type]

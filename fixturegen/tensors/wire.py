@@ -1,14 +1,16 @@
 """The little of protobuf's wire format that streaming needs: find fields, and frame them."""
 
-from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Container, Iterator
+from typing import BinaryIO
 
-VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+from msgspec import Struct
+
+KINDS = VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 _SMALL = [bytes([value]) for value in range(0x80)]
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
 
-class Field(NamedTuple):
+class Field(Struct, frozen=True, gc=False):
     """Where a field lies: its tag starts at `tag`, and its value fills `start` to `end`."""
 
     number: int
@@ -59,17 +61,14 @@ def fields(stream: BinaryIO, position: int, end: int) -> Iterator[Field]:
     while position < end:
         stream.seek(position)
         head = stream.read(20)  # a tag and a length, at their longest
-        if len(head) > 1 and head[0] < 0x80:
-            tag, start = head[0], 1
-        else:
-            tag, start = _varint_at(head, 0)
+        tag, start = (head[0], 1) if len(head) > 1 and head[0] < 0x80 else _varint_at(head, 0)
         kind = tag & 7
-        if kind == BYTES:
-            length, start = _varint_at(head, start)
-        elif kind == VARINT:
-            length = _varint_at(head, start)[1] - start
-        else:
+        if kind not in (BYTES, VARINT):
             length = _FIXED_SIZES.get(kind, -1)
+        else:
+            short = start == 1 and head[1:2] and head[1] < 0x80
+            value, after = (head[1], 2) if short else _varint_at(head, start)
+            start, length = (after, value) if kind == BYTES else (start, after - start)
         if tag < 8 or length < 0:
             raise ValueError("it is not protobuf")
         start += position
@@ -77,6 +76,20 @@ def fields(stream: BinaryIO, position: int, end: int) -> Iterator[Field]:
             raise ValueError("it is cut off, or is not protobuf")
         yield Field(tag >> 3, kind, position, start, start + length)
         position = start + length
+
+
+def split(
+    stream: BinaryIO, start: int, end: int, taken: Container[tuple[int, int]]
+) -> tuple[list[Field], bytes]:
+    """A message's fields of these numbers and kinds, unread, and the bytes of all the others."""
+    found, rest = [], bytearray()
+    for field in fields(stream, start, end):
+        if (field.number, field.kind) in taken:
+            found.append(field)
+            if field.tag > start:
+                rest += read(stream, start, field.tag)
+            start = field.end
+    return found, bytes(rest + read(stream, start, end) if end > start else rest)
 
 
 def read(stream: BinaryIO, start: int, end: int) -> bytes:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from fixturegen.core.errors import Fault
 from fixturegen.zoo.tree import Folder
@@ -15,8 +16,7 @@ _HALVES = ("inputs.npz", "outputs.npz")
 _NPZ = re.compile(r"(test_data.*)\.npz", re.I | re.S)
 
 
-@dataclass(frozen=True)
-class DataSet:
+class DataSet(Struct, frozen=True):
     """The files of one case, relative to the model's folder."""
 
     name: str
@@ -45,7 +45,7 @@ def data_sets_in(path: str, folder: Folder) -> list[DataSet]:
     found = {}
     for name, inner in folder.folders.items():
         if not any(file.lower().endswith(".onnx") for file in inner.files) and (
-            data_set := _from_folder(os.path.join(path, name), name, inner)
+            data_set := _from_folder(path, name, inner)
         ):
             found[name] = data_set
     for file in folder.files:
@@ -67,27 +67,27 @@ def _from_folder(path: str, name: str, folder: Folder) -> DataSet | None:
         elif file.lower() in _HALVES or (named_as_data and file.lower().endswith((".npy", ".npz"))):
             keyed.append(f"{name}/{file}")
         elif _NEAR_MISS.fullmatch(file) or (named_as_data and file.lower().endswith(".pb")):
-            fault = _misnamed(path, file)
+            fault = _misnamed(path, name, file)
     for role, files in numbered.items():
         files.sort()
-        fault = fault or _misnumbered(path, role, files)
+        fault = fault or _misnumbered(path, name, role, files)
     inputs, outputs = (tuple(file for _, file in files) for files in numbered.values())
     if inputs or outputs or keyed or fault:
         return DataSet(name, inputs, outputs, tuple(keyed), fault)
     # Making inputs up in place of data that was not understood would hide that it was passed over.
     meant = [file for file in folder.files if _OTHER_FORM.match(file) or _SET_NAME.fullmatch(name)]
-    return DataSet(name, fault=_misnamed(path, meant[0])) if meant else None
+    return DataSet(name, fault=_misnamed(path, name, meant[0])) if meant else None
 
 
-def _misnamed(path: str, file: str) -> Fault:
-    problem = f"{os.path.join(path, file)} is not named as a tensor file is"
+def _misnamed(path: str, name: str, file: str) -> Fault:
+    problem = f"{os.path.join(path, name, file)} is not named as a tensor file is"
     return Fault("misnamed-file", problem, "Save tensors as input_N.pb and output_N.pb, from N = 0")
 
 
-def _misnumbered(path: str, role: str, files: list[tuple[int, str]]) -> Fault | None:
+def _misnumbered(path: str, name: str, role: str, files: list[tuple[int, str]]) -> Fault | None:
     for wanted, (number, file) in enumerate(files):
         if number != wanted:
             cause = f"no {role}_{wanted}.pb" if number > wanted else f"another {role}_{number}"
-            problem = f"{path} holds {os.path.basename(file)}, and {cause}"
+            problem = f"{os.path.join(path, name)} holds {os.path.basename(file)}, and {cause}"
             return Fault("misnumbered-file", problem, f"Number the {role}s from 0, with no gap")
     return None

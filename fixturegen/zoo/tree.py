@@ -2,16 +2,17 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from operator import attrgetter
+
+from msgspec import Struct
 
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, unreadable
 
 
-@dataclass
-class Folder:
-    files: list[str] = field(default_factory=list)
-    folders: dict[str, "Folder"] = field(default_factory=dict)
+class Folder(Struct):
+    files: list[str] = []
+    folders: dict[str, "Folder"] = {}
     fault: Fault | None = None
     """Why it could not be listed."""
 
@@ -40,7 +41,7 @@ def _list(
             problem = f"{path} is nested more than {limits.FOLDER_DEPTH} folders deep"
             return Folder(fault=Fault("too-deep", problem, "Move it up, or give a deeper ZOO"))
         with os.scandir(path) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+            entries = sorted(listing, key=attrgetter("name"))
     except OSError as error:
         return Folder(fault=unreadable(path, error))
     for entry in entries:

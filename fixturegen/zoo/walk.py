@@ -4,8 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 
+from msgspec import Struct, field
+
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, suggestion
 from fixturegen.zoo.data_sets import DataSet, data_sets_in, loose_files, numbered_files
 from fixturegen.zoo.tree import Folder, list_folder
@@ -20,8 +22,7 @@ Lister = Callable[[str], list[str]]
 """The files in an archive."""
 
 
-@dataclass(frozen=True)
-class ZooModel:
+class ZooModel(Struct, frozen=True):
     id: str
     folder: str
     """On disk, or inside `archive`."""
@@ -35,12 +36,11 @@ class ZooModel:
         return os.path.join(self.folder, self.file)
 
 
-@dataclass
-class Zoo:
-    models: list[ZooModel] = field(default_factory=list)
-    faults: list[tuple[str, Fault]] = field(default_factory=list)
+class Zoo(Struct):
+    models: list[ZooModel] = []
+    faults: list[tuple[str, Fault]] = []
     """What was found in place of a model, by id."""
-    shared_folders: list[str] = field(default_factory=list)
+    shared_folders: list[str] = []
     """The ids of folders with data and several models, which a `file` rule may name."""
 
 
@@ -83,8 +83,7 @@ def _below(parent_id: str, name: str) -> str:
     return f"{parent_id}/{name}" if parent_id else name
 
 
-@dataclass
-class _Walk:
+class _Walk(Struct):
     choose: Chooser
     lister: Lister
     archive: str | None = None
@@ -107,7 +106,7 @@ class _Walk:
             self.zoo.faults.append((name, folder.fault))
         files = [file for file in folder.files if _is_model(file)]
         before = len(self.zoo.models) + len(self.zoo.faults)
-        if not self.archive:
+        if not self.archive and any(map(_ARCHIVE.fullmatch, folder.files)):
             self._archives(path, folder, folder_id)
         alone = len(files) == 1 and before == len(self.zoo.models) + len(self.zoo.faults)
         data_sets = data_sets_in(path, folder)

@@ -3,8 +3,9 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from fixturegen.core.elements import BY_CODE, STRING
 from fixturegen.core.signature import Dim
@@ -17,14 +18,13 @@ LINK = "<link>"
 _SAME_SHAPE = frozenset({LINK, "Identity", "Cast", "CastLike", "DequantizeLinear"})
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
+class Step(Struct, frozen=True, eq=False):
     """A node. A Loop's inputs are its trip count, its condition and its body's condition."""
 
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = {}
     name: str = ""
 
     def operand(self, position: int) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fixturegen.cases.numpy_files import load_array_file
 from fixturegen.config.rules import InputRule
 from fixturegen.convert.importing.request import TYPES, Preset, Request, by_input, invalid
 from fixturegen.core import limits
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import describe

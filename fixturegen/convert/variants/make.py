@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -20,14 +20,16 @@ from fixturegen.convert.variants.drift import Drift, measure
 from fixturegen.convert.variants.recipe import INT8_OPSET, Recipe
 from fixturegen.convert.variants.trial import Trial
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, UsageError, suggestion
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph, byte_size, stored_tensors
+from fixturegen.engines.graph import Graph, stored_tensors
 from fixturegen.engines.reference import checker_complaint, load_model
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all
+from fixturegen.tensors.tensorproto import byte_size
 
 _RECORDED_DRIFT = 1e-3  # outputs from another machine or engine are only this close
 
