@@ -21,7 +21,8 @@ from fixturegen.building.job import Job, Result
 from fixturegen.building.launch import spawn
 from fixturegen.core.errors import EnvironmentFault, Fault
 
-_BATCH = 24
+_BATCH = 32
+_SMALL_JOB_SECONDS = 0.003
 _GONE = (OSError, EOFError, pickle.UnpicklingError)
 
 
@@ -107,6 +108,7 @@ class _Lane(threading.Thread):
     def _use_one_worker(self) -> None:
         batch: deque[tuple[int, Job]] = deque()
         self._timed_out = ready = False
+        pace = 0.0
         try:
             if self.process is None or self.process.returncode is not None:
                 self.process = spawn()
@@ -118,13 +120,15 @@ class _Lane(threading.Thread):
             while ready and self._fill(batch):
                 pickle.dump([job for _, job in batch], process.stdin)
                 process.stdin.flush()
-                # No job is quicker than this, and waking for each answer would slow the workers.
-                time.sleep((len(batch) - 1) / 1000)
+                sent, size = time.monotonic(), len(batch)
+                # Waking for each answer would slow the workers, so sleep until most are in.
+                time.sleep((size - 1) * pace)
                 while batch:
                     self._deadline = time.monotonic() + batch[0][1].options.timeout
                     result = pickle.load(process.stdout)
                     self._deadline = float("inf")
                     self._done.put((batch.popleft()[0], result))
+                pace = min(0.9 * (time.monotonic() - sent) / size, _SMALL_JOB_SECONDS)
         except _GONE:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)  # for its own exit code

@@ -8,12 +8,13 @@ from msgspec import Struct
 from fixturegen.core.elements import BY_CODE
 from fixturegen.core.signature import Dim, Port, Signature
 from fixturegen.engines.skim import skim
-from fixturegen.tensors import external, wire
+from fixturegen.tensors import external
 from fixturegen.tensors.messages import parse
 from fixturegen.tensors.spans import open_message
 from fixturegen.tensors.tensorproto import byte_size, require_size
 
-_SMALL_MODEL = 2**16
+_PLAIN_ATTRIBUTES = frozenset({1, 2, 3, 6, 7, 8})
+"""Numbers and strings, and lists of them."""
 
 
 class Graph(Struct, frozen=True):
@@ -28,8 +29,7 @@ class Graph(Struct, frozen=True):
 
 def load_graph(path: str) -> Graph:
     with open_message(path, "a valid ONNX model", "invalid-model") as (file, size):
-        whole = size < _SMALL_MODEL
-        data, hollow = (wire.read(file, 0, size), frozenset[str]()) if whole else skim(file, size)
+        data, hollow = skim(file, size)
         model = parse("onnx.ModelProto", data)
         _require_whole(model)
         weight_files = set()
@@ -45,9 +45,12 @@ def load_graph(path: str) -> Graph:
 
 def subgraphs(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
+        if attribute.type not in _PLAIN_ATTRIBUTES:
+            yield from _graphs_in(attribute)
+
+
+def _graphs_in(attribute: Any) -> list[Any]:
+    return [attribute.g, *attribute.graphs] if attribute.HasField("g") else list(attribute.graphs)
 
 
 def stored_tensors(model: Any) -> Iterator[Any]:
@@ -61,13 +64,15 @@ def _tensors_in(body: Any) -> Iterator[Any]:
     sparse = list(getattr(body, "sparse_initializer", ()))
     for node in body.node:
         for attribute in node.attribute:
+            if attribute.type in _PLAIN_ATTRIBUTES:
+                continue
             if attribute.HasField("t"):
                 yield attribute.t
             yield from attribute.tensors
             sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
             sparse += attribute.sparse_tensors
-        for subgraph in subgraphs(node):
-            yield from _tensors_in(subgraph)
+            for subgraph in _graphs_in(attribute):
+                yield from _tensors_in(subgraph)
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
 
@@ -104,22 +109,19 @@ def _signature(graph: Any) -> Signature:
 
 
 def _port(value: Any) -> Port:
-    if not isinstance(value.name, str):
+    name, declared = value.name, value.type
+    if not isinstance(name, str):
         raise ValueError("the name of an input or output is not UTF-8")
-    kind = (value.type.WhichOneof("value") or "tensor_type").removesuffix("_type")
-    if kind != "tensor":
-        return Port(value.name, None, None, kind)
-    declared = value.type.tensor_type
-    if declared.elem_type and declared.elem_type not in BY_CODE:
-        raise ValueError(f'"{value.name}" has the unknown element type {declared.elem_type}')
-    return Port(
-        value.name,
-        BY_CODE[declared.elem_type].name if declared.elem_type else None,
-        tuple(map(_dim, declared.shape.dim)) if declared.HasField("shape") else None,
-    )
+    if (kind := declared.WhichOneof("value")) not in (None, "tensor_type"):
+        return Port(name, None, None, kind.removesuffix("_type"))
+    tensor = declared.tensor_type
+    if (code := tensor.elem_type) and code not in BY_CODE:
+        raise ValueError(f'"{name}" has the unknown element type {code}')
+    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Port(name, BY_CODE[code].name if code else None, shape)
 
 
 def _dim(dim: Any) -> Dim:
-    if dim.HasField("dim_value"):
-        return dim.dim_value if dim.dim_value >= 0 else None
+    if (size := dim.dim_value) or dim.HasField("dim_value"):
+        return size if size >= 0 else None
     return dim.dim_param if isinstance(dim.dim_param, str) and dim.dim_param else None

@@ -9,7 +9,7 @@ from fixturegen.tensors.tensorproto import RAW_DATA, require_size
 
 _MODEL_GRAPH, _GRAPH_NODE, _GRAPH_INITIALIZER, _NODE_ATTRIBUTE, _ATTRIBUTE_TENSOR = 7, 1, 5, 5, 5
 _VALUES = {(number, kind) for number in (4, 5, 6, 7, 9, 10, 11) for kind in wire.KINDS}
-_LARGE = 1024
+_LARGE = 2**14
 
 
 def skim(file: BinaryIO, size: int) -> tuple[bytes, frozenset[str]]:
@@ -28,12 +28,14 @@ class _Skim:
     ) -> bytes:
         """A message in which each large field of these numbers is what its reader makes of it."""
         kept = []
-        for field in wire.fields(self.file, start, end):
+        for field in wire.fields(self.file, start, end) if end - start >= _LARGE else ():
             if field.end - field.start >= _LARGE and field.number in readers:
                 kept.append(wire.read(self.file, start, field.tag))
                 value = readers[field.number](field.start, field.end)
                 kept.append(wire.delimited(field.number, value))
                 start = field.end
+            if end - field.end < _LARGE:
+                break
         return b"".join([*kept, wire.read(self.file, start, end)])
 
     def graph(self, start: int, end: int) -> bytes:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pybase64
-from google.protobuf import json_format
 
 from fixturegen.core.case import Case, Exchange
 from fixturegen.core.elements import STRING
@@ -99,6 +98,8 @@ def _json_message(key: str, tensors: Tensors, tail: str) -> Iterator[Piece]:
             yield from map(pybase64.b64encode, chunks(tensor.data))
             yield b'"'
         if tensor.annotations:
+            from google.protobuf import json_format
+
             proto = parse("onnx.TensorProto", tensor.annotations)
             extra = json_format.MessageToDict(proto, use_integers_for_enums=True)
             yield f", {json.dumps(extra)[1:-1]}".encode()
@@ -119,6 +120,8 @@ def _parse(name: str, data: bytes, encoding: str) -> Any:
     full_name = f"onnxruntime.server.{name}"
     if encoding != "json":
         return parse(full_name, data)
+    from google.protobuf import json_format
+
     try:
         text = data.decode("utf-8-sig")
         if not text.lstrip().startswith("{"):

@@ -14,7 +14,7 @@ from fixturegen.core.errors import Fault, unreadable
 Stamp = tuple[int, int, int, int]
 Entries = dict[str, tuple[Stamp, str]]
 
-_CHUNK = 2**16
+_CHUNK = 2**18
 # A file this young could change again without its times moving on a coarse clock.
 _SETTLING_NS = 2 * 10**9
 
@@ -30,12 +30,12 @@ def stamp_of(path: str) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def _hash_file(path: str) -> str:
+def _hash_file(path: str, size: int) -> str:
     digest = xxhash.xxh3_128()
     try:
         file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
-            while chunk := os.read(file, _CHUNK):
+            while chunk := os.read(file, min(size + 1, _CHUNK)):  # a large buffer takes time
                 digest.update(chunk)
         finally:
             os.close(file)
@@ -56,13 +56,14 @@ class StatCache:
 
     def hash(self, path: str, stamp: Stamp | None = None) -> str:
         """`stamp` is for a caller that has taken one already."""
-        return self._remember(path, path, stamp or stamp_of(path), _hash_file)
+        stamp = stamp or stamp_of(path)
+        return self._remember(path, stamp, lambda: _hash_file(path, stamp[0]))
 
     def listing(self, path: str, lister: Callable[[str], list[str]]) -> list[str]:
-        joined = self._remember(f"\0{path}", path, stamp_of(path), lambda p: "\0".join(lister(p)))
+        joined = self._remember(f"\0{path}", stamp_of(path), lambda: "\0".join(lister(path)))
         return joined.split("\0") if joined else []
 
-    def _remember(self, key: str, path: str, stamp: Stamp, compute: Callable[[str], str]) -> str:
+    def _remember(self, key: str, stamp: Stamp, compute: Callable[[], str]) -> str:
         entry = self._stored.get(key)
         if entry and entry[0] == stamp:
             self.settled[key] = entry
@@ -70,7 +71,7 @@ class StatCache:
         entry = self._computed.get(key)
         if not entry or entry[0] != stamp:
             settled = time.time_ns() - max(stamp[1:3]) > _SETTLING_NS
-            entry = self._computed[key] = stamp, compute(path)
+            entry = self._computed[key] = stamp, compute()
             if settled:
                 self.settled[key] = entry
         return entry[1]

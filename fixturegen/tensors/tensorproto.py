@@ -54,7 +54,7 @@ def checked_shape(dims: Iterable[int]) -> tuple[int, ...]:
     shape = tuple(dims)
     if len(shape) > limits.RANK:
         raise ValueError(f"it has {len(shape)} axes, and the limit is {limits.RANK}")
-    if any(dim < 0 for dim in shape) or math.prod(dim or 1 for dim in shape) >= 2**59:
+    if (shape and min(shape) < 0) or math.prod(filter(None, shape)) >= 2**59:
         raise ValueError(f"its dims {list(shape)} are impossible")
     return shape
 

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 KINDS = VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 _SMALL = [bytes([value]) for value in range(0x80)]
+_WINDOW = 1024
+_LONGEST_HEAD = 22  # a tag, a length and the padding
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
 
@@ -58,20 +60,23 @@ def _varint_at(data: bytes, at: int) -> tuple[int, int]:
 
 def fields(stream: BinaryIO, position: int, end: int) -> Iterator[Field]:
     """The fields of the message between two offsets, without reading their values."""
+    window, base, refill = b"", 0, -1
     while position < end:
-        stream.seek(position)
-        head = stream.read(20)  # a tag and a length, at their longest
-        tag, start = (head[0], 1) if len(head) > 1 and head[0] < 0x80 else _varint_at(head, 0)
+        if position > refill:
+            # The padding is a varint that never ends, so reading past the file's end is an error.
+            base, window = position, read(stream, position, position + _WINDOW) + b"\x80\x80"
+            refill = base + max(0, len(window) - _LONGEST_HEAD)
+        at = position - base
+        tag, at = (window[at], at + 1) if window[at] < 0x80 else _varint_at(window, at)
         kind = tag & 7
-        if kind not in (BYTES, VARINT):
-            length = _FIXED_SIZES.get(kind, -1)
+        if kind in (BYTES, VARINT):
+            value, after = (window[at], at + 1) if window[at] < 0x80 else _varint_at(window, at)
+            at, length = (after, value) if kind == BYTES else (at, after - at)
         else:
-            short = start == 1 and head[1:2] and head[1] < 0x80
-            value, after = (head[1], 2) if short else _varint_at(head, start)
-            start, length = (after, value) if kind == BYTES else (start, after - start)
+            length = _FIXED_SIZES.get(kind, -1)
         if tag < 8 or length < 0:
             raise ValueError("it is not protobuf")
-        start += position
+        start = base + at
         if start + length > end:
             raise ValueError("it is cut off, or is not protobuf")
         yield Field(tag >> 3, kind, position, start, start + length)
