@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import closing
 
-from fixturegen.building.launch import HeadStart
+from fixturegen.building.launch import Launcher
 from fixturegen.building.options import DEFAULT_TIMEOUT, Options
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
@@ -50,7 +51,17 @@ def build(
 def run_build(
     zoo: str, out: str, config_file: str | None, options: Options, console: Console
 ) -> Report:
-    with HeadStart(out, options) as head_start:
-        from fixturegen.building.run import run  # while the first worker loads too
+    with closing(Launcher()) as launcher:
+        # Only where work is certain: an up-to-date build must load no engine.
+        if not options.scheduler and (options.force or _is_empty(out)):
+            launcher.start()
+        from fixturegen.building.run import run  # late, so that both processes load at once
 
-        return run(zoo, out, config_file, options, console, head_start)
+        return run(zoo, out, config_file, options, console, launcher)
+
+
+def _is_empty(folder: str) -> bool:
+    try:
+        return not os.listdir(folder)
+    except OSError:
+        return True

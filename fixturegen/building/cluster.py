@@ -4,10 +4,11 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from fixturegen.building.job import Job, Result
+from fixturegen.building.launch import Launcher
 from fixturegen.building.pool import run_locally
 from fixturegen.core.errors import EnvironmentFault, missing_extra
 
@@ -23,7 +24,8 @@ def _run_batch(jobs: list[Job]) -> list[tuple[int, Result]]:
             if not os.path.isdir(path):
                 remedy = "Put ZOO and OUT on storage that every worker mounts at the same path"
                 raise EnvironmentFault("cluster", f"a Dask worker cannot see {path}", remedy)
-    return list(run_locally(jobs, 1))
+    with closing(Launcher()) as launcher:
+        return list(run_locally(jobs, 1, launcher))
 
 
 def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[int, Result]]:

@@ -1,69 +1,152 @@
-"""Starts worker processes. It imports little, so that the first one can start at once."""
+"""Starts and ends worker processes. It imports little, so that they can start early.
+
+On Linux one template process loads ONNX Runtime, and forks each worker. Wherever that cannot be
+done, each worker is a new interpreter.
+"""
 
 import os
+import signal
+import socket
 import subprocess
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
-from fixturegen.building.options import Options
-
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; from fixturegen.building.worker import main; main()"
-)
+_START = "import sys; sys.path[:] = sys.argv[1:]; from fixturegen.building.{} import main; main()"
 # Idle BLAS threads cost start-up time and count against a memory cap.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+# Reusing one model's memory for the next, in huge pages, avoids nine page faults in ten.
+_MALLOC = {"trim_threshold": 2**28, "mmap_threshold": 2**25, "hugetlb": 1}
 
 
-def spawn() -> Any:
+class Worker:
+    """A process that reads `jobs` and writes `answers`. `wait` gives its exit code."""
+
+    def __init__(
+        self, pid: int, jobs: IO[bytes], answers: IO[bytes], wait: Callable[[], int]
+    ) -> None:
+        self.jobs, self.answers = jobs, answers
+        self._pid, self._wait = pid, wait
+        self._ending = threading.Lock()
+        self._ended = False
+
+    def kill(self) -> None:
+        """Any thread may call it at any time."""
+        with self._ending, suppress(OSError):
+            if self._ended:  # the id may be another process's by now
+                return
+            if sys.platform == "win32":
+                os.kill(self._pid, signal.SIGTERM)
+            else:
+                os.killpg(self._pid, signal.SIGKILL)  # with any engine that it started
+
+    def end(self) -> int:
+        """Kill it and give its exit code, which is its own if it had closed `answers`."""
+        self.kill()
+        with self._ending:
+            self._ended = True
+        for pipe in (self.jobs, self.answers):
+            with suppress(OSError):
+                pipe.close()
+        return self._wait()
+
+
+class Launcher:
+    def __init__(self) -> None:
+        self._template: _Template | None = None
+        self._spare: list[Worker] = []
+        self._started = False
+
+    def start(self) -> None:
+        """Begin to load ONNX Runtime, in another process."""
+        if not self._started:
+            self._started = True
+            with suppress(OSError):  # `worker` tries again, and raises it
+                if sys.platform == "linux":
+                    self._template = _Template()
+                else:
+                    self._spare.append(_spawn())
+
+    def wait(self) -> None:
+        """Do the waiting that `worker` would, in a thread that Ctrl-C reaches."""
+        self.start()
+        if self._template:
+            with suppress(OSError):
+                self._template.ask("ready")
+
+    def worker(self) -> Worker:
+        if self._template:
+            with suppress(OSError):
+                return self._template.fork()
+        with suppress(IndexError):
+            return self._spare.pop()
+        return _spawn()
+
+    def close(self) -> None:
+        if self._template:
+            self._template.end()
+        for worker in self._spare:
+            worker.end()
+
+
+class _Template:
+    """This end of the talk with template.py."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._asking = threading.Lock()
+        with theirs:
+            self._process = _python("template", theirs, subprocess.DEVNULL)
+
+    def ask(self, request: str, *files: int) -> int:
+        with self._asking:
+            socket.send_fds(self._socket, [request.encode()], files)
+            if answer := self._socket.recv(32):
+                return int(answer)
+        raise ConnectionResetError
+
+    def fork(self) -> Worker:
+        (their_jobs, jobs), (answers, their_answers) = _pipe(), _pipe()
+        with their_jobs, their_answers:
+            try:
+                pid = self.ask("fork", their_jobs.fileno(), their_answers.fileno())
+            except OSError:
+                jobs.close()
+                answers.close()
+                raise
+        return Worker(pid, jobs, answers, lambda: self._wait_for(pid))
+
+    def _wait_for(self, pid: int) -> int:
+        with suppress(OSError):
+            return self.ask(f"wait {pid}")
+        return -signal.SIGKILL  # what a worker gets when the template ends
+
+    def end(self) -> None:
+        with self._socket, self._process:
+            self._process.kill()
+
+
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    reading, writing = os.pipe()
+    return open(reading, "rb"), open(writing, "wb")
+
+
+def _spawn() -> Worker:
+    process = _python("worker", subprocess.PIPE, subprocess.PIPE)
+    return Worker(process.pid, process.stdin, process.stdout, process.wait)
+
+
+def _python(module: str, stdin: Any, stdout: Any) -> Any:
+    tunables = [f"glibc.malloc.{key}={value}" for key, value in _MALLOC.items()]
+    tunables += filter(None, [os.environ.get("GLIBC_TUNABLES")])  # the user's win, as the last
     return subprocess.Popen(
-        [sys.executable, "-c", _START, *map(str, sys.path)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | _ENVIRONMENT,
+        [sys.executable, "-c", _START.format(module), *map(str, sys.path)],
+        stdin=stdin,
+        stdout=stdout,
+        env=os.environ | _ENVIRONMENT | {"GLIBC_TUNABLES": ":".join(tunables)},
         # Ctrl-C is for the parent alone, which then kills the workers.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
-
-
-def usable_cpus() -> int:
-    """The CPUs that affinity and a container's quota leave to this process."""
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max", "rb") as file:
-        quota, period = map(int, file.read().split())
-        count = min(count, -(-quota // period))
-    return count
-
-
-class HeadStart:
-    """Workers that load ONNX Runtime while the parent still plans.
-
-    There are none unless work is certain, as an up-to-date build must load no engine.
-    """
-
-    def __init__(self, out: str, options: Options) -> None:
-        self.workers = options.jobs or usable_cpus()
-        self.started: list[Any] = []
-        self._wanted = not options.scheduler and (options.force or _is_empty(out))
-
-    def __enter__(self) -> "HeadStart":
-        self.prepare_for(1)
-        return self
-
-    def prepare_for(self, models: int) -> None:
-        with suppress(OSError):  # the pool tries again, and reports it
-            while self._wanted and len(self.started) < min(models, self.workers):
-                self.started.append(spawn())
-
-    def __exit__(self, *error: object) -> None:
-        for unused in self.started:
-            with unused:
-                unused.kill()
-
-
-def _is_empty(folder: str) -> bool:
-    try:
-        return not os.listdir(folder)
-    except OSError:
-        return True

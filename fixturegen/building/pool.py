@@ -1,24 +1,22 @@
 """Runs jobs in worker processes, so that a model that crashes or hangs fails alone.
 
-Workers are plain subprocesses. multiprocessing would import the caller's script again, and cannot
-start from a Dask worker. Each job is answered by itself, so the culprit in a batch is known.
+multiprocessing would import the caller's script again, and cannot start from a Dask worker.
+Each job is answered by itself, so the culprit in a batch is known.
 """
 
 import os
 import pickle
 import queue
 import signal
-import subprocess
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 from fixturegen.building.job import Job, Result
-from fixturegen.building.launch import spawn
+from fixturegen.building.launch import Launcher, Worker
 from fixturegen.core.errors import EnvironmentFault, Fault
 
 _BATCH = 32
@@ -26,18 +24,27 @@ _SMALL_JOB_SECONDS = 0.003
 _GONE = (OSError, EOFError, pickle.UnpicklingError)
 
 
+def usable_cpus() -> int:
+    """The CPUs that affinity and a container's quota leave to this process."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max", "rb") as file:
+        quota, period = map(int, file.read().split())
+        count = min(count, -(-quota // period))
+    return count
+
+
 def run_locally(
-    jobs: Sequence[Job], workers: int, started: list[Any] | None = None
+    jobs: Sequence[Job], workers: int, launcher: Launcher
 ) -> Iterator[tuple[int, Result]]:
     """Each job's index and result, as they finish. Closing the iterator kills the workers."""
     waiting = deque(enumerate(jobs))
     if 1 < workers < len(jobs) < 16 * workers:  # a large model that came last would run alone
         waiting = deque(sorted(waiting, key=lambda entry: -_size(entry[1])))
     done: queue.SimpleQueue[tuple[int, Result] | Exception] = queue.SimpleQueue()
-    lanes = [_Lane(waiting, done, workers) for _ in range(min(workers, len(jobs)))]
+    lanes = [_Lane(waiting, done, workers, launcher) for _ in range(min(workers, len(jobs)))]
+    launcher.wait()
     try:
         for lane in lanes:
-            lane.process = started.pop() if started else None
             lane.start()
         left = len(jobs)
         while left:
@@ -73,10 +80,12 @@ class _Lane(threading.Thread):
         waiting: deque[tuple[int, Job]],
         done: queue.SimpleQueue[tuple[int, Result] | Exception],
         workers: int,
+        launcher: Launcher,
     ) -> None:
         super().__init__(daemon=True)
         self._waiting, self._done, self._workers = waiting, done, workers
-        self.process: Any = None
+        self._launcher = launcher
+        self._worker: Worker | None = None
         self._deadline = float("inf")
         self._timed_out = self._stopping = False
 
@@ -90,12 +99,8 @@ class _Lane(threading.Thread):
         self._kill()
 
     def _kill(self) -> None:
-        if (process := self.process) and process.returncode is None:
-            with suppress(OSError):
-                if sys.platform == "win32":
-                    process.kill()
-                else:
-                    os.killpg(process.pid, signal.SIGKILL)  # with any engine that it started
+        if worker := self._worker:
+            worker.kill()
 
     def run(self) -> None:
         try:
@@ -110,39 +115,34 @@ class _Lane(threading.Thread):
         self._timed_out = ready = False
         pace = 0.0
         try:
-            if self.process is None or self.process.returncode is not None:
-                self.process = spawn()
-            process = self.process
+            self._worker = worker = self._launcher.worker()
         except OSError as error:
             raise _no_worker(str(error)) from error
         try:
-            ready = not self._stopping and pickle.load(process.stdout) == "ready"
+            ready = not self._stopping and pickle.load(worker.answers) == "ready"
             while ready and self._fill(batch):
-                pickle.dump([job for _, job in batch], process.stdin)
-                process.stdin.flush()
+                pickle.dump([job for _, job in batch], worker.jobs)
+                worker.jobs.flush()
                 sent, size = time.monotonic(), len(batch)
                 # Waking for each answer would slow the workers, so sleep until most are in.
                 time.sleep((size - 1) * pace)
                 while batch:
                     self._deadline = time.monotonic() + batch[0][1].options.timeout
-                    result = pickle.load(process.stdout)
+                    result = pickle.load(worker.answers)
                     self._deadline = float("inf")
                     self._done.put((batch.popleft()[0], result))
                 pace = min(0.9 * (time.monotonic() - sent) / size, _SMALL_JOB_SECONDS)
         except _GONE:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(1)  # for its own exit code
+            pass
         finally:
             self._deadline = float("inf")
-            self._kill()
-            with suppress(OSError), process:
-                pass  # leaving the block closes the pipes and reaps the process
+            code = worker.end()
         if not ready and not self._stopping:
-            raise _no_worker(_ending(process.returncode))
+            raise _no_worker(_ending(code))
         if batch:
             index, job = batch.popleft()
             self._waiting.extendleft(batch)
-            self._done.put((index, Result(error=self._blame(job, process.returncode))))
+            self._done.put((index, Result(error=self._blame(job, code))))
 
     def _fill(self, batch: deque[tuple[int, Job]]) -> bool:
         # Batches shrink towards the end, so that no worker is left with a long tail.

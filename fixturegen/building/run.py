@@ -9,7 +9,7 @@ import xxhash
 from fixturegen.building.freshness import Drift, Freshness
 from fixturegen.building.guards import foreign_file, require_apart, require_no_link_into
 from fixturegen.building.job import Job, Result
-from fixturegen.building.launch import HeadStart
+from fixturegen.building.launch import Launcher
 from fixturegen.building.naming import collisions, served_names
 from fixturegen.building.options import Options
 from fixturegen.building.update import Update, drifted, emptied, judged, skipped
@@ -35,7 +35,7 @@ def run(
     config_file: str | None,
     options: Options,
     console: Console,
-    head_start: HeadStart,
+    launcher: Launcher,
 ) -> Report:
     require_apart(zoo, out)
     require_installed(options.cross_check)
@@ -51,10 +51,8 @@ def run(
     if not found.models and not found.faults:
         # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
         raise Fault("empty-zoo", f"{zoo} holds no .onnx model", "Check the path, and fetch the zoo")
-    if not (options.only or options.shard):
-        head_start.prepare_for(len(found.models))
     with nullcontext() if options.check else tree.locked():
-        return _Build(tree, cache, config, options, console).run(found, head_start)
+        return _Build(tree, cache, config, options, console).run(found, launcher)
 
 
 class _Build:
@@ -66,7 +64,7 @@ class _Build:
         self.old, self.strays = tree.contents()
         self.outcomes: list[Outcome] = []
 
-    def run(self, zoo: Zoo, head_start: HeadStart) -> Report:
+    def run(self, zoo: Zoo, launcher: Launcher) -> Report:
         updates, ids = self._plan(zoo)
         working = [update for update in updates if update.has_work]
         for update in working:
@@ -79,7 +77,7 @@ class _Build:
             if not update.has_work:
                 self._finish(update, Result())
         self.console.start(len(working))
-        with closing(self._execute([update.job for update in working], head_start)) as results:
+        with closing(self._execute([update.job for update in working], launcher)) as results:
             for index, result in results:
                 if result.error and not isinstance(result.error, Fault):
                     raise result.error
@@ -142,15 +140,15 @@ class _Build:
             reason = self.config.build_xfail_reason(model_id)
             self.outcomes.append(judged(failure(model_id, fault), self.options, reason))
 
-    def _execute(self, jobs: Sequence[Job], head_start: HeadStart) -> Generator[tuple[int, Result]]:
+    def _execute(self, jobs: Sequence[Job], launcher: Launcher) -> Generator[tuple[int, Result]]:
         if jobs and self.options.scheduler:
             from fixturegen.building.cluster import run_on_cluster
 
             yield from run_on_cluster(jobs, self.options.scheduler)
         elif jobs:
-            from fixturegen.building.pool import run_locally
+            from fixturegen.building.pool import run_locally, usable_cpus
 
-            yield from run_locally(jobs, head_start.workers, head_start.started)
+            yield from run_locally(jobs, self.options.jobs or usable_cpus(), launcher)
 
     def _prune(self, model_ids: set[str]) -> None:
         for model_id in filter(self._in_shard, sorted(model_ids)):

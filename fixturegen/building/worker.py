@@ -7,42 +7,57 @@ import queue
 import signal
 import sys
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import IO, Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
-    # Whatever a library prints must not end up among the answers.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
+def main() -> NoReturn:
+    try:
+        # Whatever a library prints must not end up among the answers.
+        answers = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        _serve(load(), answers)
+    except BrokenPipeError:
+        pass
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        os._exit(1)  # with `answers` still open, so the exit code is settled when the parent looks
+
+
+def load() -> Callable[[Any], Any]:
+    """Import the function that does a job."""
     _die_with_parent()
     gc.disable()  # collecting during imports costs a tenth of the start-up
     from fixturegen.building.work import do
 
     gc.freeze()
     gc.enable()
+    return do
+
+
+def _serve(do: Callable[[Any], Any], answers: IO[bytes]) -> None:
+    batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(batches,), daemon=True).start()
 
     def answer(value: object) -> None:
         pickle.dump(value, answers)
         answers.flush()
 
-    try:
-        answer("ready")
-        while True:
-            for job in batches.get():
-                _cap_memory(job.options.max_memory)
-                answer(do(job))
-    except BrokenPipeError:
-        os._exit(1)
+    answer("ready")
+    while True:
+        for job in batches.get():
+            _cap_memory(job.options.max_memory)
+            answer(do(job))
 
 
 def _listen(batches: queue.SimpleQueue[Any]) -> None:
     try:
+        jobs = os.fdopen(0, "rb")
         while True:
-            batches.put(pickle.load(sys.stdin.buffer))
+            batches.put(pickle.load(jobs))
     finally:
         os._exit(0)  # the parent is gone, and the main thread may be deep in a model
 
