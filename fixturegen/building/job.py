@@ -30,6 +30,8 @@ class Job(Struct):
     to_run_again: list[tuple[Recipe, Fixture]] = []
     """Cases that are up to date, but that --check or --cross-check must run."""
     copy: bool = False
+    hashed: Entries = {}
+    """What the worker need not hash again."""
 
     @property
     def source_folder(self) -> str:

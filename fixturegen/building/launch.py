@@ -69,12 +69,10 @@ class Launcher:
                 else:
                     self._spare.append(_spawn())
 
-    def wait(self) -> None:
-        """Do the waiting that `worker` would, in a thread that Ctrl-C reaches."""
+    def is_loading(self, *, wait: bool = False) -> bool:
+        """Whether the template is still starting. `wait` is for a thread that Ctrl-C reaches."""
         self.start()
-        if self._template:
-            with suppress(OSError):
-                self._template.ask("ready")
+        return self._template is not None and self._template.is_loading(wait)
 
     def worker(self) -> Worker:
         if self._template:
@@ -97,10 +95,20 @@ class _Template:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._asking = threading.Lock()
+        self._loading = True
         with theirs:
             self._process = _python("template", theirs, subprocess.DEVNULL)
 
-    def ask(self, request: str, *files: int) -> int:
+    def is_loading(self, wait: bool) -> bool:
+        try:
+            if self._loading:
+                self._socket.recv(1, 0 if wait else socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return True
+        self._loading = False
+        return False
+
+    def _ask(self, request: str, *files: int) -> int:
         with self._asking:
             socket.send_fds(self._socket, [request.encode()], files)
             if answer := self._socket.recv(32):
@@ -111,7 +119,7 @@ class _Template:
         (their_jobs, jobs), (answers, their_answers) = _pipe(), _pipe()
         with their_jobs, their_answers:
             try:
-                pid = self.ask("fork", their_jobs.fileno(), their_answers.fileno())
+                pid = self._ask("fork", their_jobs.fileno(), their_answers.fileno())
             except OSError:
                 jobs.close()
                 answers.close()
@@ -120,7 +128,7 @@ class _Template:
 
     def _wait_for(self, pid: int) -> int:
         with suppress(OSError):
-            return self.ask(f"wait {pid}")
+            return self._ask(f"wait {pid}")
         return -signal.SIGKILL  # what a worker gets when the template ends
 
     def end(self) -> None:

@@ -20,7 +20,6 @@ from fixturegen.building.launch import Launcher, Worker
 from fixturegen.core.errors import EnvironmentFault, Fault
 
 _BATCH = 32
-_SMALL_JOB_SECONDS = 0.003
 _GONE = (OSError, EOFError, pickle.UnpicklingError)
 
 
@@ -42,7 +41,7 @@ def run_locally(
         waiting = deque(sorted(waiting, key=lambda entry: -_size(entry[1])))
     done: queue.SimpleQueue[tuple[int, Result] | Exception] = queue.SimpleQueue()
     lanes = [_Lane(waiting, done, workers, launcher) for _ in range(min(workers, len(jobs)))]
-    launcher.wait()
+    launcher.is_loading(wait=True)
     try:
         for lane in lanes:
             lane.start()
@@ -113,7 +112,6 @@ class _Lane(threading.Thread):
     def _use_one_worker(self) -> None:
         batch: deque[tuple[int, Job]] = deque()
         self._timed_out = ready = False
-        pace = 0.0
         try:
             self._worker = worker = self._launcher.worker()
         except OSError as error:
@@ -123,15 +121,11 @@ class _Lane(threading.Thread):
             while ready and self._fill(batch):
                 pickle.dump([job for _, job in batch], worker.jobs)
                 worker.jobs.flush()
-                sent, size = time.monotonic(), len(batch)
-                # Waking for each answer would slow the workers, so sleep until most are in.
-                time.sleep((size - 1) * pace)
                 while batch:
                     self._deadline = time.monotonic() + batch[0][1].options.timeout
                     result = pickle.load(worker.answers)
                     self._deadline = float("inf")
                     self._done.put((batch.popleft()[0], result))
-                pace = min(0.9 * (time.monotonic() - sent) / size, _SMALL_JOB_SECONDS)
         except _GONE:
             pass
         finally:

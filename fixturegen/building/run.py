@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Generator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 
 import xxhash
 
@@ -46,7 +46,7 @@ def run(
         zoo, out = os.path.abspath(zoo), os.path.abspath(out)
         config = replace(config, path=config.path and os.path.abspath(config.path))
     tree = Tree(out)
-    cache = StatCache(tree.cache_file)
+    cache = StatCache.read(tree.cache_file)
     found = find_models(zoo, config.data_owner, lambda path: cache.listing(path, list_archive))
     if not found.models and not found.faults:
         # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
@@ -148,7 +148,19 @@ class _Build:
         elif jobs:
             from fixturegen.building.pool import run_locally, usable_cpus
 
+            self._hash_ahead(jobs, launcher)
             yield from run_locally(jobs, self.options.jobs or usable_cpus(), launcher)
+
+    def _hash_ahead(self, jobs: Sequence[Job], launcher: Launcher) -> None:
+        """Spend the wait for the workers on the models' hashes, and pass on those at hand."""
+        loading = not self.options.check
+        for job in jobs:
+            path = job.model.archive or job.model.path
+            if loading := loading and launcher.is_loading():
+                with suppress(Fault):  # the worker will meet it too
+                    self.cache.hash(path)
+            if path in self.cache.settled:
+                job.hashed = {path: self.cache.settled[path]}
 
     def _prune(self, model_ids: set[str]) -> None:
         for model_id in filter(self._in_shard, sorted(model_ids)):

@@ -1,6 +1,7 @@
 """A process that loads what workers need, once, and forks them on request. For Linux.
 
-Its stdin is a socket to launch.py. If it ends, for whatever reason, workers are started without it.
+Its stdin is a socket to launch.py. If it ends, for whatever reason, workers are started without it,
+and those report what is wrong.
 """
 
 import os
@@ -11,37 +12,34 @@ from fixturegen.building import worker
 
 
 def main() -> None:
-    worker.load()
-    # A fork is not safe beside a thread, and some library may have started one.
-    with suppress(OSError):
+    pipes = None
+    with suppress(BaseException), socket.socket(fileno=os.dup(0)) as parent:
+        worker.load()
+        # A fork is not safe beside a thread, and some library may have started one.
         if len(os.listdir("/proc/self/task")) == 1:
-            _answer(socket.socket(fileno=os.dup(0)))
-    os._exit(0)
+            pipes = _serve(parent)
+    if not pipes:
+        os._exit(0)
+    for standard, pipe in enumerate(pipes):
+        os.dup2(pipe, standard)
+        os.close(pipe)
+    worker.main()
 
 
-def _answer(parent: socket.socket) -> None:
+def _serve(parent: socket.socket) -> list[int] | None:
+    """Returns in each fork, with the pipes for its jobs and its answers."""
+    parent.send(b"!")
     while True:
         request, pipes, _, _ = socket.recv_fds(parent, 32, 2)
-        match request.split():
-            case [b"ready"]:
-                answer = 1
-            case [b"fork"]:
-                answer = _fork(parent, pipes)
-            case [b"wait", pid]:  # not earlier, so that the id stays the worker's while it is used
+        match request.split(), len(pipes):
+            case [b"fork"], 2:
+                if not (answer := os.fork()):
+                    return pipes
+                os.setpgid(answer, answer)
+                for pipe in pipes:
+                    os.close(pipe)
+            case [b"wait", pid], 0:  # only on request, so that the id stays taken while it is used
                 answer = os.waitstatus_to_exitcode(os.waitpid(int(pid), 0)[1])
             case _:
-                return
+                return None
         parent.send(b"%d" % answer)
-
-
-def _fork(parent: socket.socket, pipes: list[int]) -> int:
-    pid = os.fork()
-    for standard, pipe in enumerate(pipes):
-        if not pid:
-            os.dup2(pipe, standard)
-        os.close(pipe)
-    if not pid:
-        parent.close()
-        worker.main()
-    os.setpgid(pid, pid)
-    return pid

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from fixturegen.cases.crosscheck import CrossCheck
 
 _LARGE_CASE = 2**24
+_JOINED_BYTES = 2**16
 
 
 def do(job: Job) -> Result:
@@ -79,8 +80,16 @@ def _explained(error: Exception, job: Job) -> FixturegenError:
 
 
 def _bytes_of(pieces: Iterable[Piece]) -> Iterator[Buffer]:
+    """A file's bytes, with small pieces joined."""
+    pending = bytearray()
     for piece in pieces:
-        yield from chunks(piece) if isinstance(piece, FileSpan) else (piece,)
+        if isinstance(piece, FileSpan) or len(pending) + len(piece) > _JOINED_BYTES:
+            yield bytes(pending)
+            pending.clear()
+            yield from chunks(piece) if isinstance(piece, FileSpan) else (piece,)
+        else:
+            pending += piece
+    yield bytes(pending)
 
 
 class _Work:
@@ -89,7 +98,7 @@ class _Work:
     ) -> None:
         self.job, self.folder = job, folder or job.model.folder
         self.stamps = stamps or {}
-        self.cache, self.stage = StatCache(), Stage(job.staging)
+        self.cache, self.stage = StatCache(job.hashed), Stage(job.staging)
         self.result = Result(stage=self.stage, hashed=self.cache.settled)
         self.models: dict[tuple[object, ...], Model] = {}
         self._watch(job.paths())

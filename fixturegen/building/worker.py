@@ -8,23 +8,32 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from typing import IO, Any, NoReturn
+from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> NoReturn:
+def main() -> None:
+    # Whatever a library prints must not end up among the answers. Only the process's end closes
+    # them, so its exit code is settled when the parent notices.
+    answers = os.fdopen(os.dup(1), "wb", closefd=False)
+    os.dup2(2, 1)
+    do = load()
+    batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(batches,), daemon=True).start()
+
+    def answer(value: object) -> None:
+        pickle.dump(value, answers)
+        answers.flush()
+
     try:
-        # Whatever a library prints must not end up among the answers.
-        answers = os.fdopen(os.dup(1), "wb")
-        os.dup2(2, 1)
-        _serve(load(), answers)
+        answer("ready")
+        while True:
+            for job in batches.get():
+                _cap_memory(job.options.max_memory)
+                answer(do(job))
     except BrokenPipeError:
-        pass
-    except BaseException as error:
-        sys.excepthook(type(error), error, error.__traceback__)
-    finally:
-        os._exit(1)  # with `answers` still open, so the exit code is settled when the parent looks
+        os._exit(1)
 
 
 def load() -> Callable[[Any], Any]:
@@ -38,24 +47,9 @@ def load() -> Callable[[Any], Any]:
     return do
 
 
-def _serve(do: Callable[[Any], Any], answers: IO[bytes]) -> None:
-    batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(batches,), daemon=True).start()
-
-    def answer(value: object) -> None:
-        pickle.dump(value, answers)
-        answers.flush()
-
-    answer("ready")
-    while True:
-        for job in batches.get():
-            _cap_memory(job.options.max_memory)
-            answer(do(job))
-
-
 def _listen(batches: queue.SimpleQueue[Any]) -> None:
     try:
-        jobs = os.fdopen(0, "rb")
+        jobs = os.fdopen(0, "rb")  # a fork's sys.stdin was made for another file
         while True:
             batches.put(pickle.load(jobs))
     finally:

@@ -3,14 +3,12 @@
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from fixturegen.core.errors import EnvironmentFault, FixturegenError
 from fixturegen.core.outcome import Report
-from fixturegen.report import files, github
 from fixturegen.report.console import Console
 
 FILE = click.Path(dir_okay=False)
@@ -58,25 +56,37 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
             console.close()
         console.show(report)
         if os.environ.get("GITHUB_ACTIONS") == "true":
-            for line in github.annotations(report):
-                click.echo(line)
-        if json_file:
-            write_report(json_file, files.json_report(report))
-        if junit_file:
-            write_report(junit_file, files.junit_report(report, name))
-        if html_file:
-            from fixturegen.report.html import html_report
+            from fixturegen.report.github import annotations
 
-            write_report(html_file, html_report(report, name))
+            for line in annotations(report):
+                click.echo(line)
+        if json_file or junit_file or html_file:
+            _write_reports(report, name, json_file, junit_file, html_file)
         return report.error.exit_code if report.error else int(not report.ok)
 
     return run
 
 
+def _write_reports(
+    report: Report, verb: str, json_file: str | None, junit_file: str | None, html_file: str | None
+) -> None:
+    from fixturegen.report import files
+
+    if json_file:
+        write_report(json_file, files.json_report(report))
+    if junit_file:
+        write_report(junit_file, files.junit_report(report, verb))
+    if html_file:
+        from fixturegen.report.html import html_report
+
+        write_report(html_file, html_report(report, verb))
+
+
 def write_report(path: str, text: str) -> None:
     try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(text, "utf-8")
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
     except OSError as error:
         problem = f"cannot write the report {path}: {error.strerror}"
         raise EnvironmentFault("cannot-write", problem, "Choose another path") from error

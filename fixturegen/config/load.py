@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from typing import Any, get_args
 
 import msgspec
@@ -66,6 +65,8 @@ def _names_in(folder: str) -> list[str]:
 
 
 def _load(path: str) -> Config:
+    import tomllib
+
     def invalid(problem: str, remedy: str) -> UsageError:
         return UsageError("invalid-config", f"{path}: {problem}", remedy)
 

@@ -31,7 +31,8 @@ def load_graph(path: str) -> Graph:
     with open_message(path, "a valid ONNX model", "invalid-model") as (file, size):
         data, hollow = skim(file, size)
         model = parse("onnx.ModelProto", data)
-        _require_whole(model)
+        weights = _weight_names(model.graph)
+        _require_whole(model, weights)
         weight_files = set()
         for tensor in stored_tensors(model):
             if tensor.data_location == external.EXTERNAL:
@@ -39,7 +40,7 @@ def load_graph(path: str) -> Graph:
                 weight_files.add(external.location(tensor))
             elif tensor.HasField("raw_data"):
                 require_size(tensor, len(tensor.raw_data))
-        signature = _signature(model.graph)
+        signature = _signature(model.graph, weights)
     return Graph(path, model, hollow, signature, tuple(sorted(weight_files)))
 
 
@@ -82,14 +83,14 @@ def _weight_names(graph: Any) -> set[str]:
     return sparse | {tensor.name for tensor in graph.initializer}
 
 
-def _require_whole(model: Any) -> None:
+def _require_whole(model: Any, weights: set[str]) -> None:
     """Catch damage that an engine would not reach, had it to stop at an operator that it lacks."""
     graph = model.graph
     if not graph.output:
         raise ValueError("it has no graph with outputs, so it is cut off or another kind of file")
     if not model.opset_import and model.ir_version >= 3:
         raise ValueError("it names no opset, so it is probably cut off")
-    defined = {"", *_weight_names(graph), *(value.name for value in graph.input)}
+    defined = {"", *weights, *(value.name for value in graph.input)}
     used = {value.name for value in graph.output}
     for node in graph.node:
         defined.update(node.output)
@@ -98,14 +99,11 @@ def _require_whole(model: Any) -> None:
         raise ValueError(f'its graph uses "{min(map(str, undefined))}", which nothing produces')
 
 
-def _signature(graph: Any) -> Signature:
-    weights = _weight_names(graph)
-    inputs = [_port(value) for value in graph.input]
-    return Signature(
-        tuple(port for port in inputs if port.name not in weights),
-        tuple(_port(value) for value in graph.output),
-        tuple(port for port in inputs if port.name in weights),
-    )
+def _signature(graph: Any, weights: set[str]) -> Signature:
+    required, overridable = list[Port](), list[Port]()
+    for port in map(_port, graph.input):
+        (overridable if port.name in weights else required).append(port)
+    return Signature(tuple(required), tuple(map(_port, graph.output)), tuple(overridable))
 
 
 def _port(value: Any) -> Port:

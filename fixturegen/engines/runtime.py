@@ -48,12 +48,10 @@ class Runtime:
         tuned: bool = False,
     ) -> None:
         self._graph = graph
-        options = _options(library, tuned)
         source = _weightless(graph) if names_only else graph.path
-        if names_only and graph.weight_files:
-            folder = os.path.dirname(graph.path) or "."
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, folder)
+        folder = os.path.dirname(graph.path) or "." if names_only and graph.weight_files else None
+        special = providers or library or tuned or folder
+        options = _options(library, tuned, folder) if special else _USUAL_OPTIONS
         _require_providers(providers)
         ort.set_seed(0)  # so that even a random output is the same in every build
         try:
@@ -97,7 +95,7 @@ class Runtime:
             raise _engine_error(error) from error
 
 
-def _options(library: str | None, tuned: bool) -> Any:
+def _options(library: str | None, tuned: bool, weights_folder: str | None) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL
     if not tuned:
@@ -105,6 +103,9 @@ def _options(library: str | None, tuned: bool) -> Any:
         # Constant folding can take gigabytes, and fusions move the last bits.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
+    if weights_folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, weights_folder)
     if library:
         try:
             options.register_custom_ops_library(os.path.abspath(library))
@@ -115,6 +116,9 @@ def _options(library: str | None, tuned: bool) -> Any:
                 "`library` must name a custom-operator library built for this ONNX Runtime",
             ) from error
     return options
+
+
+_USUAL_OPTIONS = _options(None, False, None)
 
 
 def _require_providers(providers: Sequence[str]) -> None:
@@ -145,7 +149,8 @@ def _weightless(graph: Graph) -> bytes:
             if weight.name not in declared:
                 declare(weight.name, weight)
             del weights[index]
-    for index, node in reversed(list(enumerate(nodes))):
+    unplaced = graph.hollow - {value.name for value in model.graph.input}
+    for index, node in reversed(list(enumerate(nodes))) if unplaced else ():
         if node.op_type == "Constant" and not graph.hollow.isdisjoint(node.output):
             declare(node.output[0], node.attribute[0].t)
             del nodes[index]

@@ -86,13 +86,16 @@ def _json_message(key: str, tensors: Tensors, tail: str) -> Iterator[Piece]:
     """What json.dumps makes of protobuf's JSON mapping, with enums as numbers."""
     yield f'{{"{key}": {{'.encode()
     for index, (name, tensor) in enumerate(tensors.items()):
-        fields: dict[str, Any] = {"dims": list(map(str, tensor.shape))} if tensor.shape else {}
-        fields["dataType"] = tensor.type.code
+        text = f"{', ' if index else ''}{json.dumps(name)}: {{"
+        if tensor.shape:
+            text += '"dims": ["' + '", "'.join(map(str, tensor.shape)) + '"], '
+        text += f'"dataType": {tensor.type.code}'
         if tensor.strings:
-            fields["stringData"] = list(map(pybase64.b64encode_as_string, tensor.strings))
+            strings = list(map(pybase64.b64encode_as_string, tensor.strings))
+            text += f', "stringData": {json.dumps(strings)}'
         if tensor.name is not None:
-            fields["name"] = tensor.name
-        yield f"{', ' if index else ''}{json.dumps(name)}: {json.dumps(fields)[:-1]}".encode()
+            text += f', "name": {json.dumps(tensor.name)}'
+        yield text.encode()
         if tensor.type is not STRING:
             yield b', "rawData": "'
             yield from map(pybase64.b64encode, chunks(tensor.data))

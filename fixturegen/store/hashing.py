@@ -45,14 +45,17 @@ def _hash_file(path: str, size: int) -> str:
 
 
 class StatCache:
-    def __init__(self, path: str | None = None) -> None:
-        self._stored: Entries = {}
+    def __init__(self, stored: Entries | None = None) -> None:
+        self._stored = stored or {}
         self._computed: Entries = {}
         self.settled: Entries = {}
         """The entries of this run that a later one may trust."""
-        if path:
-            with suppress(OSError, ValueError, msgspec.DecodeError), open(path, "rb") as file:
-                self._stored = msgspec.msgpack.decode(file.read(), type=Entries)
+
+    @classmethod
+    def read(cls, path: str) -> "StatCache":
+        with suppress(OSError, ValueError, msgspec.DecodeError), open(path, "rb") as file:
+            return cls(msgspec.msgpack.decode(file.read(), type=Entries))
+        return cls()
 
     def hash(self, path: str, stamp: Stamp | None = None) -> str:
         """`stamp` is for a caller that has taken one already."""

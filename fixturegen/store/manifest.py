@@ -5,7 +5,6 @@ A new key must stay out of the checksum while it has its default, as tests/test_
 """
 
 import os
-import re
 from typing import Literal
 
 import msgspec
@@ -80,8 +79,6 @@ class _Version(Struct):
 
 
 _VERSION, _MANIFEST = msgspec.json.Decoder(_Version), msgspec.json.Decoder(Manifest)
-# Windows reads a backslash as a separator too.
-_LEAVES_TREE = re.compile(r"[/\\]\.{0,2}[/\\]|\0")
 
 
 def hash_of(value: object) -> str:
@@ -122,10 +119,17 @@ def read_manifest(path: str) -> Manifest:
 
 
 def _require_sound(manifest: Manifest) -> None:
-    for name in (manifest.model, *manifest.cases, *manifest.files):
-        if _LEAVES_TREE.search(f"/{name}/"):
-            raise ValueError(f'"{name}" is not a path inside the tree')
+    names = [manifest.model, *manifest.cases, *manifest.copies]
+    for record in manifest.cases.values():
+        names += record.files
+    if _leaves_tree("/".join(names)):  # one look at all is quicker
+        raise ValueError(f'"{next(filter(_leaves_tree, names))}" is not a path inside the tree')
     for case, record in manifest.cases.items():
         used = {name for sent in record.exchanges for name in (sent.request, sent.response) if name}
         if not used <= record.files.keys() or record.tolerance.keys() != record.outputs.keys():
             raise ValueError(f'case "{case}" lacks a hash or a tolerance')
+
+
+def _leaves_tree(name: str) -> bool:
+    path = f"/{name}/".replace("\\", "/")  # Windows reads a backslash as a separator too
+    return "\0" in path or "//" in path or "/./" in path or "/../" in path

@@ -11,7 +11,6 @@ from fixturegen.core.errors import EnvironmentFault
 from fixturegen.core.tensor import Buffer
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
-_WRITE_BYTES = 2**16
 _THREADS = 4
 
 
@@ -47,7 +46,7 @@ class Stage:
             # Without Python's file objects, which cost more than writing a small file does.
             file = os.open(path, _CREATE, 0o666)
             try:
-                for chunk in _gathered(content):
+                for chunk in filter(None, content):
                     digest.update(chunk)
                     while (written := os.write(file, chunk)) < len(chunk):
                         chunk = chunk[written:]
@@ -75,15 +74,3 @@ class Stage:
     def discard(self, case: str) -> None:
         shutil.rmtree(f"{self.path}/{case}", ignore_errors=True)
         self._folders = {name for name in self._folders if name.partition("/")[0] != case}
-
-
-def _gathered(content: Iterable[Buffer]) -> Iterator[Buffer]:
-    """The same bytes, with small pieces joined."""
-    pending = bytearray()
-    for piece in content:
-        if len(piece) + len(pending) < _WRITE_BYTES:
-            pending += piece
-        else:
-            yield from (bytes(pending), piece) if pending else (piece,)
-            pending.clear()
-    yield bytes(pending)

@@ -51,11 +51,11 @@ class Tree:
 
     def contents(self) -> tuple[dict[str, Manifest], list[str]]:
         """The manifests by model id, and the ids of the cases that are not theirs."""
-        manifests, strays = {}, list[str]()
+        manifests, strays, root = {}, list[str](), os.path.join(self.out, "")
         for folder, manifest in scan(self.out, strays):
             if isinstance(manifest, Fault):
                 continue
-            if folder == os.path.join(self.out, os.path.normpath(manifest.model)):
+            if folder == root + manifest.model.replace("/", os.sep):
                 manifests[manifest.model] = manifest
             else:  # moved, or another tree's
                 strays += [os.path.join(folder, case) for case in manifest.cases]

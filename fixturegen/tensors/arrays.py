@@ -1,6 +1,7 @@
 """Tensors to NumPy arrays and back, bit for bit."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fixturegen.tensors.spans import chunks, whole
 Array = npt.NDArray[Any]
 
 
+@cache
 def dtype_of(element: ElementType) -> np.dtype[Any]:
     if element is STRING:
         return np.dtype(object)
@@ -59,12 +61,17 @@ def from_array(values: npt.ArrayLike) -> Tensor:
     array = np.asarray(values)
     if array.dtype.kind in "OSUT":
         return Tensor(STRING, array.shape, strings=tuple(map(_utf8, array.reshape(-1).tolist())))
-    element = BY_NAME.get(array.dtype.name)
+    element = _element_of(array.dtype)
     if element is None:
         raise ValueError(f"ONNX has no element type for {array.dtype}")
     flat = np.ascontiguousarray(array, dtype_of(element)).reshape(-1).view(np.uint8)
     data = flat.data if element.bits >= 8 else pack_bits(flat, element.bits)
     return Tensor(element, array.shape, data)
+
+
+@cache  # NumPy works a name out slowly
+def _element_of(dtype: np.dtype[Any]) -> ElementType | None:
+    return BY_NAME.get(dtype.name)
 
 
 def _utf8(text: object) -> bytes:

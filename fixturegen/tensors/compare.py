@@ -9,10 +9,11 @@ import numpy as np
 
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.mismatch import Mismatch, Sample
-from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tensor import FileSpan, Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.tensors.arrays import Array, flat_pieces, from_array, to_array, widened
 from fixturegen.tensors.rows import pair_rows
+from fixturegen.tensors.spans import CHUNK_BYTES
 
 _SAMPLES = 10
 _SLICES = 100
@@ -37,15 +38,12 @@ def compare_all(
 
 
 def compare(name: str, expected: Tensor, actual: Tensor, tolerance: Tolerance) -> Mismatch | None:
-    both = f'"{name}" is {actual}, but {expected} was expected'
-    if actual.type != expected.type:
-        return Mismatch(name, "type-mismatch", both)
-    if tolerance.compare == "rank":
-        same_rank = len(actual.shape) == len(expected.shape)
-        return None if same_rank else Mismatch(name, "shape-mismatch", both)
-    if actual.shape != expected.shape:
-        return Mismatch(name, "shape-mismatch", both)
-    if tolerance.compare == "shape" or not expected.size:
+    same_rank = len(actual.shape) == len(expected.shape)
+    same_shape = same_rank if tolerance.compare == "rank" else actual.shape == expected.shape
+    if actual.type != expected.type or not same_shape:
+        code = "shape-mismatch" if actual.type == expected.type else "type-mismatch"
+        return Mismatch(name, code, f'"{name}" is {actual}, but {expected} was expected')
+    if tolerance.compare != "values" or not expected.size or _identical(expected, actual):
         return None
     if tolerance.any_row_order and expected.shape:
         actual = in_order_of(expected, actual, tolerance)
@@ -53,6 +51,17 @@ def compare(name: str, expected: Tensor, actual: Tensor, tolerance: Tolerance) -
     for want, got in zip(flat_pieces(expected), flat_pieces(actual), strict=True):
         tally.add(want, got)
     return tally.mismatch(name) if tally.count else None
+
+
+def _identical(one: Tensor, other: Tensor) -> bool:
+    """A quick look, which gives up on large tensors."""
+    if (
+        isinstance(one.data, FileSpan)
+        or isinstance(other.data, FileSpan)
+        or len(one.data) > CHUNK_BYTES
+    ):
+        return False
+    return bytes(one.data) == bytes(other.data) and one.strings == other.strings
 
 
 def _errors(want: Array, got: Array, element: ElementType, limit: Tolerance) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ Nothing is memory-mapped: a mapped file that shrinks kills the process.
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
@@ -26,11 +26,16 @@ def _shrank(span: FileSpan) -> Fault:
     return Fault("source-changed", f"{span.path} shrank while it was read", "Run the build again")
 
 
-def chunks(data: Buffer | FileSpan) -> Iterator[Buffer]:
-    if not isinstance(data, FileSpan):
-        view = memoryview(data)
-        yield from (view[start : start + CHUNK_BYTES] for start in range(0, len(view), CHUNK_BYTES))
-        return
+def chunks(data: Buffer | FileSpan) -> Iterable[Buffer]:
+    if isinstance(data, FileSpan):
+        return _chunks_in_file(data)
+    if len(data) <= CHUNK_BYTES:
+        return (data,) if data else ()
+    view = memoryview(data)
+    return (view[start : start + CHUNK_BYTES] for start in range(0, len(view), CHUNK_BYTES))
+
+
+def _chunks_in_file(data: FileSpan) -> Iterator[Buffer]:
     try:
         with open(data.path, "rb") as file:
             file.seek(data.offset)

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -25,7 +26,11 @@ _VERBATIM = {
     (DOUBLE_DATA, wire.BYTES): "double_data",
     (DOUBLE_DATA, wire.FIXED64): "double_data",
 }
-_PARSED = ("int32_data", "int64_data", "uint64_data", "string_data")
+_VALUE_FIELDS = (
+    *dict.fromkeys(_VERBATIM.values()),
+    *("int32_data", "int64_data", "uint64_data", "string_data"),
+)
+_ANNOTATIONS = ("doc_string", "data_location", "metadata_props")
 _TYPED_FIELD = {
     "float32": "float_data",
     "complex64": "float_data",
@@ -71,18 +76,13 @@ def require_size(tensor: Any, held: int) -> None:
 
 
 def _read(stream: BinaryIO, size: int, path: str | None) -> Tensor:
-    found, rest = wire.split(stream, 0, size, _VERBATIM)
-    verbatim: dict[str, list[wire.Field]] = {}
-    for field in found:
-        verbatim.setdefault(_VERBATIM[field.number, field.kind], []).append(field)
-    proto = parse("onnx.TensorProto", rest)
-    element, shape = _type_of(proto), checked_shape(proto.dims)
+    proto, verbatim = _parsed(stream, size, path)
+    given: dict[str, Any] = {field.name: value for field, value in proto.ListFields()}
+    given |= verbatim
+    element, shape = _type_of(given), checked_shape(given.get("dims", ()))
     count = math.prod(shape)
-    if "raw_data" in verbatim:
-        del verbatim["raw_data"][:-1]  # of a repeated scalar field, the last counts
-    used = [name for name, parts in verbatim.items() if any(p.end > p.start for p in parts)]
-    used += [name for name in _PARSED if getattr(proto, name)]
-    used += ["external_data"] if proto.data_location == external.EXTERNAL else []
+    used = [name for name in _VALUE_FIELDS if name in given and len(given[name])]
+    used += ["external_data"] if given.get("data_location") == external.EXTERNAL else []
     _require_fitting_field(element, used)
 
     data: Buffer | FileSpan = b""
@@ -90,12 +90,11 @@ def _read(stream: BinaryIO, size: int, path: str | None) -> Tensor:
         if path is None:
             raise ValueError("it points to external data instead of holding its values")
         data = external.locate(proto, path, element.byte_size(count))
-        proto.ClearField("data_location")
-    elif used and used[0] in verbatim:
-        data = _bytes_of(stream, verbatim[used[0]], path)
+        del given["data_location"]
     elif used and element is not STRING:
-        data = _narrow(getattr(proto, used[0]), element, count)
-    strings = tuple(proto.string_data)
+        values = given[used[0]]
+        data = values if used[0] in _VERBATIM.values() else _narrow(values, element, count)
+    strings = tuple(given.get("string_data", ()))
     held, needed, unit = (
         (len(strings), count, "strings")
         if element is STRING
@@ -105,24 +104,41 @@ def _read(stream: BinaryIO, size: int, path: str | None) -> Tensor:
         raise ValueError(
             f"{describe(element.name, shape)} needs {needed} {unit}, but it has {held}"
         )
-    name = proto.name if proto.HasField("name") else None
-    return Tensor(element, shape, data, strings, name, _annotations(proto))
+    return Tensor(element, shape, data, strings, given.get("name"), _annotations(given))
 
 
-def _type_of(proto: Any) -> ElementType:
-    if proto.HasField("segment"):
+def _parsed(
+    stream: BinaryIO, size: int, path: str | None
+) -> tuple[Any, dict[str, Buffer | FileSpan]]:
+    """The message, and by name the fields that were taken as they are instead."""
+    if size < _STREAM_FROM:  # the stock parser is quicker, and wire.py names damage better
+        with suppress(ValueError):
+            proto = parse("onnx.TensorProto", wire.read(stream, 0, size))
+            if not (proto.float_data or proto.double_data):
+                return proto, {}
+    found, rest = wire.split(stream, 0, size, _VERBATIM)
+    parts: dict[str, list[wire.Field]] = {}
+    for field in found:
+        parts.setdefault(_VERBATIM[field.number, field.kind], []).append(field)
+    if "raw_data" in parts:
+        del parts["raw_data"][:-1]  # of a repeated scalar field, the last counts
+    verbatim = {name: _bytes_of(stream, fields, path) for name, fields in parts.items()}
+    return parse("onnx.TensorProto", rest), verbatim
+
+
+def _type_of(given: dict[str, Any]) -> ElementType:
+    if "segment" in given:
         raise ValueError("it is a sequence, a model or one segment of a tensor")
-    if proto.data_type not in BY_CODE:
-        code = proto.data_type
+    if (code := given.get("data_type")) not in BY_CODE:
         raise ValueError(
             f"its element type {code} is unknown" if code else "it has no element type"
         )
-    texts = [proto.name, proto.doc_string]
-    for entry in proto.metadata_props:
+    texts = [given.get("name", ""), given.get("doc_string", "")]
+    for entry in given.get("metadata_props", ()):
         texts += (entry.key, entry.value)
-    if not all(isinstance(text, str) for text in texts):
+    if bytes in map(type, texts):
         raise ValueError("its name or description is not UTF-8")
-    return BY_CODE[proto.data_type]
+    return BY_CODE[code]
 
 
 def _require_fitting_field(element: ElementType, used: list[str]) -> None:
@@ -161,15 +177,9 @@ def _narrow(values: Any, element: ElementType, count: int) -> bytes:
     return wide.astype(f"<u{bits // 8}").tobytes()
 
 
-def _annotations(proto: Any) -> bytes:
-    if not (
-        proto.HasField("doc_string") or proto.HasField("data_location") or proto.metadata_props
-    ):
+def _annotations(given: dict[str, Any]) -> bytes:
+    if given.keys().isdisjoint(_ANNOTATIONS):
         return b""
-    kept = message_class("onnx.TensorProto")()
-    kept.CopyFrom(proto)
-    for field, _ in kept.ListFields():
-        if field.name not in ("doc_string", "data_location", "metadata_props"):
-            kept.ClearField(field.name)
+    kept = message_class("onnx.TensorProto")(**{n: given[n] for n in _ANNOTATIONS if n in given})
     kept.DiscardUnknownFields()
     return bytes(kept.SerializeToString())

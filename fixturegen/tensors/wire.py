@@ -1,6 +1,7 @@
 """The little of protobuf's wire format that streaming needs: find fields, and frame them."""
 
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from typing import BinaryIO
 
 from msgspec import Struct
@@ -33,11 +34,13 @@ def varint(value: int) -> bytes:
     return bytes(out)
 
 
+@lru_cache(1024)  # tags and dims repeat
 def integer(number: int, value: int) -> bytes:
     """A whole varint field."""
     return varint(number << 3 | VARINT) + varint(value)
 
 
+@lru_cache(1024)
 def header(number: int, length: int) -> bytes:
     """What precedes `length` bytes in a length-delimited field."""
     return varint(number << 3 | BYTES) + varint(length)

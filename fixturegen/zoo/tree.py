@@ -1,6 +1,7 @@
 """A listing of a folder or an archive, without litter."""
 
 import os
+import sys
 from collections import Counter
 from operator import attrgetter
 
@@ -23,20 +24,25 @@ def is_litter(name: str) -> bool:
 
 def list_folder(path: str, depth: int | None = None) -> Folder:
     """List what is below `path`, following links, down to `depth` levels of subfolders."""
-    return _list(path, (), Counter(), depth)
+    # Only a link can lead to a folder twice, but Windows has kinds that do not show.
+    return _list(path, (), Counter(), depth, linked=sys.platform == "win32")
+
+
+def _identity(path: str) -> object:
+    status = os.stat(path)
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
 def _list(
-    path: str, above: tuple[object, ...], visits: Counter[object], depth: int | None
+    path: str, above: tuple[str, ...], visits: Counter[object], depth: int | None, linked: bool
 ) -> Folder:
     folder = Folder()
     try:
-        status = os.stat(path)
-        identity = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
-        visits[identity] += 1
-        if identity in above or visits[identity] > limits.FOLDER_VISITS:
-            problem = f"{path} is a symlink loop: it leads to a folder that was entered before"
-            return Folder(fault=Fault("symlink-loop", problem, "Remove the link"))
+        if linked:
+            visits[identity := _identity(path)] += 1
+            if visits[identity] > limits.FOLDER_VISITS or identity in map(_identity, above):
+                problem = f"{path} is a symlink loop: it leads to a folder that was entered before"
+                return Folder(fault=Fault("symlink-loop", problem, "Remove the link"))
         if len(above) > limits.FOLDER_DEPTH:
             problem = f"{path} is nested more than {limits.FOLDER_DEPTH} folders deep"
             return Folder(fault=Fault("too-deep", problem, "Move it up, or give a deeper ZOO"))
@@ -57,5 +63,6 @@ def _list(
         if not is_folder:
             folder.files.append(entry.name)
         elif depth is None or len(above) < depth:
-            folder.folders[entry.name] = _list(entry.path, (*above, identity), visits, depth)
+            by_link = linked or entry.is_symlink()
+            folder.folders[entry.name] = _list(entry.path, (*above, path), visits, depth, by_link)
     return folder
