@@ -1,6 +1,7 @@
 """Our hand-written wire code against stock protobuf."""
 
 import contextlib
+import io
 import json
 
 import numpy as np
@@ -15,6 +16,7 @@ from onnx.helper import make_node as node
 from fixturegen.core.errors import Fault
 from fixturegen.engines.graph import load_graph
 from fixturegen.formats import format_named, ort
+from fixturegen.tensors import wire
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.tensorproto import parse_tensor
 from tests import zoos
@@ -135,6 +137,38 @@ def test_a_mutated_tensor_is_refused_or_read_as_onnx_reads_it(data, proto):
     except ValueError:
         return
     require_identical({"x": array}, {"x": numpy_helper.to_array(TensorProto.FromString(damaged))})
+
+
+@given(st.lists(st.sampled_from([0, 1, 126, 127, 128, 1000, 1020, 1024, 20_000]), max_size=30))
+def test_fields_are_found_wherever_they_lie(sizes):
+    proto = TensorProto(dims=[2**62, *sizes], string_data=[bytes(size) for size in sizes])
+    data = proto.SerializeToString()
+    found, rest = wire.split(io.BytesIO(data), 0, len(data), {(6, wire.BYTES)})
+    assert [data[field.start : field.end] for field in found] == proto.string_data
+    assert rest == TensorProto(dims=proto.dims).SerializeToString()
+    with pytest.raises(ValueError, match="cut off"):
+        list(wire.fields(io.BytesIO(data[:-1]), 0, len(data) - 1))
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-verify"]])
+def test_weights_in_constant_nodes_stay_on_disk_and_are_still_checked(tmp_path, flags):
+    gain = np.arange(21_000, dtype=np.float32).reshape(7000, 3)
+    weight = numpy_helper.from_array(gain, "weight")
+    outputs = {"scores": zoos.X * gain, "gain": gain}
+
+    def add(name):
+        nodes = [node("Constant", [], ["gain"], value=weight), *zoos.SCALE]
+        return zoos.recorded(tmp_path / "zoo", nodes, zoos.NEG_IN, outputs, name=name)
+
+    model = add("whole")
+    weight.raw_data = weight.raw_data[:-4]
+    add("short")
+    assert load_graph(str(model.folder / "model.onnx")).model.ByteSize() < 1000
+    run = build(tmp_path / "zoo", tmp_path / "out", "--strict", *flags, expect=1)
+    assert "needs 84000 bytes, but has 83996" in run.results["opset17/short"]["message"]
+    ((key, expected),) = model.fixtures.items()
+    for got, want in zip(read_case(tmp_path / "out" / key), expected, strict=True):
+        require_identical(got, want)
 
 
 @pytest.fixture(scope="module")

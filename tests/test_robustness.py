@@ -30,7 +30,21 @@ def is_gone(process):
         return True
 
 
-def test_a_crash_a_hang_and_a_memory_hog_each_fail_alone_within_a_batch(tmp_path):
+@pytest.fixture(params=["forked", "spawned"])
+def start_method(request, tmp_path, monkeypatch):
+    """How many processes one worker takes. Without fork, there is no template above it."""
+    if request.param == "forked":
+        return 2
+    (tmp_path / "sitecustomize.py").write_text("import os\ndel os.fork\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    return 1
+
+
+def descendants(process):
+    return [p for p in psutil.Process(process.pid).children(recursive=True) if not is_gone(p)]
+
+
+def test_a_crash_a_hang_and_a_memory_hog_each_fail_alone_within_a_batch(tmp_path, start_method):
     zoo = tmp_path / "zoo"
     for number in range(60):
         negate(zoo, f"m{number:02}")
@@ -48,7 +62,7 @@ def test_a_crash_a_hang_and_a_memory_hog_each_fail_alone_within_a_batch(tmp_path
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_worker_outlives_its_parent_and_a_second_run_is_locked_out(tmp_path, how):
+def test_no_worker_outlives_its_parent_and_a_second_run_is_locked_out(tmp_path, how, start_method):
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     negate(zoo, "first")
     zoos.endless(zoo)
@@ -61,15 +75,31 @@ def test_no_worker_outlives_its_parent_and_a_second_run_is_locked_out(tmp_path, 
     ) as parent:
         try:
             assert "opset17/first" in parent.stderr.readline()
-            (worker,) = psutil.Process(parent.pid).children()
+            family = descendants(parent)
+            assert len(family) == start_method
             assert "lock-held" in build(zoo, out, expect=3).stderr
             parent.send_signal(how)
             assert parent.wait(60) == (-9 if how == signal.SIGKILL else 130)
         finally:
             parent.kill()
-        wait_for(lambda: is_gone(worker))
+        wait_for(lambda: all(map(is_gone, family)))
         assert "Traceback" not in parent.stderr.read()
     assert build(zoo, out, "--only", "*/first").counts == {"unchanged": 1}
+
+
+def test_a_killed_template_costs_one_model_at_most(tmp_path):
+    zoo = tmp_path / "zoo"
+    negate(zoo, "first")
+    zoos.endless(zoo)
+    negate(zoo, "last")
+    command = [*COMMAND, "build", zoo, tmp_path / "out", "-j1", "--timeout=3"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+        assert b"opset17/first" in parent.stderr.readline()
+        template, worker = descendants(parent)
+        template.kill()
+        said, _ = parent.communicate(timeout=120)
+    assert said.endswith(b"2 built, 1 failed\n")
+    assert is_gone(worker)
 
 
 KILLER = """
