@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 
 import numpy as np
@@ -169,6 +170,37 @@ def test_weights_in_constant_nodes_stay_on_disk_and_are_still_checked(tmp_path, 
     ((key, expected),) = model.fixtures.items()
     for got, want in zip(read_case(tmp_path / "out" / key), expected, strict=True):
         require_identical(got, want)
+
+
+def test_large_weights_in_typed_fields_are_counted_without_being_loaded(tmp_path):
+    hollow = {}
+    for code in [*NUMERIC, TensorProto.STRING]:
+        text = code == TensorProto.STRING
+        array = np.full(80_000, "a", object) if text else sample(code, (80_000,))
+        weight = zoos.typed_proto("gain", array)
+        for constant, promised in itertools.product([False, True], [80_000, 80_008]):
+            weight.dims[0] = promised
+            nodes = [node("Constant", [], ["gain"], value=weight)] if constant else []
+            name = f"{code}_{constant}_{promised}"
+            model = zoos.recorded(
+                tmp_path / "zoo",
+                [*nodes, *zoos.NEG],
+                zoos.NEG_IN,
+                zoos.NEG_OUT,
+                weights=[] if constant else [weight],
+                name=name,
+            )
+            hollow[name] = load_graph(str(model.folder / "model.onnx")).hollow
+    assert hollow == {name: {"gain"} if name.endswith("80000") else set() for name in hollow}
+
+
+def test_a_large_typed_weight_that_is_short_fails_without_verification(tmp_path):
+    gain = np.ones((30_000, 3), np.float32)
+    weight = zoos.typed_proto("gain", gain)
+    del weight.float_data[-3:]
+    zoos.recorded(tmp_path / "zoo", zoos.SCALE, zoos.NEG_IN, {"scores": gain}, weights=[weight])
+    run = build(tmp_path / "zoo", tmp_path / "out", "--no-verify", expect=1)
+    assert [result["code"] for result in run.results.values()] == ["invalid-model"]
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -87,7 +88,7 @@ def test_no_worker_outlives_its_parent_and_a_second_run_is_locked_out(tmp_path, 
     assert build(zoo, out, "--only", "*/first").counts == {"unchanged": 1}
 
 
-def test_a_killed_template_costs_one_model_at_most(tmp_path):
+def test_a_killed_template_costs_no_model(tmp_path):
     zoo = tmp_path / "zoo"
     negate(zoo, "first")
     zoos.endless(zoo)
@@ -98,8 +99,23 @@ def test_a_killed_template_costs_one_model_at_most(tmp_path):
         template, worker = descendants(parent)
         template.kill()
         said, _ = parent.communicate(timeout=120)
-    assert said.endswith(b"2 built, 1 failed\n")
+    assert b"[timeout]" in said and said.endswith(b"2 built, 1 failed\n")
     assert is_gone(worker)
+
+
+CALLER = """
+import signal, socket, sys, fixturegen
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+socket.setdefaulttimeout(0.001)
+print(*(result.code for result in fixturegen.build(*sys.argv[1:], jobs=2).results))
+"""
+
+
+def test_a_caller_that_ignores_children_and_has_a_socket_timeout(tmp_path):
+    zoos.dividing(tmp_path / "zoo")
+    negate(tmp_path / "zoo")
+    command = [sys.executable, "-c", CALLER, tmp_path / "zoo", tmp_path / "out"]
+    assert subprocess.check_output(command, text=True).split() == ["crash", "None"]
 
 
 KILLER = """

@@ -25,7 +25,7 @@ class Worker:
     """A process that reads `jobs` and writes `answers`. `wait` gives its exit code."""
 
     def __init__(
-        self, pid: int, jobs: IO[bytes], answers: IO[bytes], wait: Callable[[], int]
+        self, pid: int, jobs: IO[bytes], answers: IO[bytes], wait: Callable[[], int | None]
     ) -> None:
         self.jobs, self.answers = jobs, answers
         self._pid, self._wait = pid, wait
@@ -42,8 +42,11 @@ class Worker:
             else:
                 os.killpg(self._pid, signal.SIGKILL)  # with any engine that it started
 
-    def end(self) -> int:
-        """Kill it and give its exit code, which is its own if it had closed `answers`."""
+    def end(self) -> int | None:
+        """Kill it and give its exit code, which is its own if it had closed `answers`.
+
+        None means that the template died, and took the worker along.
+        """
         self.kill()
         with self._ending:
             self._ended = True
@@ -94,6 +97,8 @@ class _Template:
 
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        for end in (self._socket, theirs):
+            end.setblocking(True)  # whatever socket.setdefaulttimeout says
         self._asking = threading.Lock()
         self._loading = True
         with theirs:
@@ -126,10 +131,10 @@ class _Template:
                 raise
         return Worker(pid, jobs, answers, lambda: self._wait_for(pid))
 
-    def _wait_for(self, pid: int) -> int:
+    def _wait_for(self, pid: int) -> int | None:
         with suppress(OSError):
             return self._ask(f"wait {pid}")
-        return -signal.SIGKILL  # what a worker gets when the template ends
+        return None
 
     def end(self) -> None:
         with self._socket, self._process:

@@ -131,12 +131,14 @@ class _Lane(threading.Thread):
         finally:
             self._deadline = float("inf")
             code = worker.end()
-        if not ready and not self._stopping:
-            raise _no_worker(_ending(code))
-        if batch:
+        if code is None and not self._timed_out:  # no fault of a model's
+            self._waiting.extendleft(batch)
+        elif not ready and not self._stopping:
+            raise _no_worker(_ending(code or 0))
+        elif batch:
             index, job = batch.popleft()
             self._waiting.extendleft(batch)
-            self._done.put((index, Result(error=self._blame(job, code))))
+            self._done.put((index, Result(error=self._blame(job, code or 0))))
 
     def _fill(self, batch: deque[tuple[int, Job]]) -> bool:
         # Batches shrink towards the end, so that no worker is left with a long tail.

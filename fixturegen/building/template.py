@@ -5,6 +5,7 @@ and those report what is wrong.
 """
 
 import os
+import signal
 import socket
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ def main() -> None:
     pipes = None
     with suppress(BaseException), socket.socket(fileno=os.dup(0)) as parent:
         worker.load()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, exit codes are lost
         # A fork is not safe beside a thread, and some library may have started one.
         if len(os.listdir("/proc/self/task")) == 1:
             pipes = _serve(parent)

@@ -1,11 +1,13 @@
 """Reads a large model's bytes, but leaves out the values of its large weights."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
+from fixturegen.core.elements import BY_CODE
 from fixturegen.tensors import wire
 from fixturegen.tensors.messages import parse
-from fixturegen.tensors.tensorproto import RAW_DATA, require_size
+from fixturegen.tensors.tensorproto import RAW_DATA, byte_size, require_size, typed_field
 
 _MODEL_GRAPH, _GRAPH_NODE, _GRAPH_INITIALIZER, _NODE_ATTRIBUTE, _ATTRIBUTE_TENSOR = 7, 1, 5, 5, 5
 _VALUES = {(number, kind) for number in (4, 5, 6, 7, 9, 10, 11) for kind in wire.KINDS}
@@ -43,9 +45,10 @@ class _Skim:
         return self.thinned(start, end, readers)
 
     def _initializer(self, start: int, end: int) -> bytes:
-        data, tensor = self._tensor(start, end)
+        if (tensor := self._emptied(start, end)) is None:
+            return wire.read(self.file, start, end)
         self.hollow.add(tensor.name)
-        return data
+        return bytes(tensor.SerializeToString())
 
     def _node(self, start: int, end: int) -> bytes:
         emptied = []
@@ -54,22 +57,38 @@ class _Skim:
             return self.thinned(start, end, {_ATTRIBUTE_TENSOR: tensor})
 
         def tensor(start: int, end: int) -> bytes:
-            emptied.append(self._tensor(start, end)[0])
-            return emptied[-1]
+            emptied.append(found := self._emptied(start, end))
+            return b"" if found is None else bytes(found.SerializeToString())
 
         data = self.thinned(start, end, {_NODE_ATTRIBUTE: attribute})
         if not emptied:
             return data
         node = parse("onnx.NodeProto", data)
         form = node.domain, node.op_type, len(node.output), [a.name for a in node.attribute]
-        if form != ("", "Constant", 1, ["value"]):
+        if form != ("", "Constant", 1, ["value"]) or any(found is None for found in emptied):
             return wire.read(self.file, start, end)
         self.hollow.add(node.output[0])
         return data
 
-    def _tensor(self, start: int, end: int) -> tuple[bytes, Any]:
+    def _emptied(self, start: int, end: int) -> Any:
+        """A tensor without its values, or None if an engine must see them to judge it."""
         values, data = wire.split(self.file, start, end, _VALUES)
         tensor = parse("onnx.TensorProto", data)
         if raw := [field for field in values if field.number == RAW_DATA]:
             require_size(tensor, raw[-1].end - raw[-1].start)
-        return data, tensor
+        elif not self._fill(values, tensor):
+            return None
+        return tensor
+
+    def _fill(self, values: list[wire.Field], tensor: Any) -> bool:
+        """Whether these are the tensor's typed field, with as many values as its dims promise."""
+        size, element = byte_size(tensor), BY_CODE[tensor.data_type]
+        name, count = typed_field(element), math.prod(tensor.dims)
+        if {field.number for field in values} != {tensor.DESCRIPTOR.fields_by_name[name].number}:
+            return False
+        if name == "string_data":
+            return len(values) == count
+        if name in ("float_data", "double_data"):
+            return sum(field.end - field.start for field in values) == size
+        held = sum(wire.count_varints(self.file, field.start, field.end) for field in values)
+        return held == (size if element.bits in (2, 4) else count)  # those two come packed

@@ -141,8 +141,12 @@ def _type_of(given: dict[str, Any]) -> ElementType:
     return BY_CODE[code]
 
 
+def typed_field(element: ElementType) -> str:
+    return _TYPED_FIELD.get(element.name, "int32_data")
+
+
 def _require_fitting_field(element: ElementType, used: list[str]) -> None:
-    fitting = [_TYPED_FIELD.get(element.name, "int32_data")]
+    fitting = [typed_field(element)]
     fitting += [] if element is STRING else ["raw_data", "external_data"]
     if len(used) > 1:
         raise ValueError(f"it has values in both {used[0]} and {used[1]}")

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 KINDS = VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 _SMALL = [bytes([value]) for value in range(0x80)]
+_CONTINUING = bytes(range(0x80, 0x100))
 _WINDOW = 1024
 _LONGEST_HEAD = 22  # a tag, a length and the padding
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
@@ -98,6 +99,12 @@ def split(
                 rest += read(stream, start, field.tag)
             start = field.end
     return found, bytes(rest + read(stream, start, end) if end > start else rest)
+
+
+def count_varints(stream: BinaryIO, start: int, end: int) -> int:
+    """Each ends in the one byte that is below 0x80."""
+    parts = (read(stream, at, min(at + 2**20, end)) for at in range(start, end, 2**20))
+    return sum(len(part.translate(None, _CONTINUING)) for part in parts)
 
 
 def read(stream: BinaryIO, start: int, end: int) -> bytes:
