@@ -15,6 +15,7 @@ Stamp = tuple[int, int, int, int]
 Entries = dict[str, tuple[Stamp, str]]
 
 _CHUNK = 2**18
+_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 # A file this young could change again without its times moving on a coarse clock.
 _SETTLING_NS = 2 * 10**9
 
@@ -33,7 +34,7 @@ def stamp_of(path: str) -> Stamp:
 def _hash_file(path: str, size: int) -> str:
     digest = xxhash.xxh3_128()
     try:
-        file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        file = os.open(path, _READ)
         try:
             while chunk := os.read(file, min(size + 1, _CHUNK)):  # a large buffer takes time
                 digest.update(chunk)
@@ -60,23 +61,26 @@ class StatCache:
     def hash(self, path: str, stamp: Stamp | None = None) -> str:
         """`stamp` is for a caller that has taken one already."""
         stamp = stamp or stamp_of(path)
-        return self._remember(path, stamp, lambda: _hash_file(path, stamp[0]))
+        return self._recall(path, stamp) or self._compute(path, stamp, _hash_file, path, stamp[0])
 
     def listing(self, path: str, lister: Callable[[str], list[str]]) -> list[str]:
-        joined = self._remember(f"\0{path}", stamp_of(path), lambda: "\0".join(lister(path)))
+        key, stamp = f"\0{path}", stamp_of(path)
+        joined = self._recall(key, stamp) or self._compute(
+            key, stamp, lambda: "\0".join(lister(path))
+        )
         return joined.split("\0") if joined else []
 
-    def _remember(self, key: str, stamp: Stamp, compute: Callable[[], str]) -> str:
-        entry = self._stored.get(key)
-        if entry and entry[0] == stamp:
+    def _recall(self, key: str, stamp: Stamp) -> str | None:
+        if (entry := self._stored.get(key)) and entry[0] == stamp:
             self.settled[key] = entry
             return entry[1]
-        entry = self._computed.get(key)
-        if not entry or entry[0] != stamp:
-            settled = time.time_ns() - max(stamp[1:3]) > _SETTLING_NS
-            entry = self._computed[key] = stamp, compute()
-            if settled:
-                self.settled[key] = entry
+        return entry[1] if (entry := self._computed.get(key)) and entry[0] == stamp else None
+
+    def _compute(self, key: str, stamp: Stamp, compute: Callable[..., str], *given: object) -> str:
+        settled = time.time_ns() - max(stamp[1], stamp[2]) > _SETTLING_NS
+        entry = self._computed[key] = stamp, compute(*given)
+        if settled:
+            self.settled[key] = entry
         return entry[1]
 
     def dump(self, keep_unseen: bool) -> bytes | None:
