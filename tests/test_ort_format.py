@@ -178,7 +178,7 @@ def test_large_weights_in_typed_fields_are_counted_without_being_loaded(tmp_path
         text = code == TensorProto.STRING
         array = np.full(80_000, "a", object) if text else sample(code, (80_000,))
         weight = zoos.typed_proto("gain", array)
-        for constant, promised in itertools.product([False, True], [80_000, 80_008]):
+        for constant, promised in itertools.product([False, True], [79_992, 80_000, 80_008]):
             weight.dims[0] = promised
             nodes = [node("Constant", [], ["gain"], value=weight)] if constant else []
             name = f"{code}_{constant}_{promised}"
@@ -190,7 +190,12 @@ def test_large_weights_in_typed_fields_are_counted_without_being_loaded(tmp_path
                 weights=[] if constant else [weight],
                 name=name,
             )
-            hollow[name] = load_graph(str(model.folder / "model.onnx")).hollow
+            path = str(model.folder / "model.onnx")
+            if promised > 80_000:
+                with pytest.raises(Fault, match='weight "gain" needs'):
+                    load_graph(path)
+            else:
+                hollow[name] = load_graph(path).hollow
     assert hollow == {name: {"gain"} if name.endswith("80000") else set() for name in hollow}
 
 

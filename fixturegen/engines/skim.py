@@ -87,8 +87,12 @@ class _Skim:
         if {field.number for field in values} != {tensor.DESCRIPTOR.fields_by_name[name].number}:
             return False
         if name == "string_data":
-            return len(values) == count
-        if name in ("float_data", "double_data"):
-            return sum(field.end - field.start for field in values) == size
-        held = sum(wire.count_varints(self.file, field.start, field.end) for field in values)
-        return held == (size if element.bits in (2, 4) else count)  # those two come packed
+            held, needed, unit = len(values), count, "strings"
+        elif name in ("float_data", "double_data"):
+            held, needed, unit = sum(field.end - field.start for field in values), size, "bytes"
+        else:
+            held = sum(wire.count_varints(self.file, field.start, field.end) for field in values)
+            needed, unit = size if element.bits in (2, 4) else count, "values"  # those come packed
+        if held < needed:  # not every release of ONNX's checker notices
+            raise ValueError(f'weight "{tensor.name}" needs {needed} {unit}, but has {held}')
+        return held == needed
