@@ -8,8 +8,8 @@ import onnx
 import pytest
 from PIL import Image
 
-from tests.cli import ROOT, build, tree
-from tests.data_zoo import record, stored
+from tests.support.cli import ROOT, build, tree
+from tests.support.data_zoo import record, stored
 
 ZOO = ROOT / "sample_zoo"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli import ROOT, build, tree
 from tests.slow.environments import call, conda, venv
+from tests.support.cli import ROOT, build, tree
 
 DOCS = (ROOT / "docs/ci.md").read_text("utf-8")
 EXPRESSION = r"\$\{\{ (.*?) \}\}"

@@ -6,9 +6,9 @@ import subprocess
 import onnx
 import pytest
 
-from tests.cli import ROOT
-from tests.decode import read_case, require_identical, to_array, written_cases
 from tests.slow.corpus import corpus
+from tests.support.cli import ROOT
+from tests.support.decode import read_case, require_identical, to_array, written_cases
 
 NEITHER_ENGINE_REPRODUCES = [
     "test_maxunpool_export_with_output_shape",

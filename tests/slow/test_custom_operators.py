@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 
-from tests.cli import build, fixturegen, reported
-from tests.data_zoo import assert_stored, parse, tensor_bytes, write
-from tests.servers import serving
 from tests.slow.environments import cached, uv
+from tests.support.cli import build, fixturegen, reported
+from tests.support.data_zoo import assert_stored, parse, tensor_bytes, write
+from tests.support.servers import serving
 
 EXTENSIONS = "onnxruntime-extensions==0.15.2"
 UPPER = "(string[n] x) => (string[n] y) { y = ai.onnx.contrib.StringUpper(x) }"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from fixturegen.config.load import find_config
-from tests.cli import ROOT
 from tests.slow.environments import call
+from tests.support.cli import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 

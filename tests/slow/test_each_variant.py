@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.cli import build, fixturegen, reported, tree
-from tests.variant_zoo import IDS, VARIANTS, encoder, input_types, node, recorded, values
+from tests.support.cli import build, fixturegen, reported, tree
+from tests.support.variant_zoo import IDS, VARIANTS, encoder, input_types, node, recorded, values
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.cli import build, fixturegen
-from tests.explained import ONE_LINE, SCORES, built, changed, echo
-from tests.servers import serving
 from tests.slow.environments import call, venv
+from tests.support.cli import build, fixturegen
+from tests.support.explained import ONE_LINE, SCORES, built, changed, echo
+from tests.support.servers import serving
 
 MARKUP = "<img src=x onerror=alert(1)>&amp;$title"
 PORT = '</span></script><h2>"y"'

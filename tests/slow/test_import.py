@@ -8,12 +8,12 @@ import onnx
 import pytest
 from PIL import Image
 
-from tests.cli import build, reported, tree
-from tests.importing import declared, interpreter, recorded
-from tests.servers import serving
 from tests.slow.engines import engines_python
 from tests.slow.environments import call
 from tests.slow.frameworks import python_for
+from tests.support.cli import build, reported, tree
+from tests.support.importing import declared, interpreter, recorded
+from tests.support.servers import serving
 
 TRAINED = Path(__file__).with_name("trained")
 PICTURE = ("--shape", "1,3,16,16", "--dynamic", "0")

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.cli import ROOT
 from tests.slow.environments import call, conda, uv, venv
+from tests.support.cli import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +61,6 @@ def test_the_quick_suite_at_the_corners_of_what_we_allow(tmp_path, version, reso
     flags = ["--compile-bytecode", "--python", tmp_path, "--resolution", resolution]
     uv("pip", "install", *flags, "-e", f"{ROOT}[test]")
     # For CI's sake, two corners get only the fault zoos, unless ALL_CORNERS is set.
-    chosen = "tests" if corner or os.environ.get("ALL_CORNERS") else "tests/test_faults.py"
+    chosen = "tests" if corner or os.environ.get("ALL_CORNERS") else "tests/build/test_faults.py"
     suite = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--ignore=tests/slow", chosen]
     assert " passed" in call(tmp_path / "bin/python", *suite, cwd=ROOT)

@@ -8,10 +8,10 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.cli import fixturegen
-from tests.explained import BOTH, SCORES, built
-from tests.servers import serving
 from tests.slow.environments import conda
+from tests.support.cli import fixturegen
+from tests.support.explained import BOTH, SCORES, built
+from tests.support.servers import serving
 
 LARGE = np.arange(1_200_000, dtype=np.float32)  # over gRPC's 4 MiB, and any limit on arguments
 MODELS = {

@@ -13,9 +13,9 @@ import pytest
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from tests.cli import build
-from tests.data_zoo import assert_refused, record, stored, write
 from tests.slow.environments import cached, call, uv, venv
+from tests.support.cli import build
+from tests.support.data_zoo import assert_refused, record, stored, write
 
 PHOTOS = "scikit-image==0.26.0"
 EGYPTIAN_CAT = 285

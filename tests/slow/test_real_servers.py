@@ -11,10 +11,10 @@ from functools import cache
 import numpy as np
 import pytest
 
-from tests.cli import ROOT, build, fixturegen, reported
-from tests.export_zoo import ECHOES, WEIGHTS, echo, make_zoo
 from tests.slow.environments import call, conda
 from tests.slow.servers import launch
+from tests.support.cli import ROOT, build, fixturegen, reported
+from tests.support.export_zoo import ECHOES, WEIGHTS, echo, make_zoo
 
 SERVERS = ("triton", "kserve", "mlserver")
 ROWS = {

@@ -5,10 +5,10 @@ import shlex
 import numpy as np
 from onnx.helper import make_node as node
 
-from tests import zoos
-from tests.cli import COMMAND, build, tree
-from tests.decode import read_case
 from tests.slow.environments import call
+from tests.support import zoos
+from tests.support.cli import COMMAND, build, tree
+from tests.support.decode import read_case
 
 
 def test_a_full_disk_leaves_whole_files_and_a_rerun_finishes(tmp_path):

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import urllib3
 
-from tests.cli import build, reported
-from tests.servers import serving
 from tests.slow.corpus import corpus
 from tests.slow.environments import call, conda, venv
-from tests.wire_zoo import ECHOES, make_zoo
+from tests.support.cli import build, reported
+from tests.support.servers import serving
+from tests.support.wire_zoo import ECHOES, make_zoo
 
 CLIENTS = 32
 

@@ -5,8 +5,8 @@ import shutil
 import onnx
 import onnxruntime as ort
 
-from tests.cli import build
 from tests.slow.corpus import corpus
+from tests.support.cli import build
 
 
 def loads_with_only_tensors(path):

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.cli import build
 from tests.slow import frameworks
 from tests.slow.environments import cached, call, venv
-from tests.synthesis_zoo import reproduced, stored
+from tests.support.cli import build
+from tests.support.synthesis_zoo import reproduced, stored
 
 TOOLS = ("huggingface_hub", "transformers==4.46.3", "skl2onnx", "scikit-learn", "pandas")
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1"}

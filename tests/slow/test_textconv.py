@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
-from tests.cli import fixturegen
-from tests.explained import changed, tensor
+from tests.support.cli import fixturegen
+from tests.support.explained import changed, tensor
 
 
 def test_a_change_among_the_hashed_values_is_one_line(tmp_path):

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.cli import ROOT, build, reported
 from tests.slow.engines import engines_python
 from tests.slow.test_synthesis_models import hub_cache
-from tests.variant_zoo import encoder, recorded, run, save, values
+from tests.support.cli import ROOT, build, reported
+from tests.support.variant_zoo import encoder, recorded, run, save, values
 
 BOTH = ("--cross-check", "openvino", "--cross-check", "tvm")
 
