@@ -161,7 +161,7 @@ class _Work:
         made = make_case(model, job.model.id, self.folder, with_own, check=check)
         labelled, best = None, list[TopClass]()
         if labels := recipe.rule.labels:
-            from fixturegen.cases.labels import top_classes
+            from fixturegen.inputs.labels import top_classes
 
             labelled, best = top_classes(made.case.outputs, recipe.rule, recipe.files[labels])
         elif recipe.rule.top_class is not None:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from fixturegen.cases.numpy_files import load_array_file, load_npz
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.inputs.array import load_array_file, load_npz
 from fixturegen.zoo.data_sets import DataSet
 
 Recorded = tuple[str, Tensor]

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from fixturegen.cases.bind import bind, require_fit
 from fixturegen.cases.model import Model
-from fixturegen.cases.randomness import varying_outputs
 from fixturegen.cases.recipe import Recipe
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.verify import Verdict, verify
@@ -19,6 +18,7 @@ from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Comparison, Tolerance
 from fixturegen.engines.base import EngineError
+from fixturegen.engines.randomness import varying_outputs
 from fixturegen.formats.base import require_sendable
 from fixturegen.tensors.compare import compare_all
 
@@ -122,9 +122,9 @@ def _unknown(kind: str, names: Iterable[str], valid: Sequence[str], recipe: Reci
 def _synthesise(
     model: Model, model_id: str, index: int, recipe: Recipe, signature: Signature
 ) -> tuple[Tensors, list[str]]:
-    from fixturegen.cases.images import load_image
-    from fixturegen.cases.numpy_files import load_array_file
     from fixturegen.cases.synthesis.api import synthesise
+    from fixturegen.inputs.array import load_array_file
+    from fixturegen.inputs.picture import load_image
 
     ports = {port.name: port for port in signature.inputs + signature.overridable}
     dims = sorted({d for port in ports.values() for d in port.shape or () if isinstance(d, str)})
@@ -149,5 +149,7 @@ def _synthesise(
             f"it has no test data, and ONNX Runtime cannot load it to make some: {model.runtime}",
             "Mend the model, record a data set, or set `library` in a [[model]] rule",
         )
-    made = synthesise(model.graph, model_id, index, rule, given, lambda x: model.run(engine, x))
-    return made.inputs, [*warnings, *made.warnings]
+    inputs, more = synthesise(
+        model.graph, model_id, index, rule, given, lambda x: model.run(engine, x)
+    )
+    return inputs, [*warnings, *more]

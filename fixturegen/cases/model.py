@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from fixturegen.cases.randomness import has_random_operators
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import Engine, EngineError
 from fixturegen.engines.graph import Graph
+from fixturegen.engines.randomness import has_random_operators
 from fixturegen.engines.runtime import Runtime
 
 _NO_CARRIER = "No protocol carries one. Export the model with plain tensors, or add a [[skip]] rule"

@@ -14,9 +14,6 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fixturegen.cases.images import load_image
-from fixturegen.cases.labels import read_labels
-from fixturegen.cases.numpy_files import load_array_file, load_npz
 from fixturegen.config.rules import InputRule
 from fixturegen.core.case import Case, ServedName
 from fixturegen.core.errors import Fault
@@ -24,6 +21,9 @@ from fixturegen.core.signature import Port, Signature
 from fixturegen.explain.inspection import textconv
 from fixturegen.formats import format_named, v2
 from fixturegen.formats.base import Target
+from fixturegen.inputs.array import load_array_file, load_npz
+from fixturegen.inputs.labels import read_labels
+from fixturegen.inputs.picture import load_image
 from fixturegen.store.manifest import read_manifest
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.messages import message_class

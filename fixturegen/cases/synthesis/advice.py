@@ -4,17 +4,19 @@ import json
 import re
 from collections.abc import Sequence
 
-from fixturegen.cases.synthesis.flow import Flow
-from fixturegen.cases.synthesis.recipes import Cycle, Pick, Recipe, Uniform
-from fixturegen.cases.synthesis.search import Plan, Search
-from fixturegen.cases.synthesis.uses import upstream
+from fixturegen.cases.synthesis.fills import Cycle, Fill, Pick, Uniform
+from fixturegen.cases.synthesis.search import Layout, Search
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port
+from fixturegen.engines.flow import Flow
+from fixturegen.engines.uses import upstream
 
 _SHOWN = 8
 
 
-def gave_up(model_id: str, ports: Sequence[Port], flow: Flow, plan: Plan, search: Search) -> Fault:
+def gave_up(
+    model_id: str, ports: Sequence[Port], flow: Flow, layout: Layout, search: Search
+) -> Fault:
     cause = "every output is NaN" if search.best else str(search.error) or "out of memory"
     if not ports or (not search.best and getattr(search.error, "unimplemented", False)):
         remedy = "Record a test data set beside the model, or add a [[skip]] rule"
@@ -22,13 +24,13 @@ def gave_up(model_id: str, ports: Sequence[Port], flow: Flow, plan: Plan, search
     suspects = _suspects(ports, flow, cause)
     named = ", ".join(f'"{port.name}" ({port})' for port in suspects[:_SHOWN])
     named += f" and {len(suspects) - _SHOWN} more" if len(suspects) > _SHOWN else ""
-    recipes = plan.recipes({})
+    fills = layout.fills({})
     lines = ["[[model]]", f"match = {_toml(model_id)}"]
     for port in suspects[:_SHOWN]:
         key = port.name if re.fullmatch("[A-Za-z0-9_-]+", port.name) else _toml(port.name)
-        shape = plan.sizes.shapes[port.name]
-        keys = _source(recipes[port.name], shape) if port.name in recipes else 'file = "input.npy"'
-        if not port.is_static and port.name in recipes and "shape =" not in keys:
+        shape = layout.sizes.shapes[port.name]
+        keys = _source(fills[port.name], shape) if port.name in fills else 'file = "input.npy"'
+        if not port.is_static and port.name in fills and "shape =" not in keys:
             keys += f", shape = {list(shape)}"
         lines.append(f"inputs.{key} = {{ {keys} }}")
     tries = "1 try" if search.tries == 1 else f"{search.tries} tries"
@@ -48,12 +50,12 @@ def _suspects(ports: Sequence[Port], flow: Flow, cause: str) -> list[Port]:
     return [port for port in ports if port.name in feeding] or list(ports)
 
 
-def _source(recipe: Recipe, shape: tuple[int, ...]) -> str:
-    if isinstance(recipe, Uniform):
-        return f"range = [{recipe.low}, {recipe.high}]"
-    if isinstance(recipe, Cycle) and shape == (len(recipe.values),) and shape[0] <= 16:
-        return f"values = [{', '.join(map(_toml, recipe.values))}]"
-    first = recipe.values[:1] if isinstance(recipe, Cycle | Pick) else ()
+def _source(fill: Fill, shape: tuple[int, ...]) -> str:
+    if isinstance(fill, Uniform):
+        return f"range = [{fill.low}, {fill.high}]"
+    if isinstance(fill, Cycle) and shape == (len(fill.values),) and shape[0] <= 16:
+        return f"values = [{', '.join(map(_toml, fill.values))}]"
+    first = fill.values[:1] if isinstance(fill, Cycle | Pick) else ()
     return f"fill = {_toml(first[0] if first else 0)}"
 
 

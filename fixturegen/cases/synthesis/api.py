@@ -2,32 +2,23 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from fixturegen.cases.synthesis import sizes
 from fixturegen.cases.synthesis.advice import gave_up
 from fixturegen.cases.synthesis.configured import element_of, read_rule
-from fixturegen.cases.synthesis.flow import Flow
+from fixturegen.cases.synthesis.fills import Cycle, Fill, Shape, make
 from fixturegen.cases.synthesis.guesses import Guesses, guess
-from fixturegen.cases.synthesis.recipes import Cycle, Recipe, Shape, make
-from fixturegen.cases.synthesis.search import Choice, Found, Plan, Search
-from fixturegen.cases.synthesis.uses import trace
+from fixturegen.cases.synthesis.search import Choice, Found, Layout, Search
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Fault
 from fixturegen.core.limits import RANK, SYNTHETIC_BYTES
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors, describe
+from fixturegen.engines.flow import Flow
 from fixturegen.engines.graph import Graph
+from fixturegen.engines.uses import trace
 
 _STRING_BITS = 512  # about what one costs in memory
-
-
-@dataclass(frozen=True)
-class Synthesised:
-    inputs: Tensors
-    """In graph order."""
-    outputs: Tensors
-    warnings: list[str]
 
 
 def synthesise(
@@ -37,34 +28,34 @@ def synthesise(
     rule: ModelRule,
     given: Tensors,
     run: Callable[[Tensors], Tensors],
-) -> Synthesised:
-    """Case `synthetic_<index>`. `given` holds the inputs that come from files and photos."""
+) -> tuple[Tensors, list[str]]:
+    """The inputs of `synthetic_<index>`, and warnings. `given` holds those from files."""
     ports, flow = _ports(graph, {*rule.inputs, *given}), Flow(graph)
-    plans, configured = _plans(ports, flow, index, rule, given)
+    layouts, configured = _layouts(ports, flow, index, rule, given)
 
-    def inputs(plan: Plan, choice: Choice) -> Tensors:
-        recipes = plan.recipes(choice)
+    def inputs(layout: Layout, choice: Choice) -> Tensors:
+        fills = layout.fills(choice)
         return {
             port.name: given.get(port.name)
             or make(
-                recipes[port.name],
+                fills[port.name],
                 element_of(port),
-                plan.sizes.shapes[port.name],
+                layout.sizes.shapes[port.name],
                 f"{model_id}\0{index}\0{port.name}",
             )
             for port in ports
         }
 
     search = Search(graph.signature, inputs, run)
-    search.explore(plans)
+    search.explore(layouts)
     guessed = [port for port in ports if port.name not in configured]
     found = search.best
     # NaN is a fair answer to inputs that are all the user's own.
-    if found is None or (found.verdict.only_nan and guessed):
+    if found is None or (found.flaws.only_nan and guessed):
         if isinstance(search.error, MemoryError) and not found:
             raise search.error
-        raise gave_up(model_id, ports, flow, plans[0], search)
-    return Synthesised(found.inputs, found.outputs, found.verdict.warnings + _constants(found))
+        raise gave_up(model_id, ports, flow, layouts[0], search)
+    return found.inputs, found.flaws.warnings + _constants(found)
 
 
 def _ports(graph: Graph, named: set[str]) -> list[Port]:
@@ -74,17 +65,17 @@ def _ports(graph: Graph, named: set[str]) -> list[Port]:
     return [ports[value.name] for value in graph.model.graph.input if value.name in ports]
 
 
-def _plans(
+def _layouts(
     ports: Sequence[Port], flow: Flow, index: int, rule: ModelRule, given: Tensors
-) -> tuple[list[Plan], set[str]]:
+) -> tuple[list[Layout], set[str]]:
     """The sizes and values to try, and the inputs whose values the user has set."""
     fixed = {name: tensor.shape for name, tensor in given.items()}
-    ruled: dict[str, Recipe] = {}
+    ruled: dict[str, Fill] = {}
     made = [port for port in ports if port.name not in given]
     for port in made:
         if port.name in rule.inputs:
-            recipe, shape = read_rule(port, rule.inputs[port.name])
-            ruled |= {} if recipe is None else {port.name: recipe}
+            fill, shape = read_rule(port, rule.inputs[port.name])
+            ruled |= {} if fill is None else {port.name: fill}
             fixed |= {} if shape is None else {port.name: shape}
     dims = {
         name: size[index % len(size)] if isinstance(size, list) else size
@@ -97,8 +88,8 @@ def _plans(
         for option in sizes.candidates(ports, fixed, bound, flow, uses)
     }
     options = list(distinct.values())
-    plans = [
-        Plan(
+    layouts = [
+        Layout(
             option,
             {
                 port.name: Guesses([ruled[port.name]], True)
@@ -110,9 +101,9 @@ def _plans(
         for option in options
         if _fits(made, option.shapes)
     ]
-    if not plans:
+    if not layouts:
         raise _too_large(made, options[0].shapes)
-    return plans, {*ruled, *given}
+    return layouts, {*ruled, *given}
 
 
 def _bytes(port: Port, shape: Shape) -> int:
@@ -137,12 +128,12 @@ def _too_large(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> Fault:
 
 def _constants(found: Found) -> list[str]:
     """Warnings for inputs that had to fall back on one value, which tests little."""
-    first = found.plan.recipes({})
+    first = found.layout.fills({})
     return [
-        f'input "{name}" is all {recipe.values[0]}, as the model failed on varied values: '
+        f'input "{name}" is all {fill.values[0]}, as the model failed on varied values: '
         "a [[model]] rule can set better ones"
-        for name, recipe in found.plan.recipes(found.choice).items()
-        if isinstance(recipe, Cycle)
-        and len(recipe.values) == 1 < found.inputs[name].size
+        for name, fill in found.layout.fills(found.choice).items()
+        if isinstance(fill, Cycle)
+        and len(fill.values) == 1 < found.inputs[name].size
         and not isinstance(first[name], Cycle)
     ]

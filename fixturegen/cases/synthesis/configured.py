@@ -1,13 +1,13 @@
-"""Turns an input's `range`, `fill`, `values` and `shape` into a recipe, or says why it cannot."""
+"""Turns an input's `range`, `fill`, `values` and `shape` into a fill, or says why it cannot."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from fixturegen.cases.synthesis.recipes import (
+from fixturegen.cases.synthesis.fills import (
     Cycle,
-    Recipe,
+    Fill,
     Shape,
     Uniform,
     converted,
@@ -24,18 +24,18 @@ def element_of(port: Port) -> ElementType:
     return BY_NAME[port.type or "float32"]
 
 
-def read_rule(port: Port, rule: InputRule) -> tuple[Recipe | None, Shape | None]:
+def read_rule(port: Port, rule: InputRule) -> tuple[Fill | None, Shape | None]:
     """The values and the shape that the rule sets. Either may be left open."""
-    recipe: Recipe | None = None
+    fill: Fill | None = None
     shape = None if rule.shape is None else tuple(rule.shape)
     try:
         if rule.range is not None:
-            recipe = _range(*rule.range, element_of(port))
+            fill = _range(*rule.range, element_of(port))
         elif rule.fill is not None:
-            recipe = _exactly([rule.fill], element_of(port))
+            fill = _exactly([rule.fill], element_of(port))
         elif rule.values is not None:
             nested = np.array(rule.values, object)
-            recipe = _exactly(nested.reshape(-1).tolist(), element_of(port))
+            fill = _exactly(nested.reshape(-1).tolist(), element_of(port))
             if shape is None:
                 shape = nested.shape
             elif nested.shape not in (shape, (math.prod(shape),)):
@@ -48,23 +48,23 @@ def read_rule(port: Port, rule: InputRule) -> tuple[Recipe | None, Shape | None]
             f'input "{port.name}" is {port}, but {error}',
             "Make its [[model]] rule fit that type and shape: nothing is cast or reshaped",
         ) from error
-    return recipe, shape
+    return fill, shape
 
 
 def _range(low: float, high: float, element: ElementType) -> Uniform:
-    recipe, problem = Uniform(low, high), f"`range` [{low}, {high})"
+    fill, problem = Uniform(low, high), f"`range` [{low}, {high})"
     if element is STRING:
         raise ValueError(f"{problem} is for numbers")
     if element.inexact:
         if not all(_holds(element, float(end)) or abs(end) < 1 for end in (low, high)):
             raise ValueError(f"{problem} goes past what that type can hold")
-        if value_within(recipe := Uniform(float(low), float(high)), element) is None:
+        if value_within(fill := Uniform(float(low), float(high)), element) is None:
             raise ValueError(f"{problem} holds no number of that type")
-        return recipe
+        return fill
     least, past = whole_range(element)
     if low != int(low) or high != int(high) or low < least or high > past:
         raise ValueError(f"{problem} must be whole numbers within [{least}, {past})")
-    return recipe
+    return fill
 
 
 def _exactly(values: list[Any], element: ElementType) -> Cycle:

@@ -6,22 +6,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fixturegen.cases.synthesis.configured import element_of
-from fixturegen.cases.synthesis.flow import Flow, Step
-from fixturegen.cases.synthesis.operands import Site, solve
-from fixturegen.cases.synthesis.recipes import (
+from fixturegen.cases.synthesis.fills import (
     Count,
     Cycle,
+    Fill,
     Pick,
-    Recipe,
     Shape,
     Uniform,
-    fill,
+    constant,
     whole_range,
 )
+from fixturegen.cases.synthesis.operands import Site, solve
 from fixturegen.cases.synthesis.sizes import Sizes
-from fixturegen.cases.synthesis.uses import Use
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.signature import Port
+from fixturegen.engines.flow import Flow, Step
+from fixturegen.engines.uses import Use
 
 # The operand that an index points into, and the axis; None is the `axis` attribute.
 _TABLES: dict[tuple[str, int], tuple[int, int | None]] = {
@@ -53,7 +53,7 @@ _LONG_LOOP = 10**6
 
 @dataclass(frozen=True)
 class Guesses:
-    recipes: Sequence[Recipe]
+    fills: Sequence[Fill]
     """The best first."""
     informed: bool
     """The first comes from the graph or the name, and is no mere default."""
@@ -61,40 +61,42 @@ class Guesses:
 
 def guess(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Guesses:
     element = element_of(port)
-    known: list[Recipe] = [*_categories(element, uses, sizes.shapes[port.name])]
+    known: list[Fill] = [*_categories(element, uses, sizes.shapes[port.name])]
     if element is STRING:
-        return Guesses([*known, Pick(_NUMERALS), Pick(_TEXTS), fill("1")], bool(known))
+        return Guesses([*known, Pick(_NUMERALS), Pick(_TEXTS), constant("1")], bool(known))
     if element.kind == "bool" and any(_endless(use.step, flow) and use.position for use in uses):
-        return Guesses([fill(0)], True)
+        return Guesses([constant(0)], True)
     indices = list(_indices(uses, flow, sizes, sizes.shapes[port.name]))
     known += [*_operands(port, uses, flow, sizes), *_by_name(port, sizes, indices), *indices]
     first, *others = _defaults(port, uses)
-    recipes = [*known, first, *_output_sizes(port, flow, sizes), *others]
+    fills = [*known, first, *_output_sizes(port, flow, sizes), *others]
     if (least := _least_safe(element, uses, flow)) is not None:
-        safe = [raised for recipe in recipes if (raised := _at_least(recipe, least))]
-        recipes = [*safe, Uniform(least, least + 4, True)]
-    fitting = [fitted for recipe in recipes if (fitted := _fitted(recipe, element))]
-    return Guesses(list(dict.fromkeys(fitting)) or [fill(1)], bool(known))
+        safe = [raised for fill in fills if (raised := _at_least(fill, least))]
+        fills = [*safe, Uniform(least, least + 4, True)]
+    fitting = [fitted for fill in fills if (fitted := _fitted(fill, element))]
+    return Guesses(list(dict.fromkeys(fitting)) or [constant(1)], bool(known))
 
 
-def _defaults(port: Port, uses: list[Use]) -> list[Recipe]:
+def _defaults(port: Port, uses: list[Use]) -> list[Fill]:
     element = element_of(port)
     if element.kind == "bool":
-        return [Uniform(0, 2), fill(1), fill(0)] if port.shape else [fill(1), fill(0)]
+        return (
+            [Uniform(0, 2), constant(1), constant(0)] if port.shape else [constant(1), constant(0)]
+        )
     if not element.inexact:
         # Bytes are mostly pixels or quantised values; wider integers, ids and counts.
         first = Uniform(*whole_range(element)) if element.bits <= 8 else Uniform(1, 8)
-        return [first, Uniform(0, 2), Uniform(1, 3), fill(1), fill(0)]
+        return [first, Uniform(0, 2), Uniform(1, 3), constant(1), constant(0)]
     positive = (
         any((use.step.op, use.position) in _POSITIVE_OPERANDS and use.direct for use in uses)
         or _POSITIVE_NAME.search(port.name.lower())
         or element.name == "float8_e8m0fnu"
     )
     first = Uniform(0.5, 1) if positive else Uniform(-1, 1)
-    return [first, Uniform(0.0625, 1), Uniform(1, 2), fill(1), fill(0), Uniform(0, 255)]
+    return [first, Uniform(0.0625, 1), Uniform(1, 2), constant(1), constant(0), Uniform(0, 255)]
 
 
-def _output_sizes(port: Port, flow: Flow, sizes: Sizes) -> Iterator[Recipe]:
+def _output_sizes(port: Port, flow: Flow, sizes: Sizes) -> Iterator[Fill]:
     """A few integers that the graph computes with may still be the size of its output."""
     shape, result = sizes.shapes[port.name], _shape_of(flow.outputs[0], flow, sizes) or ()
     count = math.prod(shape)
@@ -102,7 +104,7 @@ def _output_sizes(port: Port, flow: Flow, sizes: Sizes) -> Iterator[Recipe]:
         yield from (Cycle(result[:count]), Cycle(result[-count:]))
 
 
-def _categories(element: ElementType, uses: list[Use], shape: Shape) -> Iterator[Recipe]:
+def _categories(element: ElementType, uses: list[Use], shape: Shape) -> Iterator[Fill]:
     """The values that an encoder knows, as any other encodes to nothing."""
     found: list[tuple[object, ...]] = []
     for use in uses:
@@ -126,7 +128,7 @@ def _shape_of(name: str, flow: Flow, sizes: Sizes) -> Shape | None:
     return None if dims is None or None in found else tuple(size or 0 for size in found)
 
 
-def _operands(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Iterator[Recipe]:
+def _operands(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Iterator[Fill]:
     count = math.prod(sizes.shapes[port.name])
     for use in uses:
         if use.offset == 0 and (use.direct or count == 1) and 0 < count <= _SMALL_OPERAND:
@@ -134,7 +136,7 @@ def _operands(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Iterator
             yield from map(Cycle, solve(site, use.position))
 
 
-def _indices(uses: list[Use], flow: Flow, sizes: Sizes, shape: Shape) -> Iterator[Recipe]:
+def _indices(uses: list[Use], flow: Flow, sizes: Sizes, shape: Shape) -> Iterator[Fill]:
     """Values that stay inside every table that they are looked up in."""
     low, high = 0, math.inf
     for use in uses:
@@ -163,19 +165,19 @@ def _indices(uses: list[Use], flow: Flow, sizes: Sizes, shape: Shape) -> Iterato
         yield Uniform(low, high, whole=True)
 
 
-def _by_name(port: Port, sizes: Sizes, indices: list[Recipe]) -> Iterator[Recipe]:
+def _by_name(port: Port, sizes: Sizes, indices: list[Fill]) -> Iterator[Fill]:
     name, element = port.name.lower(), element_of(port)
     bound = min((int(r.high) for r in indices if isinstance(r, Uniform)), default=2**31)
     if "mask" in name and not (element.inexact and len(sizes.shapes[port.name]) > 2):
-        yield fill(0 if "padding" in name else 1)
+        yield constant(0 if "padding" in name else 1)
     elif name in ("sr", "sample_rate", "sampling_rate"):
-        yield fill(16000)
+        yield constant(16000)
     elif element.kind not in ("int", "uint"):
         return
     elif re.search(r"(^|_)pos(ition)?s?(_ids?)?$", name) and bound > 0:
         yield Count(sizes.past, bound)
     elif _LENGTH_NAME.search(name):
-        yield from map(fill, _lengths(port.name, sizes))
+        yield from map(constant, _lengths(port.name, sizes))
 
 
 def _lengths(name: str, sizes: Sizes) -> list[int]:
@@ -212,23 +214,23 @@ def _least_safe(element: ElementType, uses: list[Use], flow: Flow) -> int | None
     return max(bounds, default=None)
 
 
-def _at_least(recipe: Recipe, least: int) -> Recipe | None:
-    if isinstance(recipe, Uniform):
-        low = max(recipe.low, least)
-        return Uniform(low, recipe.high, recipe.whole) if low < recipe.high else None
-    if isinstance(recipe, Count):
+def _at_least(fill: Fill, least: int) -> Fill | None:
+    if isinstance(fill, Uniform):
+        low = max(fill.low, least)
+        return Uniform(low, fill.high, fill.whole) if low < fill.high else None
+    if isinstance(fill, Count):
         return None
-    return recipe if min(recipe.values) >= least else None
+    return fill if min(fill.values) >= least else None
 
 
-def _fitted(recipe: Recipe, element: ElementType) -> Recipe | None:
-    """The recipe, kept to numbers that the type can hold."""
-    if isinstance(recipe, Count) or (element.inexact and not isinstance(recipe, Uniform)):
-        return recipe
+def _fitted(fill: Fill, element: ElementType) -> Fill | None:
+    """The fill, kept to numbers that the type can hold."""
+    if isinstance(fill, Count) or (element.inexact and not isinstance(fill, Uniform)):
+        return fill
     # Past 256, a narrow float skips whole numbers, and might round an index up.
     floats = (-(2**24), 2**24) if element.bits >= 32 else (-256, 256)
     least, past = floats if element.inexact else whole_range(element)
-    if isinstance(recipe, Uniform):
-        low, high = max(recipe.low, least), min(recipe.high, past)
-        return Uniform(low, high, recipe.whole) if low < high else None
-    return recipe if all(least <= value < past for value in recipe.values) else None
+    if isinstance(fill, Uniform):
+        low, high = max(fill.low, least), min(fill.high, past)
+        return Uniform(low, high, fill.whole) if low < high else None
+    return fill if all(least <= value < past for value in fill.values) else None

@@ -10,7 +10,7 @@ from fixturegen.tensors.arrays import flat_pieces
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Flaws:
     only_nan: bool
     misshapen: list[str]
     with_nan: list[str]
@@ -31,14 +31,14 @@ class Verdict:
         return [f"{'; '.join(flaws[:3])}{more}: {remedy}"] if flaws else []
 
 
-def judge(signature: Signature, inputs: Tensors, outputs: Tensors) -> Verdict:
+def judge(signature: Signature, inputs: Tensors, outputs: Tensors) -> Flaws:
     ports = {port.name: port for port in signature.outputs}
     nans, infinite = {}, 0
     for name, tensor in outputs.items():
         nans[name], infinities = _non_finite(tensor)
         infinite += bool(infinities)
     fed = all(tensor.size for tensor in inputs.values())
-    return Verdict(
+    return Flaws(
         any(nans.values()) and all(nans[name] == tensor.size for name, tensor in outputs.items()),
         [
             f'output "{name}" is {tensor}, but the graph declares {ports[name]}'

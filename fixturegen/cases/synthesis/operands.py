@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fixturegen.cases.synthesis.flow import Step
-from fixturegen.cases.synthesis.recipes import Shape
+from fixturegen.cases.synthesis.fills import Shape
+from fixturegen.engines.flow import Step
 
 Options = Iterable[Sequence[float]]
 _COMBINATIONS = 1000

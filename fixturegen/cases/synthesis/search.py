@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from fixturegen.cases.synthesis.fills import Fill
 from fixturegen.cases.synthesis.guesses import Guesses
-from fixturegen.cases.synthesis.judge import Verdict, judge
-from fixturegen.cases.synthesis.recipes import Recipe
+from fixturegen.cases.synthesis.judge import Flaws, judge
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
@@ -17,35 +17,34 @@ _RESTORING_TRIES = 8
 _LEVELS = 6
 
 Choice = Mapping[str, int]
-"""For each input, which of its recipes; the first if it is not listed."""
+"""For each input, which of its fills; the first if it is not listed."""
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Layout:
     sizes: Sizes
     guesses: Mapping[str, Guesses]
 
-    def recipes(self, choice: Choice) -> dict[str, Recipe]:
+    def fills(self, choice: Choice) -> dict[str, Fill]:
         return {
-            name: guesses.recipes[min(choice.get(name, 0), len(guesses.recipes) - 1)]
+            name: guesses.fills[min(choice.get(name, 0), len(guesses.fills) - 1)]
             for name, guesses in self.guesses.items()
         }
 
 
 @dataclass(frozen=True)
 class Found:
-    plan: Plan
+    layout: Layout
     choice: Choice
     inputs: Tensors
-    outputs: Tensors
-    verdict: Verdict
+    flaws: Flaws
 
 
 class Search:
     def __init__(
         self,
         signature: Signature,
-        make: Callable[[Plan, Choice], Tensors],
+        make: Callable[[Layout, Choice], Tensors],
         run: Callable[[Tensors], Tensors],
     ) -> None:
         self._signature, self._make, self._run = signature, make, run
@@ -59,58 +58,58 @@ class Search:
     def tries(self) -> int:
         return len(self._tried)
 
-    def explore(self, plans: Sequence[Plan]) -> None:
-        for plan, choice in self._candidates(plans):
-            self._try(plan, choice)
-            flawless = self.best is not None and not any(self.best.verdict.penalty)
+    def explore(self, layouts: Sequence[Layout]) -> None:
+        for layout, choice in self._candidates(layouts):
+            self._try(layout, choice)
+            flawless = self.best is not None and not any(self.best.flaws.penalty)
             hopeless = not self.best and getattr(self.error, "unimplemented", False)
             if flawless or hopeless or self.tries >= TRIES or self._completed >= _COMPLETED_RUNS:
                 break
         # Most inputs were changed along with the one at fault, and can have their first guess back.
         for name in list(self.best.choice)[:_RESTORING_TRIES] if self.best else ():
             assert self.best
-            self._try(self.best.plan, {**self.best.choice, name: 0}, wins_ties=True)
+            self._try(self.best.layout, {**self.best.choice, name: 0}, wins_ties=True)
 
-    def _candidates(self, plans: Sequence[Plan]) -> Iterator[tuple[Plan, Choice]]:
-        for plan in plans:
-            yield plan, {}
-            verdict = self.best.verdict if self.best else None
-            if verdict and not verdict.misshapen:  # other sizes will not cure NaN
+    def _candidates(self, layouts: Sequence[Layout]) -> Iterator[tuple[Layout, Choice]]:
+        for layout in layouts:
+            yield layout, {}
+            flaws = self.best.flaws if self.best else None
+            if flaws and not flaws.misshapen:  # other sizes will not cure NaN
                 break
-        plan = self.best.plan if self.best else plans[0]
-        yield from _together(plan)
+        layout = self.best.layout if self.best else layouts[0]
+        yield from _together(layout)
         # Then one input at a time, those that the graph says most about first.
-        names = sorted(plan.guesses, key=lambda name: not plan.guesses[name].informed)
+        names = sorted(layout.guesses, key=lambda name: not layout.guesses[name].informed)
         for level in range(1, _LEVELS):
             for name in names[:_RESTORING_TRIES]:
-                yield plan, {**(self.best.choice if self.best else {}), name: level}
-        for plan in () if self.best else plans[1:]:
-            yield from _together(plan)
+                yield layout, {**(self.best.choice if self.best else {}), name: level}
+        for layout in () if self.best else layouts[1:]:
+            yield from _together(layout)
 
-    def _try(self, plan: Plan, choice: Choice, *, wins_ties: bool = False) -> None:
-        key = (tuple(plan.sizes.shapes.items()), tuple(plan.recipes(choice).values()))
+    def _try(self, layout: Layout, choice: Choice, *, wins_ties: bool = False) -> None:
+        key = (tuple(layout.sizes.shapes.items()), tuple(layout.fills(choice).values()))
         if key in self._tried:
             return
         self._tried.add(key)
-        inputs = self._make(plan, choice)
+        inputs = self._make(layout, choice)
         try:
             outputs = self._run(inputs)
         except (EngineError, MemoryError) as error:  # a wrong guess can ask for any amount
             self.error = self.error or error
             return
         self._completed += 1
-        verdict = judge(self._signature, inputs, outputs)
+        flaws = judge(self._signature, inputs, outputs)
         if (
             self.best is None
-            or verdict.penalty < self.best.verdict.penalty
-            or (wins_ties and verdict.penalty == self.best.verdict.penalty)
+            or flaws.penalty < self.best.flaws.penalty
+            or (wins_ties and flaws.penalty == self.best.flaws.penalty)
         ):
-            self.best = Found(plan, choice, inputs, outputs, verdict)
+            self.best = Found(layout, choice, inputs, flaws)
 
 
-def _together(plan: Plan) -> Iterator[tuple[Plan, Choice]]:
+def _together(layout: Layout) -> Iterator[tuple[Layout, Choice]]:
     """Move all inputs that the graph says nothing about down their lists, then the others."""
     for informed in (False, True):
-        names = [name for name, guesses in plan.guesses.items() if guesses.informed == informed]
+        names = [name for name, guesses in layout.guesses.items() if guesses.informed == informed]
         for level in range(1, _LEVELS):
-            yield plan, dict.fromkeys(names, level)
+            yield layout, dict.fromkeys(names, level)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fixturegen.cases.synthesis.configured import element_of
-from fixturegen.cases.synthesis.flow import Flow
-from fixturegen.cases.synthesis.recipes import Shape
-from fixturegen.cases.synthesis.uses import Use
+from fixturegen.cases.synthesis.fills import Shape
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Dim, Port
+from fixturegen.engines.flow import Flow
+from fixturegen.engines.uses import Use
 
 _KINDS = ("batch", "sequence", "past", "side", "channels", "samples", "rank")
 _PROFILES = [

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fixturegen.cases.images import load_image
-from fixturegen.cases.numpy_files import load_array_file
 from fixturegen.config.rules import InputRule
 from fixturegen.convert.importing.request import TYPES, Preset, Request, by_input, invalid
 from fixturegen.core import limits
@@ -15,6 +13,8 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import describe
+from fixturegen.inputs.array import load_array_file
+from fixturegen.inputs.picture import load_image
 from fixturegen.tensors.arrays import Array, to_array
 
 Arrays = dict[str, Array]

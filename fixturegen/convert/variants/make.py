@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
-from fixturegen.cases.randomness import varying_outputs
 from fixturegen.cases.samples import sample_cases
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.convert.folder import require_free, write_model_folder
@@ -26,6 +25,7 @@ from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import Graph, stored_tensors
+from fixturegen.engines.randomness import varying_outputs
 from fixturegen.engines.reference import checker_complaint, load_model
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all

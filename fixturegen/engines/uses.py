@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from fixturegen.cases.synthesis.flow import LINK, Flow, Step
+from fixturegen.engines.flow import LINK, Flow, Step
 
 _UNCHANGED = frozenset({LINK, "Identity", "Cast", "CastLike"})
 _MOVE_FIRST = {

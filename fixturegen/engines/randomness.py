@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fixturegen.cases.synthesis.flow import Flow, Step
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import Comparison
+from fixturegen.engines.flow import Flow, Step
 from fixturegen.engines.graph import Graph, subgraphs
 
 _FIXED, _VALUES, _SHAPE = range(3)

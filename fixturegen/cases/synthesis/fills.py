@@ -47,10 +47,10 @@ class Pick:
     values: tuple[Any, ...]
 
 
-Recipe = Uniform | Cycle | Count | Pick
+Fill = Uniform | Cycle | Count | Pick
 
 
-def fill(value: Any) -> Cycle:
+def constant(value: Any) -> Cycle:
     return Cycle((value,))
 
 
@@ -68,16 +68,16 @@ def converted(values: Any, element: ElementType) -> Array:
         return np.asarray(values, "f8" if element.inexact else "i8").astype(dtype_of(element))
 
 
-def make(recipe: Recipe, element: ElementType, shape: Shape, seed: str) -> Tensor:
+def make(fill: Fill, element: ElementType, shape: Shape, seed: str) -> Tensor:
     size = math.prod(shape)
-    if isinstance(recipe, Count):
+    if isinstance(fill, Count):
         along = [1] * len(shape)
         if shape:
-            along[recipe.axis] = shape[recipe.axis]
-        counted = (recipe.start + np.arange(math.prod(along))) % recipe.bound
+            along[fill.axis] = shape[fill.axis]
+        counted = (fill.start + np.arange(math.prod(along))) % fill.bound
         return from_array(np.broadcast_to(converted(counted, element).reshape(along), shape))
-    if isinstance(recipe, Cycle):
-        values = _listed(recipe.values, element)
+    if isinstance(fill, Cycle):
+        values = _listed(fill.values, element)
         return from_array(np.tile(values, -(-size // max(len(values), 1)))[:size].reshape(shape))
     # NumPy keeps a bit generator's stream the same between releases, but not its distributions.
     stream = np.random.PCG64(xxhash.xxh3_128_intdigest(seed.encode("utf-8", "surrogatepass")))
@@ -85,12 +85,12 @@ def make(recipe: Recipe, element: ElementType, shape: Shape, seed: str) -> Tenso
     parts = flat.view(flat.real.dtype) if element.kind == "complex" else flat
     for start in range(0, len(parts), _CHUNK):
         words = stream.random_raw(min(_CHUNK, len(parts) - start))
-        if isinstance(recipe, Pick):
-            drawn = _listed(recipe.values, element)[words % np.uint64(len(recipe.values))]
-        elif element.inexact and not recipe.whole:
-            drawn = _fractions(words, recipe, element).real
+        if isinstance(fill, Pick):
+            drawn = _listed(fill.values, element)[words % np.uint64(len(fill.values))]
+        elif element.inexact and not fill.whole:
+            drawn = _fractions(words, fill, element).real
         else:
-            drawn = _wholes(words, recipe, element).real
+            drawn = _wholes(words, fill, element).real
         parts[start : start + len(words)] = drawn
     return from_array(flat.reshape(shape))
 
@@ -101,25 +101,25 @@ def _listed(values: tuple[Any, ...], element: ElementType) -> Array:
     return converted(np.array(values, "f8" if element.inexact else object), element)
 
 
-def _wholes(words: Array, recipe: Uniform, element: ElementType) -> Array:
-    low, span = int(recipe.low), int(recipe.high) - int(recipe.low)
+def _wholes(words: Array, fill: Uniform, element: ElementType) -> Array:
+    low, span = int(fill.low), int(fill.high) - int(fill.low)
     offsets = words % np.uint64(span) if span < 2**64 else words
     values = offsets + np.uint64(low % 2**64)
     return converted(values if element.name == "uint64" else values.view("i8"), element)
 
 
-def _fractions(words: Array, recipe: Uniform, element: ElementType) -> Array:
+def _fractions(words: Array, fill: Uniform, element: ElementType) -> Array:
     unit = (words >> np.uint64(11)) * 2.0**-53
-    values = converted(recipe.low + unit * (recipe.high - recipe.low), element)
+    values = converted(fill.low + unit * (fill.high - fill.low), element)
     # Rounding to a narrow type can land on or past either end.
     rounded = values.real.astype("f8")
-    outside = ~((rounded >= recipe.low) & (rounded < recipe.high))
-    if outside.any() and (spare := value_within(recipe, element)) is not None:
+    outside = ~((rounded >= fill.low) & (rounded < fill.high))
+    if outside.any() and (spare := value_within(fill, element)) is not None:
         values[outside] = spare
     return values
 
 
-def value_within(recipe: Uniform, element: ElementType) -> float | None:
+def value_within(fill: Uniform, element: ElementType) -> float | None:
     """A number of this float type that lies in the range, if there is any."""
-    near = converted(np.linspace(recipe.low, recipe.high, 9), element).real.astype("f8")
-    return next((float(value) for value in near if recipe.low <= value < recipe.high), None)
+    near = converted(np.linspace(fill.low, fill.high, 9), element).real.astype("f8")
+    return next((float(value) for value in near if fill.low <= value < fill.high), None)

@@ -1,0 +1,1 @@
+"""Reads the files that users bring, one kind in each module."""
