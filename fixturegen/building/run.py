@@ -188,7 +188,12 @@ class _Build:
             drift = Drift("surplus", "this fixture is in OUT, but a build would not make it")
             if new.model not in failed:
                 self.outcomes += [drifted(name, drift) for name in surplus if name not in failed]
-        elif stage or not old or replace(new, checksum=old.checksum) != old:
+        elif (
+            stage
+            or not old
+            or replace(old, checksum="", format_version=1)
+            != replace(new, checksum="", format_version=1)
+        ):
             self.tree.publish(new, stage)
             for name in surplus:
                 self.console.note(f"pruned {name}")

@@ -2,21 +2,20 @@
 
 from typing import Literal
 
-from msgspec import Struct
-
 from fixturegen.core.elements import ElementType
+from fixturegen.core.stored import Stored, always
 
 Comparison = Literal["values", "shape", "rank"]
 
 
-class Tolerance(Struct, frozen=True):
+class Tolerance(Stored, frozen=True):
     """An element passes if |actual - expected| <= atol + rtol * |expected|. NaN equals NaN."""
 
-    rtol: float = 0.0
-    atol: float = 0.0
-    compare: Comparison = "values"
+    rtol: float = always(0.0)
+    atol: float = always(0.0)
+    compare: Comparison = always("values")
     """`shape` and `rank` are for outputs that differ between runs. The type always counts."""
-    any_row_order: bool = False
+    any_row_order: bool = always(False)
 
 
 EXACT = Tolerance()

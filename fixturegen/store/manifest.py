@@ -1,7 +1,6 @@
 """A model's manifest.json. docs/output.md describes each key.
 
 Stored trees must open in every later release: add keys with defaults, and never change one.
-A new key must stay out of the checksum while it has its default, as tests/test_frozen.py will show.
 """
 
 import os
@@ -16,13 +15,18 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.limits import MANIFEST_BYTES
 from fixturegen.core.signature import Signature
+from fixturegen.core.stored import Stored, always
 from fixturegen.core.tolerance import Tolerance
+from fixturegen.store import format_1
 
 FILE_NAME = "manifest.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Hashes = dict[str, str]
 """XXH3-128 in hex, by relative path."""
+InputOrigin = Literal["recorded", "synthetic", "configured"]
+OutputOrigin = Literal["recorded", "computed"]
+Verification = Literal["onnxruntime", "reference", "unavailable", "skipped"]
 
 
 class TopClass(Struct, frozen=True):
@@ -31,34 +35,34 @@ class TopClass(Struct, frozen=True):
     score: float
 
 
-class CaseRecord(Struct, frozen=True):
-    inputs: dict[str, Literal["recorded", "synthetic", "configured"]]
-    outputs: dict[str, Literal["recorded", "computed"]]
+class CaseRecord(Stored, frozen=True):
+    inputs: dict[str, InputOrigin]
+    outputs: dict[str, OutputOrigin]
     tolerance: dict[str, Tolerance]
-    verification: Literal["onnxruntime", "reference", "unavailable", "skipped"]
+    verification: Verification
     exchanges: list[Exchange]
     files: Hashes
     sources: Hashes
     settings: Hashes
     """Of the rules and of the flags that the case was built under."""
-    warnings: list[str] = []
-    top_classes: list[TopClass] = []
+    warnings: list[str] = always([])
+    top_classes: list[TopClass] = always([])
 
     @property
     def verified_by(self) -> str | None:
         return self.verification if self.verification in ("onnxruntime", "reference") else None
 
 
-class Manifest(Struct, frozen=True):
+class Manifest(Stored, frozen=True):
     model: str
     served_as: ServedName
     signature: Signature
     sources: Hashes
     """The model's file and its external weights."""
     cases: dict[str, CaseRecord]
-    copies: Hashes = {}
-    format_version: int = FORMAT_VERSION
-    checksum: str = ""
+    copies: Hashes = always({})
+    format_version: int = always(1)
+    checksum: str = always("")
 
     @property
     def files(self) -> Hashes:
@@ -91,6 +95,9 @@ def _checksum(manifest: Manifest) -> str:
 
 
 def encode(manifest: Manifest) -> bytes:
+    """With the lowest version that can hold it, and its checksum."""
+    version = 1 if format_1.fits(msgspec.json.encode(manifest)) else FORMAT_VERSION
+    manifest = replace(manifest, format_version=version)
     sealed = replace(manifest, checksum=_checksum(manifest))
     return msgspec.json.format(msgspec.json.encode(sealed, order="sorted")) + b"\n"
 
