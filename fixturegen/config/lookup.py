@@ -109,10 +109,12 @@ def adjusted(
     """An output's tolerance under these rules."""
     for rule in rules:
         if rule.output in (None, output):
-            keys = ["compare", "any_row_order"]
+            keys = ["compare", "any_row_order", "mask"]
             # A rule meant for a model's scores must not let its class ids be off by one.
             if element.inexact or rule.output:
-                keys += ["rtol", "atol"]
-            given = {key: getattr(rule, key) for key in keys}
-            tolerance = replace(tolerance, **{k: v for k, v in given.items() if v is not None})
+                keys += ["rtol", "atol", "max_differing", "min_cosine"]
+            given = {key: value for key in keys if (value := getattr(rule, key)) is not None}
+            if given.keys() & {"rtol", "atol", "min_cosine"}:
+                given = {"measured": False, "min_cosine": None} | given
+            tolerance = replace(tolerance, **given)
     return tolerance

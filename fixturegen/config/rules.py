@@ -46,10 +46,16 @@ class ToleranceRule(Rule, frozen=True):
     atol: Bound | None = None
     compare: Literal["values", "shape", "rank"] | None = None
     any_row_order: bool | None = None
+    max_differing: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    min_cosine: Annotated[float, Meta(gt=0, le=1)] | None = None
+    mask: Text | None = None
 
     def __post_init__(self) -> None:
-        if {self.rtol, self.atol, self.compare, self.any_row_order} == {None}:
-            raise ValueError("it needs one of `rtol`, `atol`, `compare` and `any_row_order`")
+        keys = self.__struct_fields__[2:]
+        if all(getattr(self, key) is None for key in keys):
+            raise ValueError(f"it needs one of {', '.join(f'`{key}`' for key in keys)}")
+        if self.min_cosine and (self.rtol, self.atol) != (None, None):
+            raise ValueError("`min_cosine` takes the place of `rtol` and `atol`")
 
 
 class InputRule(_Table, frozen=True):
@@ -100,6 +106,15 @@ class ModelRule(Rule, frozen=True):
     labels: Text | None = None
     labels_output: str | None = None
     top_class: str | Size | None = None
+    thorough: bool | None = None
+    outputs: Literal["recorded", "computed"] | None = None
+    data: Text | Annotated[list[Text], Meta(min_length=1)] | None = None
+    columns: dict[str, Text | Annotated[list[Text], Meta(min_length=1)]] = {}
+    batch: Annotated[int, Meta(ge=1)] | None = None
+    tokenizer: Text | None = None
+    prepare: Text | None = None
+    steps: Annotated[int, Meta(ge=1, le=limits.SYNTHETIC_CASES)] | None = None
+    carry: dict[str, Text] = {}
 
 
 class Rules(_Table, frozen=True):

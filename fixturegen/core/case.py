@@ -7,11 +7,23 @@ from msgspec import Struct
 from fixturegen.core.tensor import Tensors
 
 
+class Turn(Struct, frozen=True):
+    """A request's place in a sequence whose state the server keeps."""
+
+    sequence: str
+    """Its name, which no other sequence of the model has."""
+    index: int
+    last: bool
+
+
 class Case(Struct, frozen=True):
     """Tensors by name, in graph order."""
 
     inputs: Tensors
     outputs: Tensors
+    texts: tuple[str, ...] = ()
+    """The lines of a text file that the inputs were made from."""
+    turn: Turn | None = None
 
 
 class ServedName(Struct, frozen=True):

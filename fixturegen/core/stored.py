@@ -1,18 +1,14 @@
-"""Values that manifests hold.
+"""Defaults for the values that manifests hold.
 
-A field is stored only where it differs from its default, so a new one changes no old manifest and
-no checksum. The fields of format 1 were all stored, and say so with `always`.
+Those omit their defaults, so that a new field changes no old manifest and no checksum. The fields
+of format 1 were all stored, and say so with `always`.
 """
 
 from typing import TypeVar
 
-from msgspec import Struct, field
+from msgspec import field
 
 Value = TypeVar("Value")
-
-
-class Stored(Struct, frozen=True, omit_defaults=True):
-    pass
 
 
 def always(default: Value) -> Value:

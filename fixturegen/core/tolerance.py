@@ -2,13 +2,15 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 from fixturegen.core.elements import ElementType
-from fixturegen.core.stored import Stored, always
+from fixturegen.core.stored import always
 
 Comparison = Literal["values", "shape", "rank"]
 
 
-class Tolerance(Stored, frozen=True):
+class Tolerance(Struct, frozen=True, omit_defaults=True):
     """An element passes if |actual - expected| <= atol + rtol * |expected|. NaN equals NaN."""
 
     rtol: float = always(0.0)
@@ -16,6 +18,14 @@ class Tolerance(Stored, frozen=True):
     compare: Comparison = always("values")
     """`shape` and `rank` are for outputs that differ between runs. The type always counts."""
     any_row_order: bool = always(False)
+    max_differing: float = 0.0
+    """The share of the values that may be beyond the bound."""
+    min_cosine: float | None = None
+    """For each row along the last axis, in place of rtol and atol."""
+    mask: str | None = None
+    """An input whose zeros mark positions that do not count."""
+    measured: bool = False
+    """Whether rtol and atol come from this case's own noise."""
 
 
 EXACT = Tolerance()

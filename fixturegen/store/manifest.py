@@ -4,18 +4,18 @@ Stored trees must open in every later release: add keys with defaults, and never
 """
 
 import os
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import xxhash
 from msgspec import Struct
 
-from fixturegen.core.case import Exchange, ServedName
+from fixturegen.core.case import Exchange, ServedName, Turn
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.limits import MANIFEST_BYTES
 from fixturegen.core.signature import Signature
-from fixturegen.core.stored import Stored, always
+from fixturegen.core.stored import always
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.store import format_1
 
@@ -24,9 +24,9 @@ FORMAT_VERSION = 2
 
 Hashes = dict[str, str]
 """XXH3-128 in hex, by relative path."""
-InputOrigin = Literal["recorded", "synthetic", "configured"]
-OutputOrigin = Literal["recorded", "computed"]
-Verification = Literal["onnxruntime", "reference", "unavailable", "skipped"]
+InputOrigin = Literal["recorded", "synthetic", "configured", "data", "carried"]
+OutputOrigin = Literal["recorded", "computed", "served"]
+Verification = Literal["onnxruntime", "reference", "unavailable", "skipped", "served"]
 
 
 class TopClass(Struct, frozen=True):
@@ -35,7 +35,7 @@ class TopClass(Struct, frozen=True):
     score: float
 
 
-class CaseRecord(Stored, frozen=True):
+class CaseRecord(Struct, frozen=True, omit_defaults=True):
     inputs: dict[str, InputOrigin]
     outputs: dict[str, OutputOrigin]
     tolerance: dict[str, Tolerance]
@@ -47,13 +47,21 @@ class CaseRecord(Stored, frozen=True):
     """Of the rules and of the flags that the case was built under."""
     warnings: list[str] = always([])
     top_classes: list[TopClass] = always([])
+    purpose: str = ""
+    traits: dict[str, str] = {}
+    """What sets it apart, such as "padding", and what to check if only such cases fail."""
+    provenance: list[str] = []
+    """For each row, where in the user's data it came from."""
+    turn: Turn | None = None
+    layout: dict[str, Any] = {}
+    """By format, what it needs besides the exchanges to read its files."""
 
     @property
     def verified_by(self) -> str | None:
         return self.verification if self.verification in ("onnxruntime", "reference") else None
 
 
-class Manifest(Stored, frozen=True):
+class Manifest(Struct, frozen=True, omit_defaults=True):
     model: str
     served_as: ServedName
     signature: Signature
@@ -63,6 +71,7 @@ class Manifest(Stored, frozen=True):
     copies: Hashes = always({})
     format_version: int = always(1)
     checksum: str = always("")
+    maker: Literal["build", "record"] = "build"
 
     @property
     def files(self) -> Hashes:

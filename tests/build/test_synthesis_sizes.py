@@ -17,8 +17,8 @@ def shapes(folder, a, b, dims):
     graph = helper.make_graph([helper.make_node("Identity", ["a"], ["z"])], "g", [x, y], [z])
     onnx.save(helper.make_model(graph), folder / "model.onnx")
     model, rule = load_graph(str(folder / "model.onnx")), ModelRule(match="m", dims=dims)
-    made = synthesise(model, "m", 0, rule, {}, lambda inputs: {"z": inputs["a"]})
-    return [tensor.shape for tensor in made.inputs.values()]
+    inputs, _ = synthesise(model, "m", 0, rule, {}, lambda inputs: {"z": inputs["a"]})
+    return [tensor.shape for tensor in inputs.values()]
 
 
 @pytest.mark.parametrize("name", ["?", "None", "-1"])
