@@ -1,0 +1,77 @@
+"""The [[endpoint]] table: how a server's own JSON carries a model's tensors."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from fixturegen.config.rules import Rule
+from fixturegen.core.errors import nearest
+
+PLACEHOLDERS = ("$inputs", "$rows", "$texts")
+ONE_INPUT = "$inputs."
+_POINTER = r"(/([^/~]|~[01])*)*"
+_PATH = r"/[A-Za-z0-9._~!$&'()*+,;=:@%/?-]*"
+
+
+class EndpointRule(Rule, frozen=True):
+    preset: Literal["mlflow"] | None = None
+    path: str | None = None
+    ready: str | None = None
+    request: str | None = None
+    outputs: dict[str, str] | None = None
+    ignore: list[str] = []  # noqa: RUF012 (msgspec copies it)
+
+    def __post_init__(self) -> None:
+        if all(getattr(self, key) in (None, []) for key in self.__struct_fields__[1:]):
+            raise ValueError("it needs `preset`, or `path`, `request` and `outputs`, or `ignore`")
+        for key, path in (("path", self.path), ("ready", self.ready)):
+            if path is not None and not re.fullmatch(_PATH, path):
+                raise ValueError(
+                    f'`{key}` is the URL\'s part after the host, such as "/predict", '
+                    "with %XX for a space or a letter outside ASCII"
+                )
+        if self.outputs == {}:
+            raise ValueError("`outputs` is empty, so nothing would be compared")
+        for pointer in (*(self.outputs or {}).values(), *self.ignore):
+            if not re.fullmatch(_POINTER, pointer):
+                raise ValueError(
+                    f'"{pointer}" is no JSON pointer. One looks like "/result/0/scores", '
+                    'with ~1 for a "/" in a key and ~0 for a "~"'
+                )
+        if "" in self.ignore:
+            raise ValueError('`ignore` holds "", the whole reply, so nothing would be compared')
+        if self.request is not None:
+            _require_template(self.request)
+
+
+def is_placeholder(text: str) -> bool:
+    return text in PLACEHOLDERS or text.startswith(ONE_INPUT)
+
+
+def _require_template(request: str) -> None:
+    try:
+        texts = list(_strings(msgspec.json.decode(request)))
+    except (msgspec.DecodeError, RecursionError) as error:
+        example = """'{"input": "$inputs"}'"""
+        raise ValueError(
+            f"`request` is not JSON ({error}). A placeholder has double quotes too: {example}"
+        ) from error
+    for text in texts:
+        if text.startswith("$") and not is_placeholder(text):
+            if close := nearest(text.partition(".")[0], PLACEHOLDERS):
+                raise ValueError(f'`request` holds "{text}". Is that meant to be "{close}"?')
+    if not any(map(is_placeholder, texts)):
+        raise ValueError(
+            "`request` would be the same for every case, as none of its strings is exactly "
+            '"$inputs", "$inputs.NAME", "$rows" or "$texts"'
+        )
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _strings(part)
