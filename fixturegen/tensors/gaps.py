@@ -1,0 +1,156 @@
+"""Measures how far apart two tensors of one type and shape are, and says what would pass."""
+
+import json
+import math
+from decimal import ROUND_CEILING, Context
+
+import numpy as np
+
+from fixturegen.core.elements import STRING, ElementType
+from fixturegen.core.mismatch import Mismatch, Sample
+from fixturegen.core.tensor import Tensor
+from fixturegen.core.tolerance import Tolerance
+from fixturegen.tensors.arrays import Array, flat_pieces, to_array, widened
+from fixturegen.tensors.cosine import cosines
+
+_SAMPLES = 10
+_SLICES = 100
+_VALUES_AT_ONCE = 1 << 18
+
+
+def errors(want: Array, got: Array, element: ElementType, limit: Tolerance) -> tuple[Array, Array]:
+    """Each element's absolute error, and by how much that is over the limit."""
+    if element is STRING:
+        error = np.where(want == got, 0.0, np.inf)
+        return error, error
+    want, got = widened(want, element), widened(got, element)
+    with np.errstate(invalid="ignore", over="ignore"):
+        if element.inexact:
+            same = (want == got) | (np.isnan(want) & np.isnan(got))
+            error = np.where(same, 0.0, np.abs(want - got))
+            error[np.isnan(error)] = np.inf
+            scale = np.where(np.isfinite(want), np.abs(want), 0.0)
+        else:
+            # Subtract as integers: floats cannot tell neighbours above 2**53 apart.
+            gap = np.maximum(want, got).view(np.uint64) - np.minimum(want, got).view(np.uint64)
+            error, scale = gap.astype(np.float64), np.abs(want.astype(np.float64))
+        return error, np.where(np.isinf(error), np.inf, error - (limit.atol + limit.rtol * scale))
+
+
+def show(value: object) -> str:
+    """One element, with the fewest digits that identify it in its type."""
+    if isinstance(value, str):
+        return json.dumps(value if len(value) <= 60 else f"{value[:60]}...", ensure_ascii=False)
+    return str(value)
+
+
+def by_value(
+    name: str, expected: Tensor, actual: Tensor, limit: Tolerance, counted: Array | None
+) -> Mismatch | None:
+    tally, start = _Tally(expected), 0
+    for want, got in zip(flat_pieces(expected), flat_pieces(actual), strict=True):
+        if expected.type is STRING or want.tobytes() != got.tobytes():
+            tally.add(start, want, got, *errors(want, got, expected.type, limit))
+        start += want.size
+    if not tally.count:
+        return None
+    size = expected.size if counted is None else int(counted.sum())
+    excess, worst = tally.worst[0]
+    # A share excuses values that fell on the other side of a threshold, but never a NaN.
+    excusable = math.isfinite(excess) or expected.type is STRING
+    if excusable and tally.count / size <= limit.max_differing:
+        return None
+    passing = [f"atol = {_rounded_up(limit.atol + excess)}"] if math.isfinite(excess) else []
+    if excusable:
+        passing += _wider_share(tally.count / size, limit)
+    message = (
+        f'"{name}": {tally.count:,} of {size:,} values differ ({_terms(limit)}); '
+        f"the worst is at {list(worst.index)}: expected {worst.expected}, got {worst.actual}; "
+        f"{' or '.join(passing) or 'no tolerance'} would pass"
+    )
+    return tally.mismatch(name, message, size)
+
+
+def by_cosine(
+    name: str, expected: Tensor, actual: Tensor, limit: Tolerance, counted: Array | None
+) -> Mismatch | None:
+    """The mismatch counts rows. Its samples are the value of each row that moved most."""
+    width, least = expected.shape[-1], limit.min_cosine or 0.0
+    want_rows, got_rows = (to_array(tensor).reshape(-1, width) for tensor in (expected, actual))
+    tally, lowest, step = _Tally(expected), 1.0, max(1, _VALUES_AT_ONCE // width)
+    for first in range(0, len(want_rows), step):
+        want, got = want_rows[first : first + step], got_rows[first : first + step]
+        found = cosines(want, got, expected.type)
+        lowest = min(lowest, float(found.min()))
+        error, _ = errors(want, got, expected.type, limit)
+        excess = np.zeros(want.shape)
+        excess[np.arange(len(want)), error.argmax(axis=1)] = least - found
+        tally.add(first * width, want.ravel(), got.ravel(), error.ravel(), excess.ravel())
+    rows = len(want_rows) if counted is None else int(counted.any(axis=-1).sum())
+    if math.isfinite(lowest) and tally.count / rows <= limit.max_differing:
+        return None
+    worst, passing = tally.worst[0][1], []
+    if math.isfinite(lowest):
+        cause = f"with a cosine of {lowest:.8g}"
+        if (floor := 1 - float(_rounded_up(1 - lowest))) > 0:
+            passing.append(f"min_cosine = {floor:.15g}")
+        passing += _wider_share(tally.count / rows, limit)
+    else:
+        cause = (
+            "where only one side is all zeros, NaN or infinite: "
+            f"expected {worst.expected}, got {worst.actual}"
+        )
+    message = (
+        f'"{name}": {tally.count:,} of {rows:,} rows differ ({_terms(limit)}); '
+        f"the worst is row {list(worst.index[:-1]) or [0]}, {cause}; "
+        f"{' or '.join(passing) or 'no min_cosine'} would pass"
+    )
+    return tally.mismatch(name, message, rows)
+
+
+def _terms(limit: Tolerance) -> str:
+    terms = [f"rtol {limit.rtol:g}, atol {limit.atol:g}"]
+    if limit.min_cosine is not None:
+        terms = [f"min_cosine {limit.min_cosine}"]
+    if limit.max_differing:
+        terms.append(f"max_differing {limit.max_differing:g}")
+    if limit.mask:
+        terms.append(f'mask "{limit.mask}"')
+    return ", ".join(terms)
+
+
+def _wider_share(share: float, limit: Tolerance) -> list[str]:
+    """Offered only to those who use the key: for others it would mostly hide a fault."""
+    wider = _rounded_up(share)
+    return [f"max_differing = {wider}"] if limit.max_differing and float(wider) < 1 else []
+
+
+def _rounded_up(value: float) -> str:
+    # The nudge keeps an error that is exactly on the limit from failing by a rounding.
+    return f"{float(Context(2, ROUND_CEILING).create_decimal(value * (1 + 1e-12))):g}"
+
+
+class _Tally:
+    """Gathers the errors of a tensor that comes in flat pieces."""
+
+    def __init__(self, expected: Tensor) -> None:
+        self.expected = expected
+        self.count = 0
+        self.worst: list[tuple[float, Sample]] = []
+        self.profile = np.zeros(min(_SLICES, expected.size))
+
+    def add(self, start: int, want: Array, got: Array, error: Array, excess: Array) -> None:
+        wrong = np.flatnonzero(excess > 0)
+        self.count += wrong.size
+        slices = (start + wrong) * self.profile.size // self.expected.size
+        np.maximum.at(self.profile, slices, error[wrong])
+        for at in wrong[np.argsort(-excess[wrong], kind="stable")[:_SAMPLES]]:
+            index = tuple(map(int, np.unravel_index(start + at, self.expected.shape)))
+            self.worst.append((float(excess[at]), Sample(index, show(want[at]), show(got[at]))))
+        self.worst = sorted(self.worst, key=lambda entry: -entry[0])[:_SAMPLES]
+
+    def mismatch(self, name: str, message: str, size: int) -> Mismatch:
+        samples, profile = tuple(sample for _, sample in self.worst), tuple(self.profile.tolist())
+        return Mismatch(
+            name, "value-mismatch", message, self.count, size, max(profile), samples, profile
+        )
