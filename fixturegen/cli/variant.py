@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fixturegen.cli import options
-from fixturegen.convert.variants.recipe import CastBefore, Recipe
+from fixturegen.convert.variants.changes import CastBefore, Changes
 from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.outcome import Report
@@ -82,7 +82,7 @@ def command(
     max_drift: float | None,
     config: str | None,
     console: Console,
-    **changes: Any,
+    **flags: Any,
 ) -> Report:
     """Write a changed copy of MODEL, a model's folder or file, with test data, to DEST."""
     sizes = dict(dims)
@@ -90,7 +90,7 @@ def command(
         if size != sizes[name]:
             problem = f'--dim gives "{name}" the sizes {size} and {sizes[name]}'
             raise UsageError("invalid-variant", problem, "Make one variant for each size")
-    recipe = Recipe(static=static or bool(dims), dims=sizes, **changes)
+    changes = Changes(static=static or bool(dims), dims=sizes, **flags)
     from fixturegen.convert.variants.make import make_variant
 
-    return make_variant(model, dest, recipe, max_drift=max_drift, config=config)
+    return make_variant(model, dest, changes, max_drift=max_drift, config=config)

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
+from fixturegen.convert.variants.changes import Changes
 from fixturegen.convert.variants.make import make_variant
-from fixturegen.convert.variants.recipe import Recipe
 from tests.support.cli import fixturegen
 from tests.support.variant_zoo import recorded, run, save
 
@@ -47,7 +47,7 @@ def test_unmeasured_outputs_are_named_and_an_empty_dest_is_filled_in_place(tmp_p
     (source / "test_data_set_0/output_0.pb").unlink()
     (dest := tmp_path / "v").mkdir()
     before = dest.stat().st_ino
-    report = make_variant(str(source), str(dest), Recipe(fp16=True), max_drift=None, config=None)
+    report = make_variant(str(source), str(dest), Changes(fp16=True), max_drift=None, config=None)
     first, second = report.results[0].warnings
     assert '"y" is empty or not finite' in first and '"list" is no tensor' in second
     assert dest.stat().st_ino == before

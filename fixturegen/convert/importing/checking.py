@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fixturegen.convert.importing.examples import Trial
+from fixturegen.convert.importing.examples import Feed
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensor
@@ -21,16 +21,16 @@ _WRONG = "Try another --opset, and look for random or data-dependent code in the
 _ONE_SIZE_ONLY = "The export is right for one size only, so make those axes fixed"
 
 
-def named_case(graph: Any, trial: Trial, outputs: Sequence[Any]) -> Case:
+def named_case(graph: Any, feed: Feed, outputs: Sequence[Any]) -> Case:
     takes, gives = ([value.name for value in side] for side in (graph.input, graph.output))
-    if not set(takes) <= set(trial.inputs) or len(set(gives)) != len(outputs):
+    if not set(takes) <= set(feed.inputs) or len(set(gives)) != len(outputs):
         problem = (
             f"the export turns {takes} into {gives}, "
-            f"but the source turns {list(trial.inputs)} into {len(outputs)} tensor(s)"
+            f"but the source turns {list(feed.inputs)} into {len(outputs)} tensor(s)"
         )
         raise Fault("export-differs", problem, _UNTOUCHED)
     return Case(
-        {name: from_array(trial.inputs[name]) for name in takes},
+        {name: from_array(feed.inputs[name]) for name in takes},
         dict(zip(gives, map(from_array, outputs), strict=False)),
     )
 

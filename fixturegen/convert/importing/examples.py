@@ -23,10 +23,10 @@ Axes = dict[str, dict[int, str]]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Feed:
     inputs: Arrays
     varies: str = ""
-    """Which sizes differ from those of the first trial."""
+    """Which sizes differ from those of the first feed."""
 
 
 BATCH, OTHER_AXES = "another batch size", "other sizes of its dynamic axes"
@@ -154,14 +154,14 @@ def told_apart(axes: Axes, symbols: Mapping[str, Sequence[str]], request: Reques
     return result
 
 
-def trials(inputs: Arrays, axes: Axes) -> list[Trial]:
+def feeds(inputs: Arrays, axes: Axes) -> list[Feed]:
     """The inputs, and for each kind of dynamic axis, larger and smaller ones.
 
     The smaller ones are for a model that has an upper bound, such as a number of positions.
     """
     batch = {free[0] for free in axes.values() if 0 in free}
     others = {label for free in axes.values() for label in free.values()} - batch
-    found = [Trial(inputs)]
+    found = [Feed(inputs)]
     for varies, labels in ((BATCH, batch), (OTHER_AXES, others)):
         for grow in (True, False):
             resized = dict(inputs)
@@ -169,7 +169,7 @@ def trials(inputs: Arrays, axes: Axes) -> list[Trial]:
                 for axis in (axis for axis, label in free.items() if label in labels):
                     resized[name] = _resized(resized[name], axis, grow)
             if any(resized[name].shape != array.shape for name, array in inputs.items()):
-                found.append(Trial(resized, varies))
+                found.append(Feed(resized, varies))
     return found
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fixturegen.convert.folder import require_free, write_model_folder
 from fixturegen.convert.importing import examples
-from fixturegen.convert.importing.examples import Trial
+from fixturegen.convert.importing.examples import Feed
 from fixturegen.convert.importing.exporter import Exporter
 from fixturegen.convert.importing.frameworks import FRAMEWORKS
 from fixturegen.convert.importing.request import Request
@@ -56,13 +56,13 @@ def _import(
             ports, example = exporter.describe()
             inputs = examples.first_inputs(ports, example, request)
             axes = examples.dynamic_axes(ports, inputs, request)
-            trials = examples.trials(inputs, axes)
+            feeds = examples.feeds(inputs, axes)
             dynamic = {name: list(free) for name, free in axes.items()}
-            result = exporter.finish([trial.inputs for trial in trials], dynamic=dynamic)
+            result = exporter.finish([feed.inputs for feed in feeds], dynamic=dynamic)
         finally:
             for line in exporter.log() if console.verbosity > 0 else ():
                 console.note(f"| {line}")
-    kept, warnings = _usable(trials, result["rejected"])
+    kept, warnings = _usable(feeds, result["rejected"])
     axes = examples.told_apart(axes, result.get("symbols", {}), request)
     # Only now, as onnx takes over a second to load, and a mistyped flag should fail at once.
     from fixturegen.convert.importing import checking, finishing
@@ -70,9 +70,9 @@ def _import(
     model = finishing.load(exporter.model_file)
     finishing.tidy(model, result.get("renamed", {}))
     model = finishing.at_opset(model, request.opset)
-    cases = [checking.named_case(model.graph, trials[n], exporter.outputs(n)) for n in kept]
+    cases = [checking.named_case(model.graph, feeds[n], exporter.outputs(n)) for n in kept]
     graph = finishing.save(model, axes, cases, exporter.model_file)
-    largest = checking.verify(graph, cases, framework.title, [trials[n].varies for n in kept])
+    largest = checking.verify(graph, cases, framework.title, [feeds[n].varies for n in kept])
     write_model_folder(dest, graph.path, cases)
     warnings += checking.doubts(list(inputs), cases)
     opset, signature = opset_of(model), graph.signature
@@ -87,11 +87,11 @@ def _import(
     return Outcome(dest, "built", warnings=tuple(warnings), details=details, notes=notes)
 
 
-def _usable(trials: Sequence[Trial], rejected: dict[str, str]) -> tuple[list[int], list[str]]:
-    """Of each kind of trial, the first that the framework could run."""
+def _usable(feeds: Sequence[Feed], rejected: dict[str, str]) -> tuple[list[int], list[str]]:
+    """Of each kind of feed, the first that the framework could run."""
     kept, warnings = [], []
-    for varies in dict.fromkeys(trial.varies for trial in trials):
-        numbers = [n for n, trial in enumerate(trials) if trial.varies == varies]
+    for varies in dict.fromkeys(feed.varies for feed in feeds):
+        numbers = [n for n, feed in enumerate(feeds) if feed.varies == varies]
         if ran := [n for n in numbers if str(n) not in rejected]:
             kept.append(ran[0])
             continue

@@ -18,7 +18,7 @@ _KINDS = (
 
 
 @dataclass(frozen=True)
-class Source:
+class SavedModel:
     framework: str
     files: tuple[str, ...]
     """The graph and then its weights, or the `module:callable`."""
@@ -26,13 +26,13 @@ class Source:
     """Which of PyTorch's three forms it has."""
 
 
-def detect(given: str) -> Source:
+def detect(given: str) -> SavedModel:
     if not os.path.lexists(given):
         missing = given
         if found := _REFERENCE.fullmatch(given):
             # Python would take any other module of that name for a file that is not there.
             if not found[1].endswith(".py") or os.path.isfile(found[1]):
-                return Source("torch", (given,), "callable")
+                return SavedModel("torch", (given,), "callable")
             missing = found[1]
         raise UsageError("no-source", f"{missing} does not exist", _KINDS)
     path = Path(given)
@@ -78,7 +78,7 @@ def _is_paddle(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0 and b'"base_code"' in _head(path)
 
 
-def _identify(path: Path) -> Source | None:
+def _identify(path: Path) -> SavedModel | None:
     head, name = _head(path), path.name
     if head.startswith(b"PK\x03\x04"):
         return _torch(path)
@@ -92,25 +92,25 @@ def _identify(path: Path) -> Source | None:
     return None
 
 
-def _pair(framework: str, *paths: Path) -> Source:
+def _pair(framework: str, *paths: Path) -> SavedModel:
     for path in paths:
         if not path.exists():
             problem = f"{path} is missing: this kind of model is a graph file and a weights file"
             raise Fault("incomplete-source", problem, "Put both in one folder")
         _head(path)
-    return Source(framework, tuple(map(str, paths)))
+    return SavedModel(framework, tuple(map(str, paths)))
 
 
-def _torch(path: Path) -> Source | None:
+def _torch(path: Path) -> SavedModel | None:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.rpartition("/")[2] for name in archive.namelist()}
     except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
         raise Fault("incomplete-source", f"{path} is a damaged archive", "Copy it again") from error
     if members & {"archive_format", "serialized_exported_program.json"}:
-        return Source("torch", (str(path),), "pt2")
+        return SavedModel("torch", (str(path),), "pt2")
     if "constants.pkl" in members:
-        return Source("torch", (str(path),), "torchscript")
+        return SavedModel("torch", (str(path),), "torchscript")
     if "data.pkl" in members:
         raise UsageError(
             "unknown-source",
@@ -120,7 +120,7 @@ def _torch(path: Path) -> Source | None:
     return None
 
 
-def _mxnet(path: Path) -> Source:
+def _mxnet(path: Path) -> SavedModel:
     if path.suffix == ".params":
         prefix = re.sub(r"-\d{4,}$", "", path.stem)
         return _pair("mxnet", path.with_name(f"{prefix}-symbol.json"), path)
@@ -131,7 +131,7 @@ def _mxnet(path: Path) -> Source:
     return _pair("mxnet", path, _only(epochs, f"{path} has several sets of weights"))
 
 
-def _paddle(path: Path) -> Source:
+def _paddle(path: Path) -> SavedModel:
     if path.suffix == ".pdiparams":
         graphs = [path.with_suffix(suffix) for suffix in (".json", ".pdmodel")]
         found = [graph for graph in graphs if graph.exists()] or graphs[:1]

@@ -11,7 +11,7 @@ from fixturegen.tensors.arrays import to_array
 
 
 @dataclass(frozen=True)
-class Drift:
+class OutputDrift:
     drift: float
     """For floats, the largest difference over the source's largest magnitude.
 
@@ -23,18 +23,18 @@ class Drift:
         return f"drift {self.drift:.2g}, largest difference {self.largest_difference:.2g}"
 
 
-def measure(source: Tensor, variant: Tensor, what: str) -> Drift:
+def measure(source: Tensor, variant: Tensor, what: str) -> OutputDrift:
     if source.shape != variant.shape:
         problem = f"{what} is {variant}, but the source gives {source}"
         raise Fault("drift", problem, "No --max-drift allows that: try fewer changes")
     if not source.size:
-        return Drift(0.0, 0.0)
+        return OutputDrift(0.0, 0.0)
     want, got = to_array(source), to_array(variant)
     if STRING in (source.type, variant.type):
-        return Drift(float(np.mean(want != got)), 0.0)
+        return OutputDrift(float(np.mean(want != got)), 0.0)
     if not source.type.inexact:
         gap = np.abs(want.astype(np.float64) - got.astype(np.float64))
-        return Drift(float(np.mean(want != got)), float(gap.max()))
+        return OutputDrift(float(np.mean(want != got)), float(gap.max()))
     wide = np.complex128 if source.type.kind == "complex" else np.float64
     want, got = want.astype(wide).reshape(-1), got.astype(wide).reshape(-1)
     finite = np.isfinite(want) & np.isfinite(got)
@@ -43,4 +43,4 @@ def measure(source: Tensor, variant: Tensor, what: str) -> Drift:
         raise Fault("overflow", problem, "A value does not fit its new type: try fewer changes")
     largest = float(np.abs(want[finite] - got[finite]).max(initial=0))
     peak = float(np.abs(want[finite]).max(initial=0))
-    return Drift(largest / (peak or largest or 1), largest)
+    return OutputDrift(largest / (peak or largest or 1), largest)

@@ -8,8 +8,8 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from fixturegen.convert.opsets import converted, opset_of
 from fixturegen.convert.variants import graphs
-from fixturegen.convert.variants.recipe import CastBefore
-from fixturegen.convert.variants.trial import Trial
+from fixturegen.convert.variants.changes import CastBefore
+from fixturegen.convert.variants.lab import Lab
 from fixturegen.convert.variants.values import limits
 from fixturegen.core.elements import BY_CODE, BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
@@ -36,11 +36,11 @@ def cast_target(model: ModelProto, cast: CastBefore, where: str) -> NodeProto:
     return nodes[0]
 
 
-def insert_casts(model: ModelProto, casts: Sequence[CastBefore], trial: Trial) -> ModelProto:
+def insert_casts(model: ModelProto, casts: Sequence[CastBefore], lab: Lab) -> ModelProto:
     # All are looked at before any goes in, as an Add is invalid until both operands have theirs.
     nodes = [cast_target(model, cast, "the model after its other changes") for cast in casts]
     for node, cast in zip(nodes, casts, strict=True):
-        trial.require_fit(model, [node.input[cast.input]], BY_NAME[cast.type])
+        lab.require_fit(model, [node.input[cast.input]], BY_NAME[cast.type])
     names = graphs.Names(model)
     for node, cast in zip(nodes, casts, strict=True):
         source, to = node.input[cast.input], BY_NAME[cast.type].code

@@ -1,4 +1,4 @@
-"""Applies a recipe, checks and runs the result, and only then writes it."""
+"""Applies the changes, checks and runs the result, and only then writes it."""
 
 import contextlib
 import os
@@ -15,9 +15,9 @@ from fixturegen.cases.tolerances import tolerances
 from fixturegen.convert.folder import require_free, write_model_folder
 from fixturegen.convert.opsets import opset_of
 from fixturegen.convert.variants import edits, floats, graphs, integers
-from fixturegen.convert.variants.drift import Drift, measure
-from fixturegen.convert.variants.recipe import INT8_OPSET, Recipe
-from fixturegen.convert.variants.trial import Trial
+from fixturegen.convert.variants.changes import INT8_OPSET, Changes
+from fixturegen.convert.variants.drift import OutputDrift, measure
+from fixturegen.convert.variants.lab import Lab
 from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, UsageError, suggestion
@@ -35,27 +35,27 @@ _RECORDED_DRIFT = 1e-3  # outputs from another machine or engine are only this c
 
 
 def make_variant(
-    source: str, dest: str, recipe: Recipe, *, max_drift: float | None, config: str | None
+    source: str, dest: str, changes: Changes, *, max_drift: float | None, config: str | None
 ) -> Report:
     require_free(dest)
     try:
         with tempfile.TemporaryDirectory(prefix="fixturegen-") as scratch:
-            return Report((_Job(source, recipe, config, scratch).write(dest, max_drift),))
+            return Report((_Conversion(source, changes, config, scratch).write(dest, max_drift),))
     except Fault as fault:
         # Even an unsupported model is a failure here, as it is the only one.
         return Report((replace(failure(dest, fault), status="failed"),))
 
 
-class _Job:
-    def __init__(self, source: str, recipe: Recipe, config: str | None, scratch: str) -> None:
-        self._recipe = recipe
+class _Conversion:
+    def __init__(self, source: str, changes: Changes, config: str | None, scratch: str) -> None:
+        self._changes = changes
         self._notes: list[str] = []
         self._warnings: list[str] = []
         self._source, cases = sample_cases(source, config)
         _require_small(self._source)
-        if recipe.dims:
-            cases = _with_dims(self._source, cases, recipe.dims, source, config)
-        self._trial = Trial(scratch, self._of_one_shape(cases) if recipe.static else cases)
+        if changes.dims:
+            cases = _with_dims(self._source, cases, changes.dims, source, config)
+        self._lab = Lab(scratch, self._of_one_shape(cases) if changes.static else cases)
 
     def _of_one_shape(self, cases: Mapping[str, Case]) -> dict[str, Case]:
         shapes = {
@@ -73,17 +73,17 @@ class _Job:
         return kept
 
     def write(self, dest: str, max_drift: float | None) -> Outcome:
-        bound = self._recipe.default_max_drift
+        bound = self._changes.default_max_drift
         model = self._edited()
         with self._blame("the variant cannot be saved"):
-            variant = self._trial.save(model)
+            variant = self._lab.save(model)
         del model
         self._require_valid(variant)
         with self._blame("ONNX Runtime cannot run the variant"):
-            cases = self._trial.run(variant, [p.name for p in variant.signature.tensor_outputs])
+            cases = self._lab.run(variant, [p.name for p in variant.signature.tensor_outputs])
         self._require_declared(variant, cases)
         if (expected := self._source_cases()) is None:
-            expected, bound = self._trial.cases, max(bound, _RECORDED_DRIFT)
+            expected, bound = self._lab.cases, max(bound, _RECORDED_DRIFT)
         bound = bound if max_drift is None else max_drift
         drifts = self._drifts(expected, cases)
         self._warnings += _unmeasured(variant, cases)
@@ -104,32 +104,32 @@ class _Job:
         return Outcome(dest, "built", warnings=tuple(self._warnings), details=details, notes=notes)
 
     def _edited(self) -> ModelProto:
-        recipe, trial = self._recipe, self._trial
+        changes, lab = self._changes, self._lab
         with self._blame("the model cannot be read"):
             model = graphs.normalise(load_model(self._source))
-        for cast in recipe.casts:
+        for cast in changes.casts:
             edits.cast_target(model, cast, self._source.path)
-        opset = recipe.opset
-        if recipe.int8 and not opset and opset_of(model) < INT8_OPSET:
+        opset = changes.opset
+        if changes.int8 and not opset and opset_of(model) < INT8_OPSET:
             opset = INT8_OPSET
             self._notes.append(f"raised to opset {opset}, which int8 needs")
-        inputs = next(iter(trial.cases.values())).inputs
-        float32_nodes: set[str] = set()
+        inputs = next(iter(lab.cases.values())).inputs
+        wide_nodes: set[str] = set()
 
         def to_int8(model: ModelProto) -> ModelProto:
-            model, added = floats.to_int8(model, trial.scratch)
-            float32_nodes.update(added)  # their integer sums are far past float16's range
+            model, added = floats.to_int8(model, lab.scratch)
+            wide_nodes.update(added)  # their integer sums are far past float16's range
             return model
 
         # Casts come last, so that no other change can undo one.
         steps = {
             "--opset": opset and (lambda m: edits.to_opset(m, opset)),
-            "--static": recipe.static and (lambda m: edits.fix_shapes(m, inputs)),
-            "--int32": recipe.int32 and (lambda m: integers.to_int32(m, recipe.keep_io, trial)),
-            "--int8": recipe.int8 and to_int8,
-            "--fp16": recipe.fp16 and (lambda m: floats.to_fp16(m, recipe.keep_io, float32_nodes)),
-            "--clip-bounds": recipe.clip_bounds and edits.bound_clips,
-            "--cast": recipe.casts and (lambda m: edits.insert_casts(m, recipe.casts, trial)),
+            "--static": changes.static and (lambda m: edits.fix_shapes(m, inputs)),
+            "--int32": changes.int32 and (lambda m: integers.to_int32(m, changes.keep_io, lab)),
+            "--int8": changes.int8 and to_int8,
+            "--fp16": changes.fp16 and (lambda m: floats.to_fp16(m, changes.keep_io, wide_nodes)),
+            "--clip-bounds": changes.clip_bounds and edits.bound_clips,
+            "--cast": changes.casts and (lambda m: edits.insert_casts(m, changes.casts, lab)),
         }
         for flag, step in steps.items():
             if callable(step):
@@ -149,7 +149,7 @@ class _Job:
         except (FixturegenError, MemoryError):
             raise
         except OSError as error:
-            problem = f"cannot write in {self._trial.scratch}: {error.strerror or error}"
+            problem = f"cannot write in {self._lab.scratch}: {error.strerror or error}"
             raise EnvironmentFault("cannot-write", problem, "Free space, or set TMPDIR") from error
         except Exception as error:
             raise self._failed(f"{what}: {EngineError(error)}") from error
@@ -169,18 +169,18 @@ class _Job:
             for case in cases.values():
                 if not port.takes(tensor := case.outputs[port.name]):
                     raise self._failed(f'output "{port.name}" is {tensor}, but is declared {port}')
-            if self._recipe.static and not port.is_static:
+            if self._changes.static and not port.is_static:
                 self._warnings.append(f'output "{port.name}" stays {port}: no more can be inferred')
 
     def _source_cases(self) -> Mapping[str, Case] | None:
         """The source's outputs from the same engine, so that drift is the change's alone."""
         try:
             outputs = [port.name for port in self._source.signature.tensor_outputs]
-            cases = self._trial.run(self._source, outputs)
+            cases = self._lab.run(self._source, outputs)
         except EngineError:
             self._notes.append("ONNX Runtime cannot run the source, so its test data stands in")
             return None
-        for name, case in self._trial.cases.items():
+        for name, case in self._lab.cases.items():
             limits = tolerances(case.outputs, (), varying_outputs(self._source, case.inputs))
             self._warnings += [
                 f"the source does not reproduce its own {name}: {mismatch.message}"
@@ -188,11 +188,11 @@ class _Job:
             ]
         return cases
 
-    def _drifts(self, expected: Mapping[str, Case], cases: Mapping[str, Case]) -> dict[str, Drift]:
+    def _drifts(self, source: Mapping[str, Case], cases: dict[str, Case]) -> dict[str, OutputDrift]:
         """Each output's worst, over all cases."""
-        found: dict[str, list[Drift]] = {}
+        found: dict[str, list[OutputDrift]] = {}
         random: set[str] = set()
-        for case_name, case in expected.items():
+        for case_name, case in source.items():
             varying = varying_outputs(self._source, case.inputs)
             random.update(varying)
             for name in (name for name in case.outputs if name not in varying):
@@ -203,8 +203,8 @@ class _Job:
             f'"{name}" is random, so its drift is unknown' for name in sorted(random)
         ]
         return {
-            name: Drift(max(d.drift for d in drifts), max(d.largest_difference for d in drifts))
-            for name, drifts in found.items()
+            name: OutputDrift(max(d.drift for d in each), max(d.largest_difference for d in each))
+            for name, each in found.items()
         }
 
 

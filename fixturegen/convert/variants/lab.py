@@ -17,7 +17,7 @@ from fixturegen.tensors.arrays import from_array, to_array
 
 
 @dataclass(frozen=True)
-class Trial:
+class Lab:
     scratch: str
     cases: Mapping[str, Case]
 

@@ -16,7 +16,7 @@ class CastBefore:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Changes:
     fp16: bool = False
     int32: bool = False
     keep_io: bool = False
