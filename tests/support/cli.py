@@ -8,8 +8,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import warm
+
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "fixturegen"]
+_PYTHONPATH = os.environ.get("PYTHONPATH")
 
 
 @dataclass
@@ -36,16 +39,25 @@ class Run:
         return {status: count for status, count in self.report["summary"].items() if count}
 
 
+def _is_usual():
+    """Whether the interpreter may start as it does for every other test."""
+    return os.environ.get("PYTHONPATH") == _PYTHONPATH and not os.environ.get("FRESH_INTERPRETERS")
+
+
 def fixturegen(*arguments, expect=0, env=None, python=None, timeout=300, **options):
     """Run the CLI and require this exit code, unless it is None, and no traceback."""
-    done = subprocess.run(
-        [str(python or sys.executable), *COMMAND[1:], *map(str, arguments)],
-        capture_output=True,
-        encoding="utf-8",
-        env=os.environ | (env or {}),
-        timeout=timeout,
-        **options,
-    )
+    words = list(map(str, arguments))
+    if env is None and not python and options.keys() <= {"cwd", "input"} and _is_usual():
+        done = warm.run(words, timeout, **options)
+    else:
+        done = subprocess.run(
+            [str(python or sys.executable), *COMMAND[1:], *words],
+            capture_output=True,
+            encoding="utf-8",
+            env=os.environ | (env or {}),
+            timeout=timeout,
+            **options,
+        )
     run = Run(done.returncode, done.stdout, done.stderr)
     assert "Traceback" not in run.said and "internal-error" not in run.said, run.said
     assert expect in (None, run.code), f"exit {run.code}\n{run.said}"
