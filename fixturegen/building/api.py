@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from contextlib import closing
 
-from fixturegen.building.launch import Launcher
-from fixturegen.building.options import DEFAULT_TIMEOUT, Options
+from fixturegen.building.options import DEFAULT_TIMEOUT, PIPELINE, Options
+from fixturegen.children.launch import Launcher
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
@@ -51,7 +51,7 @@ def build(
 def run_build(
     zoo: str, out: str, config_file: str | None, options: Options, console: Console
 ) -> Report:
-    with closing(Launcher()) as launcher:
+    with closing(Launcher(PIPELINE)) as launcher:
         # Only where work is certain: an up-to-date build must load no engine.
         if not options.scheduler and (options.force or _is_empty(out)):
             launcher.start()

@@ -8,8 +8,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from fixturegen.building.job import Job, Result
-from fixturegen.building.launch import Launcher
+from fixturegen.building.options import PIPELINE
 from fixturegen.building.pool import run_locally
+from fixturegen.children.launch import Launcher
 from fixturegen.core.errors import EnvironmentFault, missing_extra
 
 _BATCH = 64
@@ -24,7 +25,7 @@ def _run_batch(jobs: list[Job]) -> list[tuple[int, Result]]:
             if not os.path.isdir(path):
                 remedy = "Put ZOO and OUT on storage that every worker mounts at the same path"
                 raise EnvironmentFault("cluster", f"a Dask worker cannot see {path}", remedy)
-    with closing(Launcher()) as launcher:
+    with closing(Launcher(PIPELINE)) as launcher:
         return list(run_locally(jobs, 1, launcher))
 
 

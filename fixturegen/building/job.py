@@ -1,10 +1,11 @@
 """The work on one model, as it travels to a worker and back."""
 
 import os
+from importlib import import_module
 
 from msgspec import Struct
 
-from fixturegen.building.options import Options
+from fixturegen.building.options import PIPELINE, Options
 from fixturegen.cases.recipe import Recipe
 from fixturegen.core.case import ServedName
 from fixturegen.core.copying import replace
@@ -79,3 +80,9 @@ class Result(Struct):
     hashed: Entries = {}
     error: FixturegenError | None = None
     """What stopped the whole model or, unless it is a Fault, stops the whole run."""
+
+
+def do(job: Job) -> Result:
+    """Called in a worker."""
+    result: Result = import_module(PIPELINE).do(job)
+    return result

@@ -8,6 +8,8 @@ from fixturegen.engines.registry import SECOND_ENGINES
 from fixturegen.formats import NAMES
 
 DEFAULT_TIMEOUT = 600.0
+PIPELINE = "fixturegen.building.pipeline"
+"""What a worker imports, and the parent must not."""
 
 
 @dataclass(frozen=True, kw_only=True)

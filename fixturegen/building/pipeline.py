@@ -1,6 +1,7 @@
 """Does one job, inside a worker. What only some jobs need is imported late, to start fast."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -35,10 +36,21 @@ _JOINED_BYTES = 2**16
 
 
 def do(job: Job) -> Result:
+    _cap_memory(job.options.max_memory)
     try:
         return _Work(job).run() if not job.model.archive else _from_archive(job)
     except Exception as error:
         return Result(error=_explained(error, job))
+
+
+def _cap_memory(mebibytes: int | None) -> None:
+    if mebibytes and sys.platform == "linux":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        wanted = mebibytes * 2**20
+        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def _from_archive(job: Job) -> Result:

@@ -9,11 +9,11 @@ import xxhash
 from fixturegen.building.freshness import Drift, Freshness
 from fixturegen.building.guards import foreign_file, require_apart, require_no_link_into
 from fixturegen.building.job import Job, Result
-from fixturegen.building.launch import Launcher
 from fixturegen.building.naming import collisions, served_names
 from fixturegen.building.options import Options
 from fixturegen.building.update import Update, drifted, emptied, judged, skipped
 from fixturegen.cases.recipe import recipes
+from fixturegen.children.launch import Launcher
 from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.copying import replace

@@ -1,7 +1,7 @@
-"""Starts and ends worker processes. It imports little, so that they can start early.
+"""Starts and ends child processes. It imports little, so that they can start early.
 
-On Linux one template process loads ONNX Runtime, and forks each worker. Wherever that cannot be
-done, each worker is a new interpreter.
+On Linux one template process can load ONNX Runtime, and fork each child. Wherever that cannot be
+done, each child is a new interpreter.
 """
 
 import os
@@ -14,28 +14,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from fixturegen.building.{} import main; main()"
+_START = "import sys; sys.path[:] = sys.argv[2:]; import {0}; {0}.main(sys.argv[1])"
 # Idle BLAS threads cost start-up time and count against a memory cap.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 # Reusing one model's memory for the next, in huge pages, avoids nine page faults in ten.
 _MALLOC = {"trim_threshold": 2**28, "mmap_threshold": 2**25, "hugetlb": 1}
 
 
-class Worker:
-    """A process that reads `jobs` and writes `answers`. `wait` gives its exit code."""
+class Process:
+    """A process that reads `calls` and writes `answers`. `wait` gives its exit code."""
 
     def __init__(
-        self, pid: int, jobs: IO[bytes], answers: IO[bytes], wait: Callable[[], int | None]
+        self, pid: int, calls: IO[bytes], answers: IO[bytes], wait: Callable[[], int | None]
     ) -> None:
-        self.jobs, self.answers = jobs, answers
+        self.calls, self.answers = calls, answers
         self._pid, self._wait = pid, wait
         self._ending = threading.Lock()
-        self._ended = False
+        self.ended = threading.Event()
 
     def kill(self) -> None:
         """Any thread may call it at any time."""
         with self._ending, suppress(OSError):
-            if self._ended:  # the id may be another process's by now
+            if self.ended.is_set():  # the id may be another process's by now
                 return
             if sys.platform == "win32":
                 os.kill(self._pid, signal.SIGTERM)
@@ -45,64 +45,71 @@ class Worker:
     def end(self) -> int | None:
         """Kill it and give its exit code, which is its own if it had closed `answers`.
 
-        None means that the template died, and took the worker along.
+        None means that the template died, and took the process along.
         """
         self.kill()
         with self._ending:
-            self._ended = True
-        for pipe in (self.jobs, self.answers):
+            self.ended.set()
+        for pipe in (self.calls, self.answers):
             with suppress(OSError):
                 pipe.close()
         return self._wait()
 
 
 class Launcher:
-    def __init__(self) -> None:
+    """Its processes have imported `preload`. What a `quiet` one prints is dropped."""
+
+    def __init__(self, preload: str = __name__, *, quiet: bool = False) -> None:
+        self._preload, self._stderr = preload, subprocess.DEVNULL if quiet else None
         self._template: _Template | None = None
-        self._spare: list[Worker] = []
+        self._spare: list[Process] = []
         self._started = False
 
     def start(self) -> None:
-        """Begin to load ONNX Runtime, in another process."""
+        """Begin to import, in another process. Only this makes a template."""
         if not self._started:
             self._started = True
-            with suppress(OSError):  # `worker` tries again, and raises it
+            with suppress(OSError):  # `process` tries again, and raises it
                 if sys.platform == "linux":
-                    self._template = _Template()
+                    self._template = _Template(self._preload)
                 else:
-                    self._spare.append(_spawn())
+                    self._spare.append(self._spawn())
 
     def is_loading(self, *, wait: bool = False) -> bool:
         """Whether the template is still starting. `wait` is for a thread that Ctrl-C reaches."""
         self.start()
         return self._template is not None and self._template.is_loading(wait)
 
-    def worker(self) -> Worker:
+    def process(self) -> Process:
         if self._template:
             with suppress(OSError):
                 return self._template.fork()
         with suppress(IndexError):
             return self._spare.pop()
-        return _spawn()
+        return self._spawn()
+
+    def _spawn(self) -> Process:
+        process = _python("loop", self._preload, subprocess.PIPE, subprocess.PIPE, self._stderr)
+        return Process(process.pid, process.stdin, process.stdout, process.wait)
 
     def close(self) -> None:
         if self._template:
             self._template.end()
-        for worker in self._spare:
-            worker.end()
+        for process in self._spare:
+            process.end()
 
 
 class _Template:
     """This end of the talk with template.py."""
 
-    def __init__(self) -> None:
+    def __init__(self, preload: str) -> None:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         for end in (self._socket, theirs):
             end.setblocking(True)  # whatever socket.setdefaulttimeout says
         self._asking = threading.Lock()
         self._loading = True
         with theirs:
-            self._process = _python("template", theirs, subprocess.DEVNULL)
+            self._process = _python("template", preload, theirs, subprocess.DEVNULL, None)
 
     def is_loading(self, wait: bool) -> bool:
         try:
@@ -120,16 +127,16 @@ class _Template:
                 return int(answer)
         raise ConnectionResetError
 
-    def fork(self) -> Worker:
-        (their_jobs, jobs), (answers, their_answers) = _pipe(), _pipe()
-        with their_jobs, their_answers:
+    def fork(self) -> Process:
+        (their_calls, calls), (answers, their_answers) = _pipe(), _pipe()
+        with their_calls, their_answers:
             try:
-                pid = self._ask("fork", their_jobs.fileno(), their_answers.fileno())
+                pid = self._ask("fork", their_calls.fileno(), their_answers.fileno())
             except OSError:
-                jobs.close()
+                calls.close()
                 answers.close()
                 raise
-        return Worker(pid, jobs, answers, lambda: self._wait_for(pid))
+        return Process(pid, calls, answers, lambda: self._wait_for(pid))
 
     def _wait_for(self, pid: int) -> int | None:
         with suppress(OSError):
@@ -146,20 +153,22 @@ def _pipe() -> tuple[IO[bytes], IO[bytes]]:
     return open(reading, "rb"), open(writing, "wb")
 
 
-def _spawn() -> Worker:
-    process = _python("worker", subprocess.PIPE, subprocess.PIPE)
-    return Worker(process.pid, process.stdin, process.stdout, process.wait)
-
-
-def _python(module: str, stdin: Any, stdout: Any) -> Any:
+def _python(module: str, preload: str, stdin: Any, stdout: Any, stderr: Any) -> Any:
     tunables = [f"glibc.malloc.{key}={value}" for key, value in _MALLOC.items()]
     tunables += filter(None, [os.environ.get("GLIBC_TUNABLES")])  # the user's win, as the last
     return subprocess.Popen(
-        [sys.executable, "-c", _START.format(module), *map(str, sys.path)],
+        [
+            sys.executable,
+            "-c",
+            _START.format(f"{__package__}.{module}"),
+            preload,
+            *map(str, sys.path),
+        ],
         stdin=stdin,
         stdout=stdout,
+        stderr=stderr,
         env=os.environ | _ENVIRONMENT | {"GLIBC_TUNABLES": ":".join(tunables)},
-        # Ctrl-C is for the parent alone, which then kills the workers.
+        # Ctrl-C is for the parent alone, which then kills its children.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )

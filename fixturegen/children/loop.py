@@ -1,4 +1,4 @@
-"""A worker process: takes pickled batches of jobs on stdin, and answers each job on stdout."""
+"""A child's own side: takes pickled calls on stdin, and answers each on stdout."""
 
 import gc
 import os
@@ -7,51 +7,60 @@ import queue
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
+def main(preload: str) -> None:
     # Whatever a library prints must not end up among the answers. Only the process's end closes
     # them, so its exit code is settled when the parent notices.
     answers = os.fdopen(os.dup(1), "wb", closefd=False)
     os.dup2(2, 1)
-    do = load()
+    load(preload)
     batches: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(batches,), daemon=True).start()
 
-    def answer(value: object) -> None:
-        pickle.dump(value, answers)
-        answers.flush()
+    def answer(error: Exception | None, value: object) -> None:
+        try:
+            pickle.dump((error, value), answers, pickle.HIGHEST_PROTOCOL)
+            answers.flush()
+        except BrokenPipeError:
+            os._exit(1)
 
-    try:
-        answer("ready")
-        while True:
-            for job in batches.get():
-                _cap_memory(job.options.max_memory)
-                answer(do(job))
-    except BrokenPipeError:
-        os._exit(1)
+    answer(None, "ready")
+    while True:
+        function, calls = batches.get()
+        for arguments in calls:
+            try:
+                value = function(*arguments)
+            except Exception as error:
+                answer(_portable(error), None)
+            else:
+                answer(None, value)
 
 
-def load() -> Callable[[Any], Any]:
-    """Import the function that does a job."""
+def load(module: str) -> None:
     _die_with_parent()
     gc.disable()  # collecting during imports costs a tenth of the start-up
-    from fixturegen.building.work import do
-
+    import_module(module)
     gc.freeze()
     gc.enable()
-    return do
+
+
+def _portable(error: Exception) -> Exception:
+    """A library's own exception may not pickle, or would make the parent import that library."""
+    if type(error).__module__.partition(".")[0] in ("fixturegen", "builtins"):
+        return error
+    return RuntimeError(str(error).strip() or type(error).__name__)
 
 
 def _listen(batches: queue.SimpleQueue[Any]) -> None:
     try:
-        jobs = os.fdopen(0, "rb")  # a fork's sys.stdin was made for another file
+        calls = os.fdopen(0, "rb")  # a fork's sys.stdin was made for another file
         while True:
-            batches.put(pickle.load(jobs))
+            batches.put(pickle.load(calls))
     finally:
         os._exit(0)  # the parent is gone, and the main thread may be deep in a model
 
@@ -62,13 +71,3 @@ def _die_with_parent() -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def _cap_memory(mebibytes: int | None) -> None:
-    if mebibytes and sys.platform == "linux":
-        import resource
-
-        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        wanted = mebibytes * 2**20
-        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

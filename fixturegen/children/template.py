@@ -1,6 +1,6 @@
-"""A process that loads what workers need, once, and forks them on request. For Linux.
+"""A process that loads what children need, once, and forks them on request. For Linux.
 
-Its stdin is a socket to launch.py. If it ends, for whatever reason, workers are started without it,
+Its stdin is a socket to launch.py. If it ends, for whatever reason, they are started without it,
 and those report what is wrong.
 """
 
@@ -9,13 +9,13 @@ import signal
 import socket
 from contextlib import suppress
 
-from fixturegen.building import worker
+from fixturegen.children import loop
 
 
-def main() -> None:
+def main(preload: str) -> None:
     pipes = None
     with suppress(BaseException), socket.socket(fileno=os.dup(0)) as parent:
-        worker.load()
+        loop.load(preload)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, exit codes are lost
         # A fork is not safe beside a thread, and some library may have started one.
         if len(os.listdir("/proc/self/task")) == 1:
@@ -25,11 +25,11 @@ def main() -> None:
     for standard, pipe in enumerate(pipes):
         os.dup2(pipe, standard)
         os.close(pipe)
-    worker.main()
+    loop.main(preload)
 
 
 def _serve(parent: socket.socket) -> list[int] | None:
-    """Returns in each fork, with the pipes for its jobs and its answers."""
+    """Returns in each fork, with the pipes for its calls and its answers."""
     parent.send(b"!")
     while True:
         request, pipes, _, _ = socket.recv_fds(parent, 32, 2)

@@ -1,0 +1,1 @@
+"""Runs functions in child processes, where a crash or a hang harms nothing else."""
