@@ -56,19 +56,20 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def _settings(config: pytest.Config) -> "Settings":
-    from fixturegen.replaying.endpoint import parse_headers
-    from fixturegen.replaying.settings import TIMEOUT, Settings
+    from fixturegen.clients.address import parse_headers
+    from fixturegen.clients.connection import TIMEOUT, Connection
+    from fixturegen.replaying.settings import Settings
 
     given, here = config.option, config.invocation_params.dir
-    return Settings(
-        str(here / given.fixturegen),
+    connection = Connection(
         given.fixturegen_url,
-        formats=tuple(given.fixturegen_format or ()),
-        config=given.fixturegen_config,
         headers=parse_headers(given.fixturegen_header or ()),
         ca_file=given.fixturegen_ca_file and str(here / given.fixturegen_ca_file),
-        wait=given.fixturegen_wait,
         timeout=TIMEOUT if given.fixturegen_timeout is None else given.fixturegen_timeout,
+    )
+    out, formats = str(here / given.fixturegen), tuple(given.fixturegen_format or ())
+    return Settings(
+        out, connection, formats, config=given.fixturegen_config, wait=given.fixturegen_wait
     )
 
 
@@ -100,12 +101,12 @@ class _Replayer:
 
     def __init__(self, settings: "Settings") -> None:
         from fixturegen.core.errors import EnvironmentFault
-        from fixturegen.replaying.plan import make_plan
+        from fixturegen.replaying.selection import select
 
-        self.plan, self.stack = make_plan(settings), ExitStack()
+        self.selection, self.stack = select(settings), ExitStack()
         self._server: Server | None = None
         self._never_up: EnvironmentFault | None = None
-        if not any(map(self.plan.exchanges, self.plan.fixtures)):
+        if not any(map(self.selection.exchanges, self.selection.fixtures)):
             problem = "no fixture has a request in the chosen formats for this URL's scheme"
             raise pytest.UsageError(f"[no-fixtures] {problem}")
 
@@ -115,15 +116,17 @@ class _Replayer:
         from fixturegen.replaying.fixture_run import replay_fixture
         from fixturegen.replaying.run import connected
 
-        if obstacle := self.plan.obstacle(fixture):
+        if obstacle := self.selection.obstacle(fixture):
             return [obstacle]
         if self._never_up:
             return [failure(fixture.id, self._never_up)]
         outcomes = []
         try:
             if not self._server:
-                self._server = self.stack.enter_context(connected(self.plan, self.plan.fixtures))
-            for outcome in replay_fixture(self.plan, self._server, fixture):
+                self._server = self.stack.enter_context(
+                    connected(self.selection, self.selection.fixtures)
+                )
+            for outcome in replay_fixture(self.selection, self._server, fixture):
                 outcomes.append(outcome)
         except EnvironmentFault as fault:
             if not self._server:
@@ -136,10 +139,10 @@ class _Tree(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item]:
         from fixturegen.report.console import printable
 
-        plan = self.config.stash[_REPLAYER].plan
-        for text in plan.warnings:
+        selection = self.config.stash[_REPLAYER].selection
+        for text in selection.warnings:
             self.warn(pytest.PytestWarning(text))
-        for fixture in plan.fixtures:
+        for fixture in selection.fixtures:
             yield _Replay.from_parent(self, name=printable(fixture.id), fixture=fixture)
 
 

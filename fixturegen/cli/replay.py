@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from fixturegen.cli import options
+from fixturegen.cli.connecting import connecting
 from fixturegen.core.outcome import Report
 from fixturegen.formats import NAMES
-from fixturegen.replaying.settings import LAUNCH_WAIT, TIMEOUT, Settings
+from fixturegen.replaying.settings import LAUNCH_WAIT, Settings
 from fixturegen.report.console import Console
 
 
@@ -30,16 +31,11 @@ from fixturegen.report.console import Console
 )
 @options.config
 @options.only
-@click.option("--header", multiple=True, metavar="K:V", help="Send this too. Repeatable.")
-@click.option("--ca-file", type=options.FILE, help="Trust these PEM certificates for TLS.")
 @click.option(
     "--wait",
     type=float,
     metavar="S",
     help=f"Wait for readiness.  [default: 0; {LAUNCH_WAIT:g} with --launch]",
-)
-@click.option(
-    "--timeout", default=TIMEOUT, metavar="S", show_default=True, help="Limit for each reply."
 )
 @click.option(
     "--launch",
@@ -49,12 +45,12 @@ from fixturegen.report.console import Console
 @click.option("--repeat", type=int, metavar="N", help="Send N times, and report latencies.")
 @click.option("--concurrency", default=1, metavar="N", help="Requests in flight under --repeat.")
 @options.reporting
-def command(console: Console, header: tuple[str, ...], **arguments: Any) -> Report:
+@connecting
+def command(console: Console, **arguments: Any) -> Report:
     """Send the fixtures in OUT to a server, and check its replies.
 
     URL starts with http://, https://, grpc:// or grpcs://.
     """
-    from fixturegen.replaying.endpoint import parse_headers
     from fixturegen.replaying.run import run
 
-    return run(Settings(headers=parse_headers(header), **arguments), console)
+    return run(Settings(**arguments), console)

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from fixturegen.clients.connection import TIMEOUT, Connection
 from fixturegen.core.outcome import Report
 from fixturegen.replaying.run import run
-from fixturegen.replaying.settings import TIMEOUT, Settings
+from fixturegen.replaying.settings import Settings
 from fixturegen.report.console import Console
 
 
@@ -31,16 +32,17 @@ def replay(
     """
     settings = Settings(
         os.fspath(out),
-        url,
+        Connection(url, dict(headers or {}), _path(ca_file), timeout),
         formats=(formats,) if isinstance(formats, str) else tuple(formats),
         only=(only,) if isinstance(only, str) else tuple(only),
-        config=None if config is None else os.fspath(config),
-        headers=dict(headers or {}),
-        ca_file=None if ca_file is None else os.fspath(ca_file),
+        config=_path(config),
         wait=wait,
-        timeout=timeout,
         launch=launch,
         repeat=repeat,
         concurrency=concurrency,
     )
     return run(settings, Console(verbosity=-1))
+
+
+def _path(file: str | os.PathLike[str] | None) -> str | None:
+    return None if file is None else os.fspath(file)

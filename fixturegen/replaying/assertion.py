@@ -7,8 +7,7 @@ from typing import Any
 from fixturegen.config.load import find_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.errors import suggestion
-from fixturegen.replaying.judge import Expectation, mismatch_fault
-from fixturegen.replaying.over_http import encoding_of
+from fixturegen.replaying.judge import Expectation, encoding_of, mismatch_fault
 from fixturegen.store.fixtures import Fixture
 from fixturegen.tensors.arrays import from_array
 

@@ -6,9 +6,14 @@ from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome, expecting_failure, failure
-from fixturegen.replaying.plan import Plan
+from fixturegen.replaying.good_request import (
+    GATEWAY_ERRORS,
+    SHORTEST_SECRET,
+    GoodRequest,
+    unavailable_fault,
+)
+from fixturegen.replaying.selection import Selection
 from fixturegen.replaying.server import Server
-from fixturegen.replaying.trial import GATEWAY_ERRORS, SHORTEST_SECRET, Trial, unavailable_fault
 from fixturegen.store.fixtures import Fixture
 
 # Faults of the tree or of the way to the server. No xfail rule covers them.
@@ -18,20 +23,18 @@ _NOT_UNDERSTOOD = (400, 415, 422, 500, 501)
 _RESENT = "a request was sent again, as the server closed a kept connection without a reply"
 
 
-def replay_fixture(plan: Plan, server: Server, fixture: Fixture) -> Iterator[Outcome]:
+def replay_fixture(selection: Selection, server: Server, fixture: Fixture) -> Iterator[Outcome]:
     """If the server goes away, that request fails, and then EnvironmentFault is raised."""
-    trials: dict[tuple[str, str], Trial] = {}
-    for sent in plan.exchanges(fixture):
+    goods: dict[tuple[str, str], GoodRequest] = {}
+    for sent in selection.exchanges(fixture):
         outcome_id, key, gone = f"{fixture.id}/{sent.request}", (sent.format, sent.encoding), None
         try:
             if sent.response:
-                trials[key] = Trial(server, fixture, sent, plan.config)
-                outcome = _good(outcome_id, plan, server, trials[key])
-                outcome = replace(outcome, warnings=(_RESENT,) if trials[key].resent else ())
+                goods[key] = GoodRequest(server, fixture, sent, selection.config)
+                outcome = _good(outcome_id, selection, server, goods[key])
+                outcome = replace(outcome, warnings=(_RESENT,) if goods[key].resent else ())
             else:
-                outcome = _bad(
-                    outcome_id, server, sent, fixture.read(sent.request), trials.get(key)
-                )
+                outcome = _bad(outcome_id, server, sent, fixture.read(sent.request), goods.get(key))
         except Fault as fault:
             outcome = failure(outcome_id, fault)
         except EnvironmentFault as fault:
@@ -40,24 +43,24 @@ def replay_fixture(plan: Plan, server: Server, fixture: Fixture) -> Iterator[Out
                 fault,
             )
         if not gone and outcome.code not in _NOT_THE_MODEL:
-            reason = plan.config.replay_xfail_reason(fixture.model, fixture.case, sent)
+            reason = selection.config.replay_xfail_reason(fixture.model, fixture.case, sent)
             outcome = expecting_failure(outcome, reason)
-        yield _described(outcome, plan, fixture, sent)
+        yield _described(outcome, selection, fixture, sent)
         if gone:
             raise gone
 
 
-def _good(outcome_id: str, plan: Plan, server: Server, trial: Trial) -> Outcome:
+def _good(outcome_id: str, selection: Selection, server: Server, good: GoodRequest) -> Outcome:
     try:
-        if not plan.settings.repeat:
-            trial.once()
+        if not selection.settings.repeat:
+            good.once()
             return Outcome(outcome_id, "passed")
-        timing = trial.repeatedly(plan.settings.repeat, plan.settings.concurrency)
+        timing = good.repeatedly(selection.settings.repeat, selection.settings.concurrency)
     except Fault as fault:
         if fault.code in ("connection-lost", "invalid-reply"):
             server.transport.reach()
-        turned_down = fault.code == "connection-lost" or trial.status in _NOT_UNDERSTOOD
-        if trial.exchange.encoding == "bin" and turned_down and not server.takes_binary():
+        turned_down = fault.code == "connection-lost" or good.status in _NOT_UNDERSTOOD
+        if good.exchange.encoding == "bin" and turned_down and not server.takes_binary():
             problem = "the server neither declares nor takes the binary extension"
             return Outcome(outcome_id, "skipped", "no-binary-extension", problem)
         raise
@@ -67,7 +70,7 @@ def _good(outcome_id: str, plan: Plan, server: Server, trial: Trial) -> Outcome:
 
 
 def _bad(
-    outcome_id: str, server: Server, sent: Exchange, body: bytes, good: Trial | None
+    outcome_id: str, server: Server, sent: Exchange, body: bytes, good: GoodRequest | None
 ) -> Outcome:
     # A server that lacks the model, or our credentials, refuses everything.
     if not good or not good.answered:
@@ -106,7 +109,7 @@ def _unhealthy(fault: Fault | EnvironmentFault) -> Fault:
     return Fault("server-unhealthy", problem, "See the server's log", fault.mismatches)
 
 
-def _described(outcome: Outcome, plan: Plan, fixture: Fixture, sent: Exchange) -> Outcome:
+def _described(outcome: Outcome, selection: Selection, fixture: Fixture, sent: Exchange) -> Outcome:
     details = {
         "fixture": fixture.id,
         "format": sent.format,
@@ -115,6 +118,6 @@ def _described(outcome: Outcome, plan: Plan, fixture: Fixture, sent: Exchange) -
     }
     message = outcome.message
     if outcome.status == "failed":
-        command = plan.settings.command(fixture.id, sent.format)
-        message += f"\nReproduce: {plan.endpoint.redacted(command, SHORTEST_SECRET)}"
+        command = selection.settings.command(fixture.id, sent.format)
+        message += f"\nReproduce: {selection.address.redacted(command, SHORTEST_SECRET)}"
     return replace(outcome, message=message, details=details | dict(outcome.details))

@@ -56,6 +56,16 @@ class Expectation:
         return mismatch
 
 
+def encoding_of(format_name: str, headers: Mapping[str, str], default: str) -> str:
+    """What a reply's headers, in lower case, say that it is. It need not be the request's."""
+    if format_name == "v2":
+        return "bin" if "inference-header-content-length" in headers else "json"
+    media_type = headers.get("content-type", "").lower()
+    if "json" in media_type:
+        return "json"
+    return "pb" if "protobuf" in media_type or "octet-stream" in media_type else default
+
+
 def mismatch_fault(mismatches: tuple[Mismatch, ...]) -> Fault:
     remedy = "Check which model the server runs, and how it maps the outputs"
     if all(mismatch.code == "value-mismatch" for mismatch in mismatches):

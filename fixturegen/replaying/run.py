@@ -7,8 +7,8 @@ from itertools import groupby
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.replaying.fixture_run import replay_fixture
-from fixturegen.replaying.launch import launch_words, launched
-from fixturegen.replaying.plan import Plan, make_plan
+from fixturegen.replaying.own_server import launch_words, launched
+from fixturegen.replaying.selection import Selection, select
 from fixturegen.replaying.server import Server
 from fixturegen.replaying.settings import Settings
 from fixturegen.report.console import Console
@@ -16,9 +16,9 @@ from fixturegen.store.fixtures import Fixture
 
 
 def run(settings: Settings, console: Console) -> Report:
-    plan = make_plan(settings)
-    words = None if settings.launch is None else launch_words(plan)
-    obstacles = [(fixture, plan.obstacle(fixture)) for fixture in plan.fixtures]
+    selection = select(settings)
+    words = None if settings.launch is None else launch_words(selection)
+    obstacles = [(fixture, selection.obstacle(fixture)) for fixture in selection.fixtures]
     results = [outcome for _, outcome in obstacles if outcome]
     sound = [fixture for fixture, outcome in obstacles if not outcome]
     groups = [list(group) for _, group in groupby(sound, lambda f: words and f.path.parent)]
@@ -27,10 +27,14 @@ def run(settings: Settings, console: Console) -> Report:
     for group in groups:
         left = list(group)
         try:
-            with launched(plan, words, group) if words else connected(plan, group) as server:
+            with (
+                launched(selection, words, group)
+                if words
+                else connected(selection, group) as server
+            ):
                 while left:
                     fixture = left.pop(0)
-                    for outcome in replay_fixture(plan, server, fixture):
+                    for outcome in replay_fixture(selection, server, fixture):
                         results.append(outcome)
                     console.step(fixture.id)
         except Fault as fault:
@@ -42,14 +46,14 @@ def run(settings: Settings, console: Console) -> Report:
     if not error and all(outcome.status == "skipped" for outcome in results):
         remedy = "Check --format, the URL's scheme and the [[skip]] rules"
         error = Fault("no-fixtures", "every fixture was skipped, so nothing was tested", remedy)
-    return Report(tuple(results), tuple(plan.warnings), error)
+    return Report(tuple(results), tuple(selection.warnings), error)
 
 
 @contextmanager
-def connected(plan: Plan, fixtures: Sequence[Fixture]) -> Iterator[Server]:
-    server = Server(plan, plan.endpoint, fixtures)
+def connected(selection: Selection, fixtures: Sequence[Fixture]) -> Iterator[Server]:
+    server = Server(selection, selection.address, fixtures)
     with closing(server.transport):
-        server.wait(plan.settings.wait or 0)
+        server.wait(selection.settings.wait or 0)
         yield server
 
 

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from fixturegen.clients.address import Address
+from fixturegen.clients.transport import Reply, reply_limit, transport_to
 from fixturegen.core.case import Exchange, ServedName
 from fixturegen.core.errors import EnvironmentFault, Fault
-from fixturegen.replaying.endpoint import Endpoint
-from fixturegen.replaying.plan import Plan
-from fixturegen.replaying.transport import Reply, Transport, reply_limit
+from fixturegen.replaying.selection import Selection
 from fixturegen.store.fixtures import Fixture, manifest_of
+from fixturegen.tensors.messages import message_class, parse
 
 _POLL_SECONDS = 0.1
 _PROBE_SECONDS = 5
@@ -17,14 +18,21 @@ _BINARY_PROBES = 8
 
 
 class Server:
-    def __init__(self, plan: Plan, endpoint: Endpoint, fixtures: Sequence[Fixture]) -> None:
-        self.endpoint = endpoint
-        self.transport = _transport(endpoint, plan.settings.timeout)
-        self._good = [(f, sent) for f in fixtures for sent in plan.exchanges(f) if sent.response]
+    def __init__(self, selection: Selection, address: Address, fixtures: Sequence[Fixture]) -> None:
+        self.address = address
+        self.transport, self._timeout = transport_to(address), address.connection.timeout
+        self._good = [
+            (f, sent) for f in fixtures for sent in selection.exchanges(f) if sent.response
+        ]
         self._takes_binary: bool | None = None
 
     def send(self, exchange: Exchange, body: bytes, limit: int) -> Reply:
-        reply = self.transport.send(exchange, body, limit)
+        route, headers = exchange.http_path or "", exchange.headers
+        if self.address.is_grpc:  # Predict names no model, but `fixturegen serve` may hold many
+            model = route.removeprefix("/v1/models/").removesuffix(":predict")
+            headers = {"fixturegen-model": model.replace("/versions/", "/")} if model else {}
+            route = exchange.grpc_method or ""
+        reply = self.transport.send(route, body, headers, limit, self._timeout)
         if exchange.encoding == "bin" and not reply.refusal:
             self._takes_binary = True
         return reply
@@ -34,7 +42,8 @@ class Server:
         if self._takes_binary is None:
             binary = {f.model: (f, sent) for f, sent in self._good if sent.encoding == "bin"}
             with suppress(Fault):
-                self._takes_binary = self.transport.declares_binary()
+                listed = self.transport.send("/v2", None, {}, reply_limit(0), self._timeout).body
+                self._takes_binary = b'"binary_tensor_data"' in listed
             self._takes_binary = self._takes_binary or any(
                 self._answers(*pair) for pair in list(binary.values())[:_BINARY_PROBES]
             )
@@ -64,7 +73,7 @@ class Server:
                     # The models that are still missing then fail one by one, in the server's words.
                     if ready or len(loading) < models:
                         return
-                    problem = f"{self.endpoint} is still not ready after {seconds:g} s"
+                    problem = f"{self.address} is still not ready after {seconds:g} s"
                     raise EnvironmentFault("not-ready", problem, "See its log, or raise --wait")
             time.sleep(_POLL_SECONDS)
 
@@ -75,10 +84,10 @@ class Server:
         seconds = min(_PROBE_SECONDS, max(deadline - time.monotonic(), 1))
         format_name = "v2" if any(sent.format == "v2" for _, sent in self._good) else "ort"
         try:
-            ready = self.transport.ready(format_name, None, seconds)
+            ready = self._ready(format_name, None, seconds)
             # MLServer is "ready" before it has begun to load, and knows no model until then.
             for model in list(loading) if ready is not None else ():
-                state = self.transport.ready("v2", model, seconds)
+                state = self._ready("v2", model, seconds)
                 if state or (state is None and ready and self._answers(*loading[model])):
                     del loading[model]
         except Fault:
@@ -92,12 +101,23 @@ class Server:
         except Fault:
             return False
 
-
-def _transport(endpoint: Endpoint, timeout: float) -> Transport:
-    if endpoint.is_grpc:
-        from fixturegen.replaying.over_grpc import GrpcTransport
-
-        return GrpcTransport(endpoint, timeout)
-    from fixturegen.replaying.over_http import HttpTransport
-
-    return HttpTransport(endpoint, timeout)
+    def _ready(self, format_name: str, model: ServedName | None, seconds: float) -> bool | None:
+        if not self.address.is_grpc:
+            path = "/v2/health/ready" if format_name == "v2" else "/"
+            if model:
+                version = f"/versions/{model.version}" if model.version else ""
+                path = f"/v2/models/{model.name}{version}/ready"
+            status = self.transport.send(path, None, {}, reply_limit(0), seconds).status
+            if status in (502, 503, 504) or (format_name, status) == ("v2", 400):
+                return False
+            return status == 200 or None
+        if format_name != "v2":
+            return None
+        call = "ModelReady" if model else "ServerReady"
+        fields = {"name": model.name, "version": model.version} if model else {}
+        request = message_class(f"inference.{call}Request")(**fields).SerializeToString()
+        route = f"/inference.GRPCInferenceService/{call}"
+        reply = self.transport.send(route, request, {}, reply_limit(0), seconds)
+        if reply.refusal:
+            return False if reply.status == "UNAVAILABLE" else None
+        return bool(parse(f"inference.{call}Response", reply.body).ready)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fixturegen.core.case import Exchange, ServedName
+from fixturegen.clients.address import Address
 from fixturegen.core.errors import Fault
 from fixturegen.core.limits import MESSAGE_BYTES
 
@@ -19,8 +19,8 @@ _REPLY_GROWTH = 32  # pretty-printed JSON against packed bytes
 class Reply:
     seconds: float
     body: bytes = b""
-    encoding: str = "pb"
     headers: Mapping[str, str] = field(default_factory=dict)
+    """Those of an HTTP reply, with names in lower case."""
     refusal: str | None = None
     """The status and the server's words, unless it answered the request."""
     status: int | str = 200
@@ -29,20 +29,29 @@ class Reply:
 
 
 class Transport(Protocol):
-    def send(self, exchange: Exchange, body: bytes, limit: int) -> Reply:
-        """`limit` is the size past which a reply is not read."""
+    def send(
+        self, route: str, body: bytes | None, headers: Mapping[str, str], limit: int, seconds: float
+    ) -> Reply:
+        """`route` is a gRPC method, or an HTTP path, which is fetched with GET if there is no body.
+
+        `limit` is the size past which a reply is not read.
+        """
 
     def reach(self) -> None:
         """Raise EnvironmentFault unless the server takes connections."""
 
-    def ready(self, format_name: str, model: ServedName | None, seconds: float) -> bool | None:
-        """Whether the server, or this model, says that it is ready. None if it has no such call."""
-
-    def declares_binary(self) -> bool:
-        """Whether the server lists the binary extension of the Open Inference Protocol."""
-
     def close(self) -> None:
         """End the connections, and any request in flight."""
+
+
+def transport_to(address: Address) -> Transport:
+    if address.is_grpc:
+        from fixturegen.clients.over_grpc import GrpcTransport
+
+        return GrpcTransport(address)
+    from fixturegen.clients.over_http import HttpTransport
+
+    return HttpTransport(address)
 
 
 def reply_limit(stored_bytes: int) -> int:

@@ -1,22 +1,24 @@
 """Which fixtures and requests a replay sends. Nothing here contacts a server."""
 
+import re
 from dataclasses import dataclass
 
+from fixturegen.clients.address import Address, address_of
 from fixturegen.config.load import find_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, failure
 from fixturegen.core.patterns import matches, selected
-from fixturegen.replaying.endpoint import Endpoint, endpoint_of
 from fixturegen.replaying.settings import Settings
 from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
 
 
 @dataclass(frozen=True)
-class Plan:
+class Selection:
     settings: Settings
-    endpoint: Endpoint
+    address: Address
     config: Config
     fixtures: list[Fixture]
     warnings: list[str]
@@ -27,7 +29,7 @@ class Plan:
             exchange
             for exchange in fixture.exchanges
             if exchange.format in (self.settings.formats or (exchange.format,))
-            and (exchange.grpc_method if self.endpoint.is_grpc else exchange.http_path)
+            and (exchange.grpc_method if self.address.is_grpc else exchange.http_path)
         ]
         return sorted(carried, key=lambda exchange: exchange.response is None)
 
@@ -36,7 +38,7 @@ class Plan:
         if reason := self.config.skip_reason(fixture.model, fixture.case):
             return Outcome(fixture.id, "skipped", "skip-rule", reason)
         if not self.exchanges(fixture):
-            problem = f"it has no request in the chosen formats that {self.endpoint.scheme} carries"
+            problem = f"it has no request in the chosen formats that {self.address.scheme} carries"
             return Outcome(fixture.id, "skipped", "no-request", problem)
         try:
             for name in record_of(fixture).files:
@@ -46,8 +48,12 @@ class Plan:
         return None
 
 
-def make_plan(settings: Settings) -> Plan:
-    endpoint, config = endpoint_of(settings), find_config(settings.config)
+def select(settings: Settings) -> Selection:
+    url = settings.connection.url
+    if settings.launch:  # the same as no port, for which a free one is chosen
+        url = re.sub(r":\{(http|grpc)_port\}", "", url)
+    address = address_of(replace(settings.connection, url=url))
+    config = find_config(settings.config)
     found = open_fixtures(settings.out)
     fixtures = [f for f in found if selected(settings.only, f.model, f.case)]
     if not fixtures:
@@ -70,4 +76,4 @@ def make_plan(settings: Settings) -> Plan:
         for folder, manifest in {f.path.parent: manifest_of(f) for f in fixtures}.items()
         if not manifest.intact
     ]
-    return Plan(settings, endpoint, config, fixtures, warnings)
+    return Selection(settings, address, config, fixtures, warnings)

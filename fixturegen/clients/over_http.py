@@ -11,17 +11,17 @@ from contextlib import suppress
 from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from fixturegen.core.case import Exchange, ServedName
+from fixturegen.clients.address import Address
+from fixturegen.clients.transport import Reply, garbled, timed_out, too_large
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
-from fixturegen.replaying.endpoint import Endpoint
-from fixturegen.replaying.transport import Reply, garbled, timed_out, too_large
 
 _CHUNK_BYTES = 2**18
 _TEXT_BYTES = 2**16
 _CONNECT_SECONDS = 10
 _ERRORS = (OSError, ValueError, http.client.HTTPException, exceptions.HTTPError)
 _DROPPED = (ConnectionError, ssl.SSLEOFError)
+_Request = tuple[str, bytes | None, Mapping[str, str]]
 
 
 class _Dropped(Exception):
@@ -29,34 +29,17 @@ class _Dropped(Exception):
 
 
 class HttpTransport:
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
-        self._endpoint, self._timeout = endpoint, timeout
+    def __init__(self, address: Address) -> None:
+        self._address, self._timeout = address, address.connection.timeout
         self._tls = None
-        if endpoint.is_secure:
-            self._tls = ssl.create_default_context(cafile=endpoint.ca_file)
+        if address.is_secure:
+            self._tls = ssl.create_default_context(cafile=address.connection.ca_file)
         self._idle: list[HTTPConnection] = []
         self._busy: set[socket.socket] = set()
         self._closed = False
 
-    def send(self, exchange: Exchange, body: bytes, limit: int) -> Reply:
-        return self._request(exchange.http_path or "", self._timeout, limit, exchange, body)
-
     def reach(self) -> None:
         self._connect().close()
-
-    def ready(self, format_name: str, model: ServedName | None, seconds: float) -> bool | None:
-        path = "/v2/health/ready" if format_name == "v2" else "/"
-        if model:
-            version = f"/versions/{model.version}" if model.version else ""
-            path = f"/v2/models/{model.name}{version}/ready"
-        status = self._request(path, seconds, _TEXT_BYTES).status
-        # Triton says "not ready" with 400.
-        if status in (502, 503, 504) or (format_name, status) == ("v2", 400):
-            return False
-        return status == 200 or None
-
-    def declares_binary(self) -> bool:
-        return b'"binary_tensor_data"' in self._request("/v2", self._timeout, _TEXT_BYTES).body
 
     def close(self) -> None:
         self._closed = True
@@ -66,7 +49,7 @@ class HttpTransport:
             self._idle.pop().close()
 
     def _connect(self) -> HTTPConnection:
-        address = self._endpoint.host, self._endpoint.port
+        address = self._address.host, self._address.port
         seconds = min(self._timeout, _CONNECT_SECONDS)
         connection = (
             HTTPSConnection(*address, timeout=seconds, ssl_context=self._tls)
@@ -77,13 +60,14 @@ class HttpTransport:
             connection.connect()
         except _ERRORS as error:
             connection.close()
-            raise self._endpoint.unreachable(error.__cause__ or error) from error
+            raise self._address.unreachable(error.__cause__ or error) from error
         connection.timeout = self._timeout + 1  # the deadline in _attempt comes first
         return connection
 
-    def _request(
-        self, path: str, seconds: float, limit: int, sent: Exchange | None = None, body: bytes = b""
+    def send(
+        self, route: str, body: bytes | None, headers: Mapping[str, str], limit: int, seconds: float
     ) -> Reply:
+        request = route, body, headers
         kept = None
         with suppress(IndexError):
             kept = self._idle.pop()
@@ -94,11 +78,11 @@ class HttpTransport:
             if kept:
                 # A server may close a kept connection at any time. Only that is tried again.
                 try:
-                    return self._attempt(kept, path, seconds, limit, sent, body)
+                    return self._attempt(kept, request, limit, seconds)
                 except _Dropped:
                     if self._closed:
                         raise
-            reply = self._attempt(self._connect(), path, seconds, limit, sent, body)
+            reply = self._attempt(self._connect(), request, limit, seconds)
             return replace(reply, resent=kept is not None)
         except _Dropped as error:
             problem = "the server closed the connection without a reply"
@@ -106,13 +90,7 @@ class HttpTransport:
             raise Fault("connection-lost", problem, remedy) from error
 
     def _attempt(
-        self,
-        connection: HTTPConnection,
-        path: str,
-        seconds: float,
-        limit: int,
-        sent: Exchange | None,
-        body: bytes,
+        self, connection: HTTPConnection, request: _Request, limit: int, seconds: float
     ) -> Reply:
         sock, late, keep = connection.sock, threading.Event(), False
         assert sock
@@ -128,18 +106,18 @@ class HttpTransport:
         self._busy.add(sock)
         try:
             start = time.perf_counter()
-            response = self._response(connection, path, sent, body)
+            response = self._response(connection, request)
             data = _read(response, limit)
             if late.is_set():
                 raise timed_out(seconds)
             keep = response.status == 200 and connection.sock is not None
-            return self._reply(time.perf_counter() - start, response, data, sent)
+            return self._reply(time.perf_counter() - start, response, data)
         except (_Dropped, *_ERRORS) as error:
             if late.is_set():
                 raise timed_out(seconds) from error
             if isinstance(error, _Dropped):
                 raise
-            raise garbled(self._endpoint.quoted(f"{type(error).__name__}: {error}")) from error
+            raise garbled(self._address.quoted(f"{type(error).__name__}: {error}")) from error
         finally:
             deadline.cancel()
             self._busy.discard(sock)
@@ -149,19 +127,17 @@ class HttpTransport:
                 _cut(sock)
                 connection.close()
 
-    def _response(
-        self, connection: HTTPConnection, path: str, sent: Exchange | None, body: bytes
-    ) -> BaseHTTPResponse:
-        given = {name.lower() for name in self._endpoint.headers}
-        stored = sent.headers.items() if sent else ()
-        headers = {name: value for name, value in stored if name.lower() not in given}
+    def _response(self, connection: HTTPConnection, request: _Request) -> BaseHTTPResponse:
+        (path, body, stored), given = request, dict(self._address.connection.headers)
+        replaced = {name.lower() for name in given}
+        headers = {name: value for name, value in stored.items() if name.lower() not in replaced}
         # A server may refuse a large request, and hang up, before it has read all of it.
         with suppress(*_DROPPED):
             connection.request(
-                "POST" if sent else "GET",
-                self._endpoint.prefix + path,
-                body if sent else None,
-                headers | dict(self._endpoint.headers),
+                "GET" if body is None else "POST",
+                self._address.prefix + path,
+                body,
+                headers | given,
                 preload_content=False,
             )
         try:
@@ -169,25 +145,12 @@ class HttpTransport:
         except _DROPPED as error:
             raise _Dropped from error
 
-    def _reply(
-        self, seconds: float, response: BaseHTTPResponse, data: bytes, sent: Exchange | None
-    ) -> Reply:
+    def _reply(self, seconds: float, response: BaseHTTPResponse, data: bytes) -> Reply:
         if (status := response.status) != 200:
-            said = self._endpoint.quoted(data.decode(errors="replace"))
+            said = self._address.quoted(data.decode(errors="replace"))
             return Reply(seconds, refusal=f"HTTP {status}: {said or 'no text'}", status=status)
         headers = {name.lower(): value for name, value in response.headers.items()}
-        encoding = encoding_of(sent.format, headers, sent.encoding) if sent else "json"
-        return Reply(seconds, data, encoding, headers)
-
-
-def encoding_of(format_name: str, headers: Mapping[str, str], default: str) -> str:
-    """What a reply's headers, in lower case, say that it is. It need not be the request's."""
-    if format_name == "v2":
-        return "bin" if "inference-header-content-length" in headers else "json"
-    media_type = headers.get("content-type", "").lower()
-    if "json" in media_type:
-        return "json"
-    return "pb" if "protobuf" in media_type or "octet-stream" in media_type else default
+        return Reply(seconds, data, headers)
 
 
 def _read(response: BaseHTTPResponse, limit: int) -> bytes:

@@ -3,12 +3,12 @@
 import html
 import re
 import ssl
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
+from fixturegen.clients.connection import Connection, invalid
 from fixturegen.core.errors import EnvironmentFault, UsageError
-from fixturegen.replaying.settings import Settings, invalid
 
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 # These describe the stored bytes, so another value would change what is tested.
@@ -17,13 +17,12 @@ _QUOTED_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class Address:
     scheme: str
     host: str
     given_port: int | None
     prefix: str
-    ca_file: str | None
-    headers: Mapping[str, str] = field(repr=False)
+    connection: Connection
 
     @property
     def is_grpc(self) -> bool:
@@ -38,15 +37,16 @@ class Endpoint:
         return self.given_port or _PORTS[self.scheme]
 
     @property
-    def authority(self) -> str:
+    def host_and_port(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.authority}{self.prefix}"
+        return f"{self.scheme}://{self.host_and_port}{self.prefix}"
 
     def redacted(self, text: str, shortest: int = 1) -> str:
         """The text without the headers' values, or the token of a `Bearer TOKEN`."""
-        secrets = {part for value in self.headers.values() for part in (value, *value.split()[-1:])}
+        values = self.connection.headers.values()
+        secrets = {part for value in values for part in (value, *value.split()[-1:])}
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= shortest:
                 text = re.sub("".join(map(_spellings, secret)), "***", text)
@@ -75,10 +75,8 @@ def _spellings(character: str) -> str:
     return rf"(?i:{numbered}|{re.escape(html.escape(character))}|\\?{plain})"
 
 
-def endpoint_of(settings: Settings) -> Endpoint:
-    url = settings.url
-    if settings.launch:  # the same as no port, for which a free one is chosen
-        url = re.sub(r":\{(http|grpc)_port\}", "", url)
+def address_of(connection: Connection) -> Address:
+    url = connection.url
     remedy = "Write it like http://HOST:8000 or grpc://HOST:8001, or with https or grpcs"
     # No message quotes the URL, as it may hold a password.
     if "@" in url or "?" in url or "#" in url:
@@ -92,12 +90,12 @@ def endpoint_of(settings: Settings) -> Endpoint:
         raise UsageError("invalid-url", "the URL's host or port is not valid", remedy) from error
     if parts.scheme not in _PORTS or not re.fullmatch(r"[\w.:%-]+", host) or port == 0:
         raise UsageError("invalid-url", "the URL lacks a known scheme, a host or a port", remedy)
-    endpoint = Endpoint(parts.scheme, host, port, prefix, settings.ca_file, settings.headers)
-    if endpoint.is_grpc and prefix:
+    address = Address(parts.scheme, host, port, prefix, connection)
+    if address.is_grpc and prefix:
         raise UsageError("invalid-url", "a gRPC URL has no path", remedy)
-    _check_headers(endpoint)
-    _check_ca_file(endpoint)
-    return endpoint
+    _check_headers(address)
+    _check_ca_file(address)
+    return address
 
 
 def parse_headers(lines: Iterable[str]) -> dict[str, str]:
@@ -115,22 +113,22 @@ def _invalid_header(number: int, problem: str) -> UsageError:
     return UsageError("invalid-header", f"header {number} {problem}", remedy)
 
 
-def _check_headers(endpoint: Endpoint) -> None:
-    legal = r"[\w.-]+" if endpoint.is_grpc else r"[\w!#$%&'*+.^`|~-]+"
-    for number, (name, value) in enumerate(endpoint.headers.items(), 1):
+def _check_headers(address: Address) -> None:
+    legal = r"[\w.-]+" if address.is_grpc else r"[\w!#$%&'*+.^`|~-]+"
+    for number, (name, value) in enumerate(address.connection.headers.items(), 1):
         if not re.fullmatch(legal, name, re.A) or not re.fullmatch(r"[ -~]*", value):
             raise _invalid_header(number, "has a character that a header cannot hold")
         if name.lower() in _RESERVED.split():
             raise _invalid_header(number, f"is {name}, which the fixture sets")
 
 
-def _check_ca_file(endpoint: Endpoint) -> None:
-    if endpoint.ca_file is None:
+def _check_ca_file(address: Address) -> None:
+    if (ca_file := address.connection.ca_file) is None:
         return
-    if not endpoint.is_secure:
-        raise invalid(f"--ca-file is for TLS, but {endpoint} is plain", "Use https:// or grpcs://")
+    if not address.is_secure:
+        raise invalid(f"--ca-file is for TLS, but {address} is plain", "Use https:// or grpcs://")
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(endpoint.ca_file)
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca_file)
     except OSError as error:
-        problem = f"cannot load the CA file {endpoint.ca_file}: {error.strerror}"
+        problem = f"cannot load the CA file {ca_file}: {error.strerror}"
         raise invalid(problem, "Give a file of certificates in PEM form") from error

@@ -6,14 +6,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from fixturegen.clients.transport import Reply, garbled, reply_limit
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
-from fixturegen.replaying.judge import Expectation, mismatch_fault
+from fixturegen.replaying.judge import Expectation, encoding_of, mismatch_fault
 from fixturegen.replaying.server import Server
-from fixturegen.replaying.transport import Reply, garbled, reply_limit
 from fixturegen.store.fixtures import Fixture
 
 SHORTEST_SECRET = 8  # to hide "1" in our own words would garble them
@@ -28,7 +28,7 @@ _REMEDIES: dict[tuple[int | str, ...], str] = {
 GATEWAY_ERRORS = (502, 503, 504)
 
 
-class Trial:
+class GoodRequest:
     def __init__(self, server: Server, fixture: Fixture, sent: Exchange, config: Config) -> None:
         self._server, self.exchange = server, sent
         self._expected = Expectation(fixture, sent, config)
@@ -48,12 +48,14 @@ class Trial:
             raise _refusal_fault(reply)
         self.answered = True
         # The same bytes need no second look, which keeps the client out of the latencies.
-        seen = reply.body, reply.encoding, reply.headers.get("inference-header-content-length")
+        sent, over_grpc = self.exchange, self._server.address.is_grpc
+        encoding = "pb" if over_grpc else encoding_of(sent.format, reply.headers, sent.encoding)
+        seen = reply.body, encoding, reply.headers.get("inference-header-content-length")
         if seen != self._last_right:
             try:
-                actual = self._expected.decode(reply.body, reply.encoding, reply.headers)
+                actual = self._expected.decode(reply.body, encoding, reply.headers)
             except ValueError as error:
-                raise garbled(self._server.endpoint.quoted(error)) from error
+                raise garbled(self._server.address.quoted(error)) from error
             if mismatches := self._expected.mismatches(actual):
                 raise mismatch_fault(tuple(map(self._redacted, mismatches)))
             self._last_right = seen
@@ -110,7 +112,7 @@ class Trial:
 
     def _redacted(self, mismatch: Mismatch) -> Mismatch:
         def hide(text: str) -> str:
-            return self._server.endpoint.redacted(text, SHORTEST_SECRET)
+            return self._server.address.redacted(text, SHORTEST_SECRET)
 
         samples = tuple(replace(sample, actual=hide(sample.actual)) for sample in mismatch.samples)
         tensor, message = hide(mismatch.tensor), hide(mismatch.message)

@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO
 
+from fixturegen.clients.address import Address
+from fixturegen.clients.connection import invalid
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, suggestion
-from fixturegen.replaying.endpoint import Endpoint
-from fixturegen.replaying.plan import Plan
+from fixturegen.replaying.selection import Selection
 from fixturegen.replaying.server import Server
-from fixturegen.replaying.settings import LAUNCH_WAIT, invalid
+from fixturegen.replaying.settings import LAUNCH_WAIT
 from fixturegen.store.fixtures import Fixture, manifest_of
 from fixturegen.store.hashing import StatCache
 
@@ -27,9 +28,9 @@ _GRACE_SECONDS = 5
 _LOG_BYTES, _LOG_LINES = 2**16, 10
 
 
-def launch_words(plan: Plan) -> list[str]:
+def launch_words(selection: Selection) -> list[str]:
     """The command, split before any name is put in, so that a name stays one argument."""
-    command = plan.settings.launch or ""
+    command = selection.settings.launch or ""
     try:
         words = shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
     except ValueError as error:
@@ -38,27 +39,29 @@ def launch_words(plan: Plan) -> list[str]:
     for name in used:
         if name not in _KNOWN:
             raise invalid(f"--launch has the unknown {{{name}}}", suggestion(name, _KNOWN))
-    port = _port_name(plan.endpoint)
-    if not words or not (plan.endpoint.given_port or port in used):
+    port = _port_name(selection.address)
+    if not words or not (selection.address.given_port or port in used):
         problem = "--launch does not tell a server where to listen"
         raise invalid(problem, f"Put {{{port}}} in the command, or the server's port in the URL")
     return words
 
 
 @contextmanager
-def launched(plan: Plan, words: Sequence[str], fixtures: Sequence[Fixture]) -> Iterator[Server]:
+def launched(
+    selection: Selection, words: Sequence[str], fixtures: Sequence[Fixture]
+) -> Iterator[Server]:
     """A ready server for these fixtures of one model."""
     ports = dict(zip(("http_port", "grpc_port"), _free_ports(), strict=True))
-    port = ports[_port_name(plan.endpoint)] = (
-        plan.endpoint.given_port or ports[_port_name(plan.endpoint)]
+    port = ports[_port_name(selection.address)] = (
+        selection.address.given_port or ports[_port_name(selection.address)]
     )
-    endpoint = replace(plan.endpoint, given_port=port)
+    address = replace(selection.address, given_port=port)
     values = {name: str(number) for name, number in ports.items()}
     values["name"] = manifest_of(fixtures[0]).served_as.name
     if any("{model}" in word for word in words):
         values["model"] = _model_file(fixtures[0])
-    if plan.endpoint.given_port:
-        _require_vacant(endpoint)
+    if selection.address.given_port:
+        _require_vacant(address)
     arguments = [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in words]
     with ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile("a+b"))
@@ -71,7 +74,7 @@ def launched(plan: Plan, words: Sequence[str], fixtures: Sequence[Fixture]) -> I
             remedy = "Check the program's path. No shell is used"
             raise EnvironmentFault("launch-failed", problem, remedy) from error
         stack.callback(_stop, process)
-        server = Server(plan, endpoint, fixtures)
+        server = Server(selection, address, fixtures)
         stack.enter_context(closing(server.transport))
 
         def watch() -> None:
@@ -80,15 +83,17 @@ def launched(plan: Plan, words: Sequence[str], fixtures: Sequence[Fixture]) -> I
                 raise EnvironmentFault("launch-failed", problem, "Run the command by hand")
 
         try:
-            server.wait(LAUNCH_WAIT if plan.settings.wait is None else plan.settings.wait, watch)
+            server.wait(
+                LAUNCH_WAIT if selection.settings.wait is None else selection.settings.wait, watch
+            )
             yield server
         except EnvironmentFault as fault:
-            problem = fault.problem + _last_words(log, endpoint)
+            problem = fault.problem + _last_words(log, address)
             raise EnvironmentFault(fault.code, problem, fault.remedy) from fault
 
 
-def _port_name(endpoint: Endpoint) -> str:
-    return "grpc_port" if endpoint.is_grpc else "http_port"
+def _port_name(address: Address) -> str:
+    return "grpc_port" if address.is_grpc else "http_port"
 
 
 def _free_ports() -> tuple[int, int]:
@@ -98,12 +103,12 @@ def _free_ports() -> tuple[int, int]:
         return first.getsockname()[1], second.getsockname()[1]
 
 
-def _require_vacant(endpoint: Endpoint) -> None:
+def _require_vacant(address: Address) -> None:
     try:
-        socket.create_connection((endpoint.host, endpoint.port), 1).close()
+        socket.create_connection((address.host, address.port), 1).close()
     except OSError:
         return
-    problem = f"{endpoint} is in use, so the replies would not be the launched server's"
+    problem = f"{address} is in use, so the replies would not be the launched server's"
     raise EnvironmentFault("port-in-use", problem, "Stop that server, or leave the port out")
 
 
@@ -120,10 +125,10 @@ def _model_file(fixture: Fixture) -> str:
     return os.path.abspath(folder / ("model.onnx" if "model.onnx" in models else models[0]))
 
 
-def _last_words(log: IO[bytes], endpoint: Endpoint) -> str:
+def _last_words(log: IO[bytes], address: Address) -> str:
     log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
     lines = log.read(_LOG_BYTES).decode(errors="replace").splitlines()[-_LOG_LINES:]
-    return "".join(f"\n| {endpoint.quoted(line)}" for line in lines)
+    return "".join(f"\n| {address.quoted(line)}" for line in lines)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

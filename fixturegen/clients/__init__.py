@@ -1,0 +1,1 @@
+"""HTTP and gRPC connections, TLS and redaction. Nothing here knows a protocol."""
