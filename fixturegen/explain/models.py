@@ -64,9 +64,9 @@ def carriage(signature: Signature) -> Iterator[str]:
             yield f"{name}  unsupported: {quoted(blocking[0].name)} is no tensor ({blocking[0]})"
             continue
         sides = (signature.inputs, signature.tensor_outputs)
-        case = Case(*({port.name: _sample(port) for port in side} for side in sides))
+        inputs, outputs = ({port.name: _sample(port) for port in side} for side in sides)
         try:
-            encoded = format_named(name).encode(case, Target(ServedName("model")))
+            encoded = format_named(name).encode(Case(inputs, outputs), Target(ServedName("model")))
         except Unsupported as refusal:
             yield f"{name}  unsupported: {refusal.problem}"
             continue

@@ -11,7 +11,7 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.export.destination import Files
 from fixturegen.export.served import Model, export_models
 from fixturegen.export.sources import Sources
-from fixturegen.formats.v2 import raw_pieces
+from fixturegen.formats.v2_tensors import raw_pieces
 from fixturegen.tensors.spans import whole
 
 

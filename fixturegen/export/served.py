@@ -9,7 +9,7 @@ from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
 from fixturegen.export.destination import Files, destination
 from fixturegen.formats.stored import stored_case
-from fixturegen.formats.v2 import DATATYPES
+from fixturegen.formats.v2_tensors import DATATYPES
 from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures
 from fixturegen.store.manifest import FILE_NAME, Manifest
 
@@ -24,8 +24,7 @@ class Model:
 
     def case(self, fixture: Fixture) -> Case:
         """The fixture's tensors, if the Open Inference Protocol has their types."""
-        has_v2 = any(exchange.format == "v2" for exchange in fixture.exchanges)
-        case = stored_case(fixture, "v2" if has_v2 else None)
+        case = stored_case(fixture, "v2")
         for name, tensor in (*case.inputs.items(), *case.outputs.items()):
             if tensor.type.name not in DATATYPES:
                 problem = f'"{name}" is {tensor}, and Triton has no such type'

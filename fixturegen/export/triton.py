@@ -13,7 +13,7 @@ from fixturegen.export.destination import Files
 from fixturegen.export.served import Model, export_models
 from fixturegen.export.sources import Sources
 from fixturegen.export.triton_config import Ports, Shapes, config_text, warmup_text
-from fixturegen.formats.v2 import raw_pieces
+from fixturegen.formats.v2_tensors import raw_pieces
 from fixturegen.store.fixtures import Fixture
 
 _MODEL = "model.onnx"

@@ -12,7 +12,7 @@ from fixturegen.core.errors import Unsupported
 from fixturegen.core.tensor import Tensor, Tensors, describe
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import Graph
-from fixturegen.formats.v2 import DATATYPES
+from fixturegen.formats.v2_tensors import DATATYPES
 
 
 @dataclass(frozen=True)

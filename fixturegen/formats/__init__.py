@@ -1,17 +1,19 @@
-"""Cases to bytes and back. Each protocol is a module that fits `base.Format`."""
+"""Cases to bytes and back. Each listed module has a `FORMAT`, and is cheap to import."""
 
-from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:  # the command line needs NAMES, and must start fast
     from fixturegen.formats.base import Format
 
-NAMES = ("ort", "v2")
+NAMES = (
+    "ort",
+    "v2",
+)
+DEFAULT = NAMES[0]
 
 
-@cache
 def format_named(name: str) -> "Format":
     if name not in NAMES:
         raise ValueError(f'this release knows no format "{name}"')
-    return cast("Format", import_module(f"{__name__}.{name}"))
+    return cast("Format", import_module(f"{__name__}.{name}").FORMAT)

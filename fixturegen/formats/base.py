@@ -1,17 +1,31 @@
-"""What every protocol offers."""
+"""What every protocol offers. Importing this, or a format, loads neither NumPy nor protobuf."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
+from fixturegen.config.lookup import Config
 from fixturegen.core.case import Case, Exchange, ServedName
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.limits import MESSAGE_BYTES
+from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Buffer, FileSpan, Tensors
+from fixturegen.store.fixtures import Fixture
+
+if TYPE_CHECKING:
+    from fixturegen.formats.expectation import Expectation
 
 Piece = Buffer | FileSpan
 """A run of a file's bytes. A FileSpan is read only as it is written."""
+Headers = Mapping[str, str]
+Body = tuple[Iterable[Piece], dict[str, str]]
+"""With the HTTP headers that describe it."""
+Answer = TypeVar("Answer")
+GATEWAY_ERRORS = (502, 503, 504)
 
 
 class Target(Struct, frozen=True):
@@ -19,6 +33,8 @@ class Target(Struct, frozen=True):
 
     served_as: ServedName
     scalars_as_1d: bool = False
+    endpoints: tuple[Any, ...] = ()
+    """The model's [[endpoint]] rules."""
 
 
 class Encoded(Struct, frozen=True):
@@ -26,6 +42,8 @@ class Encoded(Struct, frozen=True):
     """By path inside the case's folder."""
     exchanges: Sequence[Exchange]
     warnings: Sequence[str] = ()
+    layout: Any = None
+    """Plain data for the manifest: what it takes, besides the exchanges, to read the files."""
 
 
 class Request(Struct, frozen=True):
@@ -34,21 +52,120 @@ class Request(Struct, frozen=True):
     """Empty asks for all."""
 
 
-class Format(Protocol):
-    """A module of this package.
+class Query(Struct, Generic[Answer], frozen=True):
+    """A question to a server: a GET of `path`, or a call of that gRPC method with `body`."""
 
-    `encoding` is pb, json or bin. The decoders take any legal message, not only ours, look up HTTP
-    `headers` in any letter case, and raise ValueError for a message that is unsound.
-    """
+    path: str
+    read: Callable[[int | str, bytes], Answer]
+    """Takes the status (200, HTTP's, or gRPC's name) and the body. May raise ValueError."""
+    body: bytes = b""
+
+
+class Format(ABC):
+    """The decoders take any legal message, not only ours, look up HTTP `headers` in any letter
+    case, and raise ValueError for a message that is unsound."""
+
+    name: str
+    folder: str
+    """Of its files, inside a case's folder."""
+    encodings: tuple[str, ...] = ("json",)
+    """Each is a file extension. The first is the one that holds tensors most exactly."""
+    names_model = False
+    """Whether a server tells models apart by their served names, which then must differ."""
+    lifts_scalars = False
+    """Whether --scalars-as-1d applies."""
+    optional_encodings: ClassVar[Mapping[str, tuple[str, str]]] = {}
+    """Those that a sound server may lack, with the code and the reason of the skip."""
+    decoding_headers: tuple[str, ...] = ()
+    """Those, in lower case, that change how a reply's bytes are read."""
+    messages: ClassVar[Mapping[str, str]] = {}
+    """The full names of the protobuf classes of its "request" and its "response"."""
+
+    @abstractmethod
+    def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
+        """The HTTP path and the gRPC method that take this encoding."""
+
+    @abstractmethod
+    def encode_request(self, request: Request, encoding: str, target: Target) -> Body: ...
+
+    @abstractmethod
+    def encode_response(self, outputs: Tensors, encoding: str, target: Target) -> Body: ...
+
+    @abstractmethod
+    def decode_request(self, data: bytes, encoding: str, headers: Headers) -> Request: ...
+
+    @abstractmethod
+    def decode_response(self, data: bytes, encoding: str, headers: Headers) -> Tensors: ...
+
+    def carried(self, case: Case, target: Target) -> tuple[Case, Sequence[str], Sequence[str]]:
+        """The case as it travels, its encodings and any warnings. May raise Unsupported."""
+        return case, self.encodings, ()
 
     def encode(self, case: Case, target: Target) -> Encoded:
-        """Raise Unsupported if no encoding can carry the case."""
+        case, encodings, warnings = self.carried(case, target)
+        request = Request(case.inputs, tuple(case.outputs))
+        files: dict[str, Iterable[Piece]] = {}
+        exchanges = []
+        for encoding in encodings:
+            sent = self._add(files, "request", request, encoding, target)
+            path = posixpath.join(self.folder, f"response.{encoding}")
+            files[path], headers = self.encode_response(case.outputs, encoding, target)
+            exchanges.append(replace(sent, response=path, response_headers=headers))
+        return Encoded(files, exchanges, warnings)
 
-    def decode_request(self, data: bytes, encoding: str, headers: Mapping[str, str]) -> Request: ...
+    def encode_negative(self, case: Case, signature: Signature, target: Target) -> Encoded:
+        """In the encodings that carry the case itself, so that no refusal has another cause."""
+        from fixturegen.formats.negative import faulty
 
-    def decode_response(
-        self, data: bytes, encoding: str, headers: Mapping[str, str]
-    ) -> Tensors: ...
+        case, encodings, _ = self.carried(case, target)
+        files: dict[str, Iterable[Piece]] = {}
+        exchanges = [
+            replace(self._add(files, f"negative/{fault}", bad, encoding, target), negative=fault)
+            for fault, bad in faulty(case.inputs, tuple(case.outputs), signature)
+            for encoding in encodings
+        ]
+        return Encoded(files, exchanges)
+
+    def _add(
+        self, files: dict[str, Any], stem: str, request: Request, encoding: str, target: Target
+    ) -> Exchange:
+        path = posixpath.join(self.folder, f"{stem}.{encoding}")
+        files[path], headers = self.encode_request(request, encoding, target)
+        return Exchange(self.name, encoding, path, None, *self.routes(encoding, target), headers)
+
+    def stored_case(self, fixture: Fixture) -> Case:
+        sent = next(e for e in fixture.exchanges if e.response and e.format == self.name)
+        request = self.decode_request(fixture.read(sent.request), sent.encoding, sent.headers)
+        data = fixture.read(sent.response or "")
+        outputs = self.decode_response(data, sent.encoding, sent.response_headers)
+        return Case(request.inputs, outputs)
+
+    def expectation(self, fixture: Fixture, exchange: Exchange, config: Config) -> "Expectation":
+        from fixturegen.formats.expectation import Expectation
+
+        return Expectation(self, fixture, exchange, config)
+
+    def reply_encoding(self, headers: Headers, default: str) -> str:
+        """What a reply's headers, in lower case, say that it is. It need not be the request's."""
+        return default
+
+    def grpc_metadata(self, exchange: Exchange) -> list[tuple[str, str]]:
+        return []
+
+    def server_ready(self, grpc: bool, layout: Any = None) -> Query[bool | None] | None:
+        """Its answer is None if the server has no such call. `layout` is that of any fixture."""
+        return None
+
+    def model_ready(self, model: ServedName, grpc: bool) -> Query[bool | None] | None:
+        return None
+
+    def declared_encodings(self, grpc: bool) -> Query[Sequence[str]] | None:
+        """Which of the optional ones the server says that it takes."""
+        return None
+
+
+def ready_by_status(status: int | str, body: bytes) -> bool | None:
+    return False if status in GATEWAY_ERRORS else status == 200 or None
 
 
 def require_sendable(what: str, pieces: Sequence[Piece]) -> Sequence[Piece]:

@@ -1,41 +1,22 @@
 """Requests that a server must refuse. Each is a case's own request with one thing wrong."""
 
-import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from fixturegen.core import limits
-from fixturegen.core.case import Case, Exchange
+from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_NAME, STRING
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import FileSpan, Tensor, Tensors
-from fixturegen.formats import format_named, ort, v2
-from fixturegen.formats.base import Encoded, Piece, Request, Target
+from fixturegen.formats import format_named
+from fixturegen.formats.base import Encoded, Request, Target
 
 
 def encode_negative(case: Case, signature: Signature, format_name: str, target: Target) -> Encoded:
-    """In the encodings that carry the case itself, so that no refusal has another cause."""
-    sound = format_named(format_name).encode(case, target).exchanges
-    inputs = v2.as_sent(case.inputs, target) if format_name == "v2" else case.inputs
-    files: dict[str, Iterable[Piece]] = {}
-    exchanges: list[Exchange] = []
-    for fault, request in _faulty(inputs, tuple(case.outputs), signature):
-        for model in sound:
-            folder, encoding = posixpath.dirname(model.request), model.encoding
-            path = posixpath.join(folder, "negative", f"{fault}.{encoding}")
-            sent = replace(model, request=path, response=None, response_headers={}, negative=fault)
-            if format_name == "v2":
-                files[path], headers = v2.encode_request(
-                    request.inputs, request.outputs, encoding, target.served_as
-                )
-                sent = replace(sent, headers=headers)
-            else:
-                files[path] = ort.encode_request(request.inputs, request.outputs, encoding)
-            exchanges.append(sent)
-    return Encoded(files, exchanges)
+    return format_named(format_name).encode_negative(case, signature, target)
 
 
-def _faulty(
+def faulty(
     inputs: Tensors, outputs: tuple[str, ...], signature: Signature
 ) -> Iterator[tuple[str, Request]]:
     """Each fault that the signature rules out, made in the first input that can have it."""

@@ -5,15 +5,8 @@ from fixturegen.formats import format_named
 from fixturegen.store.fixtures import Fixture
 
 
-def stored_case(fixture: Fixture, format_name: str | None = None) -> Case:
-    """A fixture's tensors, as the .pb files of this format, or else of its first, hold them."""
-    sent = next(
-        exchange
-        for exchange in fixture.exchanges
-        if exchange.response
-        and exchange.encoding == "pb"
-        and format_name in (None, exchange.format)
-    )
-    codec = format_named(sent.format)
-    request = codec.decode_request(fixture.read(sent.request), "pb", {})
-    return Case(request.inputs, codec.decode_response(fixture.read(sent.response or ""), "pb", {}))
+def stored_case(fixture: Fixture, preferred: str | None = None) -> Case:
+    """As the files of this format hold it, if they were built, and else those of its first."""
+    built = [exchange.format for exchange in fixture.exchanges if exchange.response]
+    name = preferred if preferred and preferred in built else next(iter(built))
+    return format_named(name).stored_case(fixture)

@@ -1,100 +1,128 @@
 """The Open Inference Protocol (KServe v2), which Triton, KServe and MLServer speak."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from fixturegen.core.case import Case, Exchange, ServedName
+from fixturegen.core.case import Case, ServedName
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Unsupported
 from fixturegen.core.tensor import Tensors
-from fixturegen.formats import v2_grpc, v2_rest
-from fixturegen.formats.base import Encoded, Piece, Target
-from fixturegen.formats.v2_tensors import DATATYPES, InferRequest, raw_pieces
+from fixturegen.formats.base import Body, Format, Headers, Query, Request, Target, ready_by_status
 
-__all__ = [
-    "DATATYPES",
-    "GRPC_METHOD",
-    "GRPC_SERVICE",
-    "as_sent",
-    "decode_request",
-    "decode_response",
-    "encode",
-    "encode_request",
-    "raw_pieces",
-]
+if TYPE_CHECKING:
+    from fixturegen.formats.v2_tensors import InferRequest
 
 GRPC_SERVICE = "inference.GRPCInferenceService"
-GRPC_METHOD = f"/{GRPC_SERVICE}/ModelInfer"
 
 
-def encode(case: Case, target: Target) -> Encoded:
-    inputs, outputs = as_sent(case.inputs, target), as_sent(case.outputs, target)
-    tensors = [(f'input "{name}"', tensor) for name, tensor in inputs.items()]
-    tensors += [(f'output "{name}"', tensor) for name, tensor in outputs.items()]
-    for what, tensor in tensors:
-        if tensor.type.name not in DATATYPES:
-            raise Unsupported(
-                "unsupported-type",
-                f"{what} is {tensor}, and the v2 format has no datatype for {tensor.type.name}",
-                "Build it with --format ort, or add a [[skip]] rule",
-            )
-    warnings = [
-        f"v2 has no .json files, as {what} holds {obstacle}, which JSON cannot carry portably"
-        for what, tensor in tensors
-        if (obstacle := v2_rest.json_obstacle(tensor))
-    ][:1]
-    model = target.served_as
-    version = f"/versions/{model.version}" if model.version else ""
-    files: dict[str, Iterable[Piece]] = {}
-    exchanges = []
-    for encoding in ("pb", "bin") if warnings else ("pb", "json", "bin"):
-        request, response = f"v2/request.{encoding}", f"v2/response.{encoding}"
-        files[request], headers = encode_request(inputs, list(outputs), encoding, model)
-        files[response], response_headers = _encode_response(outputs, encoding, model)
-        exchanges.append(
-            Exchange(
-                "v2",
-                encoding,
-                request,
-                response,
-                http_path=None if encoding == "pb" else f"/v2/models/{model.name}{version}/infer",
-                grpc_method=GRPC_METHOD if encoding == "pb" else None,
-                headers=headers,
-                response_headers=response_headers,
-            )
-        )
-    return Encoded(files, exchanges, warnings)
+class V2(Format):
+    name, folder, encodings = "v2", "v2", ("pb", "json", "bin")
+    names_model = lifts_scalars = True
+    optional_encodings: ClassVar = {
+        "bin": ("no-binary-extension", "the server neither declares nor takes the binary extension")
+    }
+    decoding_headers = ("inference-header-content-length",)
+    messages: ClassVar = {r: f"inference.ModelInfer{r.title()}" for r in ("request", "response")}
+
+    def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
+        if encoding == "pb":
+            return None, f"/{GRPC_SERVICE}/ModelInfer"
+        return f"{_path(target.served_as)}/infer", None
+
+    def carried(self, case: Case, target: Target) -> tuple[Case, Sequence[str], Sequence[str]]:
+        from fixturegen.formats.v2_rest import json_obstacle
+        from fixturegen.formats.v2_tensors import DATATYPES
+
+        if target.scalars_as_1d:
+            case = replace(case, inputs=_lifted(case.inputs), outputs=_lifted(case.outputs))
+        tensors = [(f'input "{name}"', tensor) for name, tensor in case.inputs.items()]
+        tensors += [(f'output "{name}"', tensor) for name, tensor in case.outputs.items()]
+        for what, tensor in tensors:
+            if tensor.type.name not in DATATYPES:
+                raise Unsupported(
+                    "unsupported-type",
+                    f"{what} is {tensor}, and the v2 format has no datatype for {tensor.type.name}",
+                    "Build it with --format ort, or add a [[skip]] rule",
+                )
+        warnings = [
+            f"v2 has no .json files, as {what} holds {obstacle}, which JSON cannot carry portably"
+            for what, tensor in tensors
+            if (obstacle := json_obstacle(tensor))
+        ][:1]
+        return case, ("pb", "bin") if warnings else self.encodings, warnings
+
+    def encode_request(self, request: Request, encoding: str, target: Target) -> Body:
+        from fixturegen.formats import v2_grpc, v2_rest
+
+        if encoding == "pb":
+            return v2_grpc.encode_request(request, target.served_as), {}
+        return v2_rest.encode_request(request, encoding == "bin")
+
+    def encode_response(self, outputs: Tensors, encoding: str, target: Target) -> Body:
+        from fixturegen.formats import v2_grpc, v2_rest
+
+        model = target.served_as
+        if encoding == "pb":
+            return v2_grpc.encode_response(outputs, model), {}
+        return v2_rest.encode_response(outputs, model, outputs if encoding == "bin" else ())
+
+    # Over REST the headers, not `encoding`, say whether bytes follow the JSON: a server may answer
+    # either kind of request with either kind of reply.
+    def decode_request(self, data: bytes, encoding: str, headers: Headers) -> "InferRequest":
+        from fixturegen.formats import v2_grpc, v2_rest
+
+        if encoding == "pb":
+            return v2_grpc.decode_request(data)
+        return v2_rest.decode_request(data, headers)
+
+    def decode_response(self, data: bytes, encoding: str, headers: Headers) -> Tensors:
+        from fixturegen.formats import v2_grpc, v2_rest
+
+        if encoding == "pb":
+            return v2_grpc.decode_response(data)
+        return v2_rest.decode_response(data, headers)
+
+    def reply_encoding(self, headers: Headers, default: str) -> str:
+        return "bin" if self.decoding_headers[0] in headers else "json"
+
+    def server_ready(self, grpc: bool, layout: Any = None) -> Query[bool | None]:
+        return _grpc_ready("ServerReady") if grpc else Query("/v2/health/ready", _ready)
+
+    def model_ready(self, model: ServedName, grpc: bool) -> Query[bool | None]:
+        if grpc:
+            return _grpc_ready("ModelReady", name=model.name, version=model.version)
+        return Query(f"{_path(model)}/ready", _ready)
+
+    def declared_encodings(self, grpc: bool) -> Query[Sequence[str]] | None:
+        def read(status: int | str, body: bytes) -> Sequence[str]:
+            return ["bin"] if b'"binary_tensor_data"' in body else []
+
+        return None if grpc else Query("/v2", read)
 
 
-def as_sent(tensors: Tensors, target: Target) -> Tensors:
+FORMAT = V2()
+
+
+def _path(model: ServedName) -> str:
+    return f"/v2/models/{model.name}" + (f"/versions/{model.version}" if model.version else "")
+
+
+def _lifted(tensors: Tensors) -> Tensors:
     """Triton has no rank 0, and declares a scalar as [1]."""
-    if not target.scalars_as_1d:
-        return tensors
     return {name: replace(tensor, shape=tensor.shape or (1,)) for name, tensor in tensors.items()}
 
 
-def encode_request(
-    inputs: Tensors, outputs: Sequence[str], encoding: str, model: ServedName
-) -> v2_rest.Body:
-    if encoding == "pb":
-        return v2_grpc.encode_request(inputs, outputs, model), {}
-    return v2_rest.encode_request(inputs, outputs, encoding == "bin")
+def _ready(status: int | str, body: bytes) -> bool | None:
+    return status != 400 and ready_by_status(status, body)  # Triton says "not ready" with 400
 
 
-def _encode_response(outputs: Tensors, encoding: str, model: ServedName) -> v2_rest.Body:
-    if encoding == "pb":
-        return v2_grpc.encode_response(outputs, model), {}
-    return v2_rest.encode_response(outputs, model, outputs if encoding == "bin" else ())
+def _grpc_ready(call: str, **fields: str) -> Query[bool | None]:
+    from fixturegen.tensors.messages import message_class, parse
 
+    def read(status: int | str, body: bytes) -> bool | None:
+        if status == 200:
+            return bool(parse(f"inference.{call}Response", body).ready)
+        return False if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED") else None
 
-# Over REST the headers, not `encoding`, say whether bytes follow the JSON: a server may answer
-# either kind of request with either kind of reply.
-def decode_request(data: bytes, encoding: str, headers: Mapping[str, str]) -> InferRequest:
-    if encoding == "pb":
-        return v2_grpc.decode_request(data)
-    return v2_rest.decode_request(data, headers)
-
-
-def decode_response(data: bytes, encoding: str, headers: Mapping[str, str]) -> Tensors:
-    if encoding == "pb":
-        return v2_grpc.decode_response(data)
-    return v2_rest.decode_response(data, headers)
+    request = message_class(f"inference.{call}Request")(**fields)
+    return Query(f"/{GRPC_SERVICE}/{call}", read, request.SerializeToString())

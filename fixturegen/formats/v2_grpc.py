@@ -6,7 +6,7 @@ from typing import Any
 from fixturegen.core.case import ServedName
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.formats import v2_tensors
-from fixturegen.formats.base import Piece, require_sendable
+from fixturegen.formats.base import Piece, Request, require_sendable
 from fixturegen.formats.v2_tensors import DATATYPES, InferRequest
 from fixturegen.tensors import wire
 from fixturegen.tensors.messages import message_class, parse
@@ -26,12 +26,13 @@ _CONTENTS = {
 }
 
 
-def encode_request(inputs: Tensors, outputs: Sequence[str], model: ServedName) -> Sequence[Piece]:
+def encode_request(request: Request, model: ServedName) -> Sequence[Piece]:
+    inputs = request.inputs
     head = message_class(_REQUEST)(
         model_name=model.name,
         model_version=model.version,
         inputs=_described(inputs),
-        outputs=[{"name": name} for name in outputs],
+        outputs=[{"name": name} for name in request.outputs],
     )
     return require_sendable("request", [head.SerializeToString(), *_raw(_RAW_INPUTS, inputs)])
 

@@ -1,7 +1,7 @@
 """The REST bodies: JSON, and the binary extension, which is JSON followed by tensor bytes."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,15 +13,12 @@ from fixturegen.core.case import ServedName
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.formats import v2_tensors
-from fixturegen.formats.base import Piece
+from fixturegen.formats.base import Body, Request
 from fixturegen.formats.v2_tensors import DATATYPES, InferRequest, raw_pieces
 from fixturegen.tensors.arrays import flat_pieces
 from fixturegen.tensors.tensorproto import checked_shape
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
-Body = tuple[Iterable[Piece], dict[str, str]]
-"""With the HTTP headers that describe it."""
-
 _json = msgspec.json.encode
 _JSON_TYPES: dict[str, set[type]] = {
     "bool": {bool},
@@ -46,10 +43,10 @@ def json_obstacle(tensor: Tensor) -> str | None:
     return None
 
 
-def encode_request(inputs: Tensors, outputs: Sequence[str], binary: bool) -> Body:
+def encode_request(request: Request, binary: bool) -> Body:
     wish = {"parameters": {"binary_data": True}} if binary else {}
-    envelope = {"outputs": [{"name": name, **wish} for name in outputs]}
-    return _body(envelope, "inputs", inputs, inputs if binary else None)
+    envelope = {"outputs": [{"name": name, **wish} for name in request.outputs]}
+    return _body(envelope, "inputs", request.inputs, request.inputs if binary else None)
 
 
 def encode_response(

@@ -6,13 +6,12 @@ from itertools import groupby
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Request
+from fixturegen.formats.ort import MODEL_HEADER
 from fixturegen.serve import recorded
 from fixturegen.serve.model import Model, digest
 from fixturegen.serve.refusal import Refusal, invalid
 from fixturegen.store.fixtures import Fixture
 
-MODEL_HEADER = "fixturegen-model"
-"""Names the model, as NAME or NAME/VERSION, where the ort protocol has no place for it."""
 Backend = Callable[[Model, Request], Tensors]
 
 

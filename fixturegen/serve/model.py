@@ -11,7 +11,7 @@ from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Request
 from fixturegen.formats.stored import stored_case
-from fixturegen.formats.v2 import raw_pieces
+from fixturegen.formats.v2_tensors import raw_pieces
 from fixturegen.serve.refusal import Refusal, invalid
 from fixturegen.store.fixtures import Fixture, manifest_of
 from fixturegen.tensors.spans import whole
@@ -54,9 +54,8 @@ class Model:
 
     def case(self, fixture: Fixture) -> Case:
         """From this protocol's files if they were built, and else from the other's."""
-        built = any(exchange.format == self._protocol for exchange in fixture.exchanges)
         try:
-            return stored_case(fixture, self._protocol if built else None)
+            return stored_case(fixture, self._protocol)
         except (ValueError, StopIteration) as error:
             problem = f"{fixture.path} holds no request and response that can be read: {error}"
             raise Fault("invalid-fixture", problem, "Run `fixturegen build` again") from error

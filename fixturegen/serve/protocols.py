@@ -7,9 +7,11 @@ from typing import Any
 
 from fixturegen.core.case import ServedName
 from fixturegen.core.signature import Port
-from fixturegen.formats import ort, v2, v2_grpc, v2_rest
+from fixturegen.formats import ort_messages, v2, v2_grpc, v2_rest
 from fixturegen.formats.base import Piece
-from fixturegen.serve.catalog import MODEL_HEADER, Catalog
+from fixturegen.formats.ort import MODEL_HEADER
+from fixturegen.formats.v2_tensors import DATATYPES
+from fixturegen.serve.catalog import Catalog
 from fixturegen.serve.refusal import Refusal, invalid
 from fixturegen.tensors.spans import whole
 
@@ -41,11 +43,11 @@ def predict(
         route = ServedName(*headers[MODEL_HEADER].split("/", 1))
     model = catalog.named(route.name, route.version) if route else None
     try:
-        request = ort.decode_request(data, encoding, headers)
+        request = ort_messages.decode_request(data, encoding)
     except ValueError as error:
         raise invalid(f"the body is no valid PredictRequest: {error}") from error
     outputs = catalog.answer(model or catalog.meant_by(request), request)
-    return _joined(ort.encode_response(outputs, reply_encoding))
+    return _joined(ort_messages.encode_response(outputs, reply_encoding))
 
 
 def infer(
@@ -54,7 +56,7 @@ def infer(
     """The reply and its HTTP headers. REST has a `route`; gRPC names the model in the message."""
     model = catalog.named(route.name, route.version) if route else None
     try:
-        request = v2.decode_request(data, "json" if route else "pb", headers)
+        request = v2.FORMAT.decode_request(data, "json" if route else "pb", headers)
     except ValueError as error:
         raise invalid(f"the body is no valid inference request: {error}") from error
     model = model or catalog.named(request.model.name, request.model.version)
@@ -74,10 +76,10 @@ def infer(
 
 
 def _datatype(name: str, type_name: str | None) -> str:
-    if type_name not in v2.DATATYPES:
+    if type_name not in DATATYPES:
         problem = f'the v2 protocol has no datatype for "{name}", which is {type_name or "untyped"}'
         raise Refusal(400, "unsupported-type", problem, "Use the ort protocol")
-    return v2.DATATYPES[type_name]
+    return DATATYPES[type_name]
 
 
 def server_metadata() -> dict[str, Any]:

@@ -16,7 +16,7 @@ from onnx.helper import make_node as node
 
 from fixturegen.core.errors import Fault
 from fixturegen.engines.graph import load_graph
-from fixturegen.formats import format_named, ort
+from fixturegen.formats import format_named, ort_messages
 from fixturegen.tensors import wire
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.tensorproto import parse_tensor
@@ -98,10 +98,10 @@ def test_any_tensor_is_written_as_stock_protobuf_writes_it(proto, name):
     tensor = parse_tensor(proto.SerializeToString())
     stock = Response()
     stock.outputs[name].ParseFromString(proto.SerializeToString())
-    assert b"".join(ort.encode_response({name: tensor}, "pb")) == stock.SerializeToString()
-    text = b"".join(ort.encode_response({name: tensor}, "json"))
+    assert b"".join(ort_messages.encode_response({name: tensor}, "pb")) == stock.SerializeToString()
+    text = b"".join(ort_messages.encode_response({name: tensor}, "json"))
     assert text == json.dumps({"outputs": {name: as_json(proto)}}).encode()
-    assert ort.decode_response(text, "json", {}) == {name: tensor}
+    assert format_named("ort").decode_response(text, "json", {}) == {name: tensor}
 
 
 @given(raw_protos())
@@ -234,7 +234,7 @@ def test_a_mutated_model_is_refused_or_read_as_onnx_reads_it(model_file, data):
 @pytest.mark.parametrize("encoding", ["pb", "json"])
 @given(data=st.data())
 def test_a_mutated_request_is_refused_or_read_as_stock_protobuf_reads_it(encoding, data):
-    original = b"".join(ort.encode_request({"x": from_array(zoos.X)}, ["y"], encoding))
+    original = b"".join(ort_messages.encode_request({"x": from_array(zoos.X)}, ["y"], encoding))
     damaged = data.draw(mutated(original))
     request = None
     with contextlib.suppress(ValueError):
