@@ -1,9 +1,11 @@
 """What every protocol offers. Importing this, or a format, loads neither NumPy nor protobuf."""
 
 import posixpath
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -14,7 +16,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Buffer, FileSpan, Tensors
-from fixturegen.store.fixtures import Fixture
+from fixturegen.store.fixtures import Fixture, record_of
 
 if TYPE_CHECKING:
     from fixturegen.formats.expectation import Expectation
@@ -46,10 +48,19 @@ class Encoded(Struct, frozen=True):
     """Plain data for the manifest: what it takes, besides the exchanges, to read the files."""
 
 
+class InSequence(Struct, frozen=True):
+    """What a request tells a server that keeps the state."""
+
+    id: int | str
+    start: bool
+    end: bool
+
+
 class Request(Struct, frozen=True):
     inputs: Tensors
     outputs: tuple[str, ...]
     """Empty asks for all."""
+    sequence: InSequence | None = None
 
 
 class Query(Struct, Generic[Answer], frozen=True):
@@ -103,7 +114,9 @@ class Format(ABC):
 
     def encode(self, case: Case, target: Target) -> Encoded:
         case, encodings, warnings = self.carried(case, target)
-        request = Request(case.inputs, tuple(case.outputs))
+        turn = case.turn
+        place = InSequence(_id_of(turn.sequence), not turn.index, turn.last) if turn else None
+        request = Request(case.inputs, tuple(case.outputs), place)
         files: dict[str, Iterable[Piece]] = {}
         exchanges = []
         for encoding in encodings:
@@ -117,11 +130,15 @@ class Format(ABC):
         """In the encodings that carry the case itself, so that no refusal has another cause."""
         from fixturegen.formats.negative import faulty
 
+        if case.turn and case.turn.index:
+            return Encoded({}, ())
+        # A sequence of its own, which ends at once, so that it disturbs no state.
+        place = InSequence(_id_of(f"{case.turn.sequence}/"), True, True) if case.turn else None
         case, encodings, _ = self.carried(case, target)
         files: dict[str, Iterable[Piece]] = {}
         exchanges = [
             replace(self._add(files, f"negative/{fault}", bad, encoding, target), negative=fault)
-            for fault, bad in faulty(case.inputs, tuple(case.outputs), signature)
+            for fault, bad in faulty(case.inputs, tuple(case.outputs), signature, place)
             for encoding in encodings
         ]
         return Encoded(files, exchanges)
@@ -133,12 +150,16 @@ class Format(ABC):
         files[path], headers = self.encode_request(request, encoding, target)
         return Exchange(self.name, encoding, path, None, *self.routes(encoding, target), headers)
 
+    def in_sequence(self, data: bytes, sent: Exchange, number: int) -> tuple[bytes, Exchange]:
+        """A stored request under another sequence id, from 1 to 2**31 - 1, with its headers."""
+        return data, sent
+
     def stored_case(self, fixture: Fixture) -> Case:
         sent = next(e for e in fixture.exchanges if e.response and e.format == self.name)
         request = self.decode_request(fixture.read(sent.request), sent.encoding, sent.headers)
         data = fixture.read(sent.response or "")
         outputs = self.decode_response(data, sent.encoding, sent.response_headers)
-        return Case(request.inputs, outputs)
+        return Case(request.inputs, outputs, turn=record_of(fixture).turn)
 
     def expectation(self, fixture: Fixture, exchange: Exchange, config: Config) -> "Expectation":
         from fixturegen.formats.expectation import Expectation
@@ -162,6 +183,20 @@ class Format(ABC):
     def declared_encodings(self, grpc: bool) -> Query[Sequence[str]] | None:
         """Which of the optional ones the server says that it takes."""
         return None
+
+    def metadata(self, model: ServedName, grpc: bool) -> Query[Signature] | None:
+        """What the server says that the model takes and gives."""
+        return None
+
+
+def _id_of(sequence: str) -> int:
+    """Not zero, and small enough for a model that takes its id as an int32."""
+    return zlib.crc32(sequence.encode()) % (2**31 - 1) + 1
+
+
+def path_segment(name: str) -> str:
+    """Triton does not decode `%2B`, so only what cannot stand in a path is escaped."""
+    return quote(name, safe="!$&'()*+,;=:@")
 
 
 def ready_by_status(status: int | str, body: bytes) -> bool | None:

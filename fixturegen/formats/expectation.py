@@ -7,7 +7,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Format, Headers
-from fixturegen.store.fixtures import Fixture, record_of
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.tensors.compare import compare_all
 
 
@@ -38,6 +38,11 @@ class Expectation:
         return self.compare(self.decode(data, encoding, headers))
 
     def compare(self, actual: Tensors) -> tuple[Mismatch, ...]:
+        # OpenVINO Model Server sends every output, whichever were asked for.
+        unasked = {
+            p.name for p in manifest_of(self.fixture).signature.outputs
+        } - self.outputs.keys()
+        actual = {name: tensor for name, tensor in actual.items() if name not in unasked}
         found = compare_all(self.outputs, actual, self.tolerances)
         wrong = [mismatch.tensor for mismatch in found if mismatch.tensor in actual]
         return tuple(self._with_hint(mismatch, actual, wrong) for mismatch in found)

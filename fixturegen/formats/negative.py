@@ -9,7 +9,7 @@ from fixturegen.core.elements import BY_NAME, STRING
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import FileSpan, Tensor, Tensors
 from fixturegen.formats import format_named
-from fixturegen.formats.base import Encoded, Request, Target
+from fixturegen.formats.base import Encoded, InSequence, Request, Target
 
 
 def encode_negative(case: Case, signature: Signature, format_name: str, target: Target) -> Encoded:
@@ -17,22 +17,22 @@ def encode_negative(case: Case, signature: Signature, format_name: str, target: 
 
 
 def faulty(
-    inputs: Tensors, outputs: tuple[str, ...], signature: Signature
+    inputs: Tensors, outputs: tuple[str, ...], signature: Signature, place: InSequence | None
 ) -> Iterator[tuple[str, Request]]:
     """Each fault that the signature rules out, made in the first input that can have it."""
     ports = [port for port in signature.inputs if port.name in inputs]
     if ports:
         rest = {name: tensor for name, tensor in inputs.items() if name != ports[0].name}
-        yield "missing-input", Request(rest, outputs)
+        yield "missing-input", Request(rest, outputs, place)
     for fault, spoil in _SPOILERS.items():
         for port in ports:
             if spoilt := spoil(port, inputs[port.name]):
-                yield fault, Request({**inputs, port.name: spoilt}, outputs)
+                yield fault, Request({**inputs, port.name: spoilt}, outputs, place)
                 break
     unknown = "no_such_output"
     while any(port.name == unknown for port in signature.outputs):
         unknown += "_"
-    yield "unknown-output", Request(inputs, (unknown,))
+    yield "unknown-output", Request(inputs, (unknown,), place)
 
 
 def _wrong_type(port: Port, tensor: Tensor) -> Tensor | None:

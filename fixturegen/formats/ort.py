@@ -4,7 +4,16 @@ from typing import Any, ClassVar
 
 from fixturegen.core.case import Exchange
 from fixturegen.core.tensor import Tensor, Tensors
-from fixturegen.formats.base import Body, Format, Headers, Query, Request, Target, ready_by_status
+from fixturegen.formats.base import (
+    Body,
+    Format,
+    Headers,
+    Query,
+    Request,
+    Target,
+    path_segment,
+    ready_by_status,
+)
 
 GRPC_METHOD = "/onnxruntime.server.PredictionService/Predict"
 MODEL_HEADER = "fixturegen-model"
@@ -21,7 +30,7 @@ class Ort(Format):
     def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
         model = target.served_as
         version = f"/versions/{model.version}" if model.version else ""
-        path = f"/v1/models/{model.name}{version}:predict"
+        path = f"/v1/models/{path_segment(model.name)}{version}:predict"
         return path, GRPC_METHOD if encoding == "pb" else None
 
     def encode_request(self, request: Request, encoding: str, target: Target) -> Body:

@@ -1,13 +1,25 @@
 """The Open Inference Protocol (KServe v2), which Triton, KServe and MLServer speak."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from fixturegen.core.case import Case, ServedName
+from fixturegen.core.case import Case, Exchange, ServedName
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Unsupported
+from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
-from fixturegen.formats.base import Body, Format, Headers, Query, Request, Target, ready_by_status
+from fixturegen.formats.base import (
+    Answer,
+    Body,
+    Format,
+    Headers,
+    Query,
+    Request,
+    Target,
+    path_segment,
+    ready_by_status,
+)
 
 if TYPE_CHECKING:
     from fixturegen.formats.v2_tensors import InferRequest
@@ -82,6 +94,14 @@ class V2(Format):
             return v2_grpc.decode_response(data)
         return v2_rest.decode_response(data, headers)
 
+    def in_sequence(self, data: bytes, sent: Exchange, number: int) -> tuple[bytes, Exchange]:
+        from fixturegen.formats import v2_grpc, v2_rest
+
+        if sent.encoding == "pb":
+            return v2_grpc.in_sequence(data, number), sent
+        data, headers = v2_rest.in_sequence(data, sent.headers, number)
+        return data, replace(sent, headers=headers)
+
     def reply_encoding(self, headers: Headers, default: str) -> str:
         return "bin" if self.decoding_headers[0] in headers else "json"
 
@@ -99,12 +119,21 @@ class V2(Format):
 
         return None if grpc else Query("/v2", read)
 
+    def metadata(self, model: ServedName, grpc: bool) -> Query[Signature]:
+        from fixturegen.formats.v2_metadata import read_signature
+
+        read = partial(read_signature, grpc)
+        if grpc:
+            return _call("ModelMetadata", read, name=model.name, version=model.version)
+        return Query(_path(model), read)
+
 
 FORMAT = V2()
 
 
 def _path(model: ServedName) -> str:
-    return f"/v2/models/{model.name}" + (f"/versions/{model.version}" if model.version else "")
+    version = f"/versions/{model.version}" if model.version else ""
+    return f"/v2/models/{path_segment(model.name)}{version}"
 
 
 def _lifted(tensors: Tensors) -> Tensors:
@@ -117,12 +146,18 @@ def _ready(status: int | str, body: bytes) -> bool | None:
 
 
 def _grpc_ready(call: str, **fields: str) -> Query[bool | None]:
-    from fixturegen.tensors.messages import message_class, parse
+    from fixturegen.tensors.messages import parse
 
     def read(status: int | str, body: bytes) -> bool | None:
         if status == 200:
             return bool(parse(f"inference.{call}Response", body).ready)
         return False if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED") else None
+
+    return _call(call, read, **fields)
+
+
+def _call(call: str, read: Callable[[int | str, bytes], Answer], **fields: str) -> Query[Answer]:
+    from fixturegen.tensors.messages import message_class
 
     request = message_class(f"inference.{call}Request")(**fields)
     return Query(f"/{GRPC_SERVICE}/{call}", read, request.SerializeToString())

@@ -14,6 +14,7 @@ from fixturegen.tensors.tensorproto import checked_shape
 
 _REQUEST, _RESPONSE = "inference.ModelInferRequest", "inference.ModelInferResponse"
 _RAW_INPUTS, _RAW_OUTPUTS = 7, 6
+_PARAMETERS = {bool: "bool_param", int: "int64_param", str: "string_param"}
 _CONTENTS = {
     "BOOL": "bool_contents",
     **dict.fromkeys(("INT8", "INT16", "INT32"), "int_contents"),
@@ -31,10 +32,21 @@ def encode_request(request: Request, model: ServedName) -> Sequence[Piece]:
     head = message_class(_REQUEST)(
         model_name=model.name,
         model_version=model.version,
+        parameters={
+            key: {_PARAMETERS[type(value)]: value}
+            for key, value in v2_tensors.sequence_parameters(request.sequence).items()
+        },
         inputs=_described(inputs),
         outputs=[{"name": name} for name in request.outputs],
     )
-    return require_sendable("request", [head.SerializeToString(), *_raw(_RAW_INPUTS, inputs)])
+    data = head.SerializeToString(deterministic=True)
+    return require_sendable("request", [data, *_raw(_RAW_INPUTS, inputs)])
+
+
+def in_sequence(data: bytes, number: int) -> bytes:
+    message = parse(_REQUEST, data)
+    message.parameters["sequence_id"].int64_param = number
+    return bytes(message.SerializeToString())
 
 
 def encode_response(outputs: Tensors, model: ServedName, request_id: str = "") -> Sequence[Piece]:
@@ -65,9 +77,12 @@ def decode_request(data: bytes) -> InferRequest:
     message = parse(_REQUEST, data)
     outputs = tuple(output.name for output in message.outputs)
     v2_tensors.require_distinct(outputs)
+    given = message.parameters.items()
+    parameters = {key: value for key, choice in given for _, value in choice.ListFields()}
     return InferRequest(
         _tensors(message.inputs, message.raw_input_contents),
         outputs,
+        v2_tensors.sequence_of(parameters),
         ServedName(message.model_name, message.model_version),
         message.id,
         parameters=frozenset(key for output in message.outputs for key in output.parameters),

@@ -45,8 +45,21 @@ def json_obstacle(tensor: Tensor) -> str | None:
 
 def encode_request(request: Request, binary: bool) -> Body:
     wish = {"parameters": {"binary_data": True}} if binary else {}
-    envelope = {"outputs": [{"name": name, **wish} for name in request.outputs]}
+    envelope: dict[str, object] = {"outputs": [{"name": name, **wish} for name in request.outputs]}
+    if request.sequence:
+        envelope["parameters"] = v2_tensors.sequence_parameters(request.sequence)
     return _body(envelope, "inputs", request.inputs, request.inputs if binary else None)
+
+
+def in_sequence(
+    data: bytes, headers: Mapping[str, str], number: int
+) -> tuple[bytes, dict[str, str]]:
+    length = int(headers.get(HEADER_LENGTH, len(data)))
+    document: dict[str, Any] = msgspec.json.decode(data[:length], type=dict[str, msgspec.Raw])
+    document["parameters"] = msgspec.json.decode(document["parameters"]) | {"sequence_id": number}
+    head = _json(document)
+    changed = {HEADER_LENGTH: str(len(head))} if HEADER_LENGTH in headers else {}
+    return head + data[length:], {**headers, **changed}
 
 
 def encode_response(
@@ -98,7 +111,6 @@ def _values(tensor: Tensor) -> Iterator[bytes]:
 
 class _Parameters(Struct):
     binary_data_size: int | None = None
-    binary_data_output: bool = False
 
 
 class _Entry(Struct):
@@ -118,7 +130,7 @@ class _Request(Struct):
     inputs: list[_Entry]
     outputs: list[_Wanted] | None = None
     id: str | None = None
-    parameters: _Parameters | None = None
+    parameters: dict[str, Any] | None = None
 
 
 class _Response(Struct):
@@ -131,11 +143,14 @@ def decode_request(data: bytes, headers: Mapping[str, str]) -> InferRequest:
         raise ValueError("its id holds half of a surrogate pair, so no reply could repeat it")
     v2_tensors.require_distinct(output.name for output in message.outputs or ())
     wanted = {output.name: output.parameters or {} for output in message.outputs or ()}
-    by_default = bool(message.parameters and message.parameters.binary_data_output)
+    parameters = message.parameters or {}
+    if not isinstance(by_default := parameters.get("binary_data_output", False), bool):
+        raise ValueError("its binary_data_output is no boolean")
     binary = frozenset(name for name in wanted if wanted[name].get("binary_data", by_default))
     return InferRequest(
         _tensors(message.inputs, tail),
         tuple(wanted),
+        v2_tensors.sequence_of(parameters),
         id=message.id or "",
         binary=None if by_default and not wanted else binary,
         parameters=frozenset(chain.from_iterable(wanted.values())),

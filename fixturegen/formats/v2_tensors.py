@@ -2,14 +2,15 @@
 
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fixturegen.core.case import ServedName
 from fixturegen.core.elements import BY_NAME, STRING, ElementType
 from fixturegen.core.tensor import Buffer, Tensor, describe
-from fixturegen.formats.base import Piece, Request
+from fixturegen.formats.base import InSequence, Piece, Request
 from fixturegen.tensors.arrays import dtype_of
 
 DATATYPES = {
@@ -36,6 +37,24 @@ class InferRequest(Request, frozen=True):
     """The outputs wanted as bytes over REST. None is all."""
     parameters: frozenset[str] = frozenset()
     """The keys of the parameters of its outputs."""
+
+
+def sequence_parameters(place: InSequence | None) -> dict[str, int | str]:
+    if not place:
+        return {}
+    return {"sequence_id": place.id, "sequence_start": place.start, "sequence_end": place.end}
+
+
+def sequence_of(parameters: Mapping[str, Any]) -> InSequence | None:
+    """As for Triton, an id of 0 or "" is none."""
+    given = parameters.get("sequence_id", 0)
+    flags = [parameters.get(key, False) for key in ("sequence_start", "sequence_end")]
+    if type(given) not in (int, str) or not all(isinstance(flag, bool) for flag in flags):
+        raise ValueError(
+            "its sequence_id must be an integer or a string, "
+            "and its sequence_start and sequence_end booleans"
+        )
+    return InSequence(given, *flags) if given else None
 
 
 def raw_pieces(tensor: Tensor) -> list[Piece]:
