@@ -154,6 +154,11 @@ class Format(ABC):
         """A stored request under another sequence id, from 1 to 2**31 - 1, with its headers."""
         return data, sent
 
+    def renamed(self, data: bytes, sent: Exchange, model: ServedName) -> tuple[bytes, Exchange]:
+        """A stored request for a server that has the model under another name."""
+        http_path, _ = self.routes(sent.encoding, Target(model))
+        return data, replace(sent, http_path=http_path)
+
     def stored_case(self, fixture: Fixture) -> Case:
         sent = next(e for e in fixture.exchanges if e.response and e.format == self.name)
         request = self.decode_request(fixture.read(sent.request), sent.encoding, sent.headers)

@@ -26,6 +26,8 @@ class Expectation:
                 output: adjusted(stored[output], rules, output, tensor.type)
                 for output, tensor in self.outputs.items()
             }
+            masked = any(tolerance.mask for tolerance in self.tolerances.values())
+            self._inputs = format.stored_case(fixture).inputs if masked else {}
         except (ValueError, KeyError) as error:
             problem = f"{fixture.path / name} does not fit its manifest: {error}"
             raise Fault("invalid-manifest", problem, "Run `fixturegen build` again") from error
@@ -43,7 +45,7 @@ class Expectation:
             p.name for p in manifest_of(self.fixture).signature.outputs
         } - self.outputs.keys()
         actual = {name: tensor for name, tensor in actual.items() if name not in unasked}
-        found = compare_all(self.outputs, actual, self.tolerances)
+        found = compare_all(self.outputs, actual, self.tolerances, self._inputs)
         wrong = [mismatch.tensor for mismatch in found if mismatch.tensor in actual]
         return tuple(self._with_hint(mismatch, actual, wrong) for mismatch in found)
 
@@ -54,7 +56,7 @@ class Expectation:
             return mismatch
         for other in wrong[:16]:
             pair = {name: self.outputs[name]}, {name: actual[other]}
-            if other != name and not compare_all(*pair, self.tolerances):
+            if other != name and not compare_all(*pair, self.tolerances, self._inputs):
                 hint = f'; its values came under the name "{other}"'
                 return replace(mismatch, message=mismatch.message + hint)
         return mismatch

@@ -102,6 +102,12 @@ class V2(Format):
         data, headers = v2_rest.in_sequence(data, sent.headers, number)
         return data, replace(sent, headers=headers)
 
+    def renamed(self, data: bytes, sent: Exchange, model: ServedName) -> tuple[bytes, Exchange]:
+        from fixturegen.formats import v2_grpc
+
+        data = v2_grpc.renamed(data, model) if sent.encoding == "pb" else data
+        return super().renamed(data, sent, model)
+
     def reply_encoding(self, headers: Headers, default: str) -> str:
         return "bin" if self.decoding_headers[0] in headers else "json"
 

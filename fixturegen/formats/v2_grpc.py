@@ -49,6 +49,12 @@ def in_sequence(data: bytes, number: int) -> bytes:
     return bytes(message.SerializeToString())
 
 
+def renamed(data: bytes, model: ServedName) -> bytes:
+    message = parse(_REQUEST, data)
+    message.model_name, message.model_version = model.name, model.version
+    return bytes(message.SerializeToString())
+
+
 def encode_response(outputs: Tensors, model: ServedName, request_id: str = "") -> Sequence[Piece]:
     head = message_class(_RESPONSE)(
         model_name=model.name,
