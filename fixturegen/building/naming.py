@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
 from fixturegen.core.errors import Fault
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 
 def served_names(models: Sequence[ZooModel], config: Config) -> dict[str, ServedName]:
@@ -24,8 +24,11 @@ def _served_name(model: ZooModel, config: Config) -> ServedName:
     if re.fullmatch("[0-9]+", last) and os.path.basename(model.folder) == last:  # Triton's layout
         above = parent or os.path.dirname(os.path.abspath(model.folder))
         name, version = os.path.basename(above), last
+    name = re.sub(r"[^A-Za-z0-9._-]", "_", name)
+    if model.triton:
+        name, version = model.triton.name, str(model.triton.version)
     chosen = [rule.served_as for rule in config.model_rules(model.id) if rule.served_as]
-    return ServedName(chosen[-1] if chosen else re.sub(r"[^A-Za-z0-9._-]", "_", name), version)
+    return ServedName(chosen[-1] if chosen else name, version)
 
 
 def collisions(names: dict[str, ServedName]) -> dict[str, Fault]:
@@ -41,3 +44,13 @@ def collisions(names: dict[str, ServedName]) -> dict[str, Fault]:
             fault = Fault("name-clash", problem, "Set `served_as` in a [[model]] rule")
             faults.update(dict.fromkeys(ids, fault))
     return faults
+
+
+def shared_names(names: dict[str, ServedName]) -> list[str]:
+    """Warnings for a format whose server holds one model, so that a name may well be used twice.
+
+    That is not what the user meant where the letters that told two ids apart were lost.
+    """
+    lost = {key: served for key, served in names.items() if not key.isascii()}
+    clashes = collisions({key: served for key, served in lost.items() if "_" in served.name})
+    return sorted({f"{fault.problem}. {fault.remedy}" for fault in clashes.values()})

@@ -22,6 +22,17 @@ def member_names(path: str) -> list[str]:
     return [name for name, _ in _members(path)]
 
 
+def files_named(path: str, file: str, limit: int) -> dict[str, bytes]:
+    """The first `limit` bytes of each file of this name, in any folder."""
+    try:
+        members = _members(path)
+        return {
+            name: data.read(limit) for name, data in members if posixpath.basename(name) == file
+        }
+    except _DAMAGE as error:
+        raise _damaged(path, error) from error
+
+
 def as_folder(names: list[str]) -> Folder:
     root = Folder()
     for name in sorted(set(names)):

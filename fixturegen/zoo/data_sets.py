@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ _NEAR_MISS = re.compile(r"(in|out)puts?([^a-z].*)?\.(pb|npy|npz)", re.I | re.S)
 _OTHER_FORM = re.compile(r"(in|out)put_[0-9]+\.(pb|npy)\.", re.I)
 _SET_NAME = re.compile(r"test_data_set_[0-9]+", re.I)
 _HALVES = ("inputs.npz", "outputs.npz")
+_NO_SIDE_FILE = (".onnx", ".tar.gz", ".tgz")
 _NPZ = re.compile(r"(test_data.*)\.npz", re.I | re.S)
 
 
@@ -30,14 +32,46 @@ class DataSet(Struct, frozen=True):
     def files(self) -> tuple[str, ...]:
         return self.inputs + self.outputs + self.keyed
 
+    def seen_from(self, way: str) -> "DataSet":
+        """With its files relative to another folder, from which `way` leads to this one."""
+        groups = self.inputs, self.outputs, self.keyed
+        inputs, outputs, keyed = (tuple(f"{way}/{file}" for file in files) for files in groups)
+        return DataSet(self.name, inputs, outputs, keyed, self.fault)
+
 
 def numbered_files(folder: Folder) -> list[str]:
     return [name for name in folder.files if _NUMBERED.fullmatch(name)]
 
 
-def loose_files(folder: Folder) -> list[str]:
-    """Data that belongs in a data set's folder."""
-    return numbered_files(folder) + [name for name in folder.files if name.lower() in _HALVES]
+def require_no_loose_files(path: str, folder: Folder) -> None:
+    """Refuse data that belongs in a data set's folder."""
+    if loose := numbered_files(folder) + [name for name in folder.files if name.lower() in _HALVES]:
+        problem = f"{os.path.join(path, loose[0])} lies beside the model"
+        raise Fault("misnamed-file", problem, "Move it into a folder, test_data_set_0")
+
+
+def meant_as_data(data_sets: Iterable[DataSet]) -> list[str]:
+    """Their names. Without a model, a near miss may be anything, such as another backend's file."""
+    return [d.name for d in data_sets if d.inputs or d.outputs or (d.keyed and not d.fault)]
+
+
+def without_model(path: str, data: str) -> Fault:
+    problem = f"{path} holds test data ({data}) but no .onnx model"
+    remedy = "Put the model beside its data sets, or add a [[skip]] rule"
+    return Fault("missing-model", problem, remedy)
+
+
+def side_files(
+    folder: Folder, data_sets: Iterable[DataSet], file: str, models: Iterable[str]
+) -> tuple[str, ...]:
+    """The files that go with one of a folder's models, such as its labels."""
+    taken = {name for data in data_sets for name in data.files} | {file, "fixturegen.toml"}
+    others = tuple(other for other in models if other != file)  # as in other.onnx_data
+    return tuple(
+        name
+        for name in folder.files
+        if not (name in taken or name.startswith(others) or name.lower().endswith(_NO_SIDE_FILE))
+    )
 
 
 def data_sets_in(path: str, folder: Folder) -> list[DataSet]:

@@ -2,46 +2,42 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct, field
 
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, suggestion
-from fixturegen.zoo.data_sets import DataSet, data_sets_in, loose_files, numbered_files
+from fixturegen.zoo.data_sets import (
+    DataSet,
+    data_sets_in,
+    meant_as_data,
+    numbered_files,
+    require_no_loose_files,
+    side_files,
+    without_model,
+)
+from fixturegen.zoo.found import (
+    MODEL_FILE,
+    UNUSABLE_NAME,
+    Zoo,
+    ZooModel,
+    is_model,
+    is_ort_file,
+    model_files,
+    without_clashes,
+)
 from fixturegen.zoo.tree import Folder, list_folder
+from fixturegen.zoo.triton_model import CONFIG_FILE
 
-MODEL_FILE = "model.onnx"
+__all__ = ["MODEL_FILE", "UNUSABLE_NAME", "Zoo", "ZooModel", "find_models", "list_archive"]
+
 _ARCHIVE = re.compile(r"(.+)\.(tar\.gz|tgz)", re.I | re.S)
-UNUSABLE_NAME = re.compile("[\ud800-\udfff\\\\]")
 
 Chooser = Callable[[Sequence[str]], str | None]
 """Given the ids of a folder and of its models, the file that the config says owns the data."""
 Lister = Callable[[str], list[str]]
 """The files in an archive."""
-
-
-class ZooModel(Struct, frozen=True):
-    id: str
-    folder: str
-    """On disk, or inside `archive`."""
-    file: str
-    data_sets: tuple[DataSet, ...] = ()
-    side_files: tuple[str, ...] = ()
-    archive: str | None = None
-
-    @property
-    def path(self) -> str:
-        return os.path.join(self.folder, self.file)
-
-
-class Zoo(Struct):
-    models: list[ZooModel] = []
-    faults: list[tuple[str, Fault]] = []
-    """What was found in place of a model, by id."""
-    shared_folders: list[str] = []
-    """The ids of folders with data and several models, which a `file` rule may name."""
 
 
 def list_archive(path: str) -> list[str]:
@@ -51,28 +47,28 @@ def list_archive(path: str) -> list[str]:
 
 
 def find_models(
-    path: str, choose: Chooser = lambda ids: None, lister: Lister = list_archive
+    path: str,
+    choose: Chooser = lambda ids: None,
+    lister: Lister = list_archive,
+    *,
+    triton: bool = False,
 ) -> Zoo:
-    """`path` is a folder, an .onnx file or an archive."""
-    walk = _Walk(choose, lister)
+    """`path` is a folder, a model or an archive. With `triton`, a config.pbtxt counts."""
+    walk = _Walk(choose, lister, triton)
     if os.path.isdir(path):
-        walk.folder(path, list_folder(path), "", _own_name(path))
+        walk.root(path, list_folder(path), "", _own_name(path))
     elif not os.path.exists(path):
         raise UsageError("missing-zoo", f"{path} does not exist", "Give a folder of .onnx models")
-    elif _is_model(path) or _ARCHIVE.fullmatch(path):
+    elif is_model(path) or _ARCHIVE.fullmatch(path):
         walk.single_file(*os.path.split(path))
     else:
         problem = f"{path} is neither a folder, an .onnx file nor a .tar.gz archive"
         raise UsageError("missing-zoo", problem, "Give one of those as the zoo")
-    return _without_clashes(walk.zoo)
-
-
-def _is_model(name: str) -> bool:
-    return name.lower().endswith(".onnx")
+    return without_clashes(walk.zoo)
 
 
 def _stem(file: str) -> str:
-    return found[1] if (found := _ARCHIVE.fullmatch(file)) else file[: -len(".onnx")]
+    return found[1] if (found := _ARCHIVE.fullmatch(file)) else file.rpartition(".")[0]
 
 
 def _own_name(path: str) -> str:
@@ -86,62 +82,99 @@ def _below(parent_id: str, name: str) -> str:
 class _Walk(Struct):
     choose: Chooser
     lister: Lister
+    triton: bool
     archive: str | None = None
     zoo: Zoo = field(default_factory=Zoo)
 
     def single_file(self, path: str, file: str) -> None:
-        if not _is_model(file):
+        if not is_model(file):
             return self._archives(path, Folder([file]), "")
         folder = list_folder(path or ".", depth=1)
         folder.files = sorted({*folder.files, file})
-        model_id = _own_name(path) if file.lower() == MODEL_FILE else _stem(file)
-        ids = {name: _stem(name) for name in folder.files if _is_model(name)} | {file: model_id}
+        model_id = _own_name(path) if _stem(file).lower() == "model" else _stem(file)
+        alike = [n for n in folder.files if is_model(n) and is_ort_file(n) == is_ort_file(file)]
+        ids = {name: _stem(name) for name in alike} | {file: model_id}
         self._models(path, folder, _own_name(path), ids, data_sets_in(path, folder))
         self.zoo.models = [model for model in self.zoo.models if model.file == file]
         return None
 
-    def folder(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
+    def root(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
+        if self._served_by_triton({"": folder}):
+            from fixturegen.zoo.triton_walk import add_lone_model
+
+            add_lone_model(self.zoo, self.archive, path, folder, folder_id, own_name)
+        else:
+            self._folder(path, folder, folder_id, own_name)
+
+    def _served_by_triton(self, folders: dict[str, Folder]) -> list[str]:
+        """One config.pbtxt makes a repository. Triton works out those that the others lack."""
+        configured = [folder for folder in folders.values() if CONFIG_FILE in folder.files]
+        if not (configured and self.triton):
+            return []
+        from fixturegen.zoo.triton import holds_model
+
+        named = [name for name, folder in folders.items() if holds_model(folder)]
+        return named if any(map(holds_model, configured)) else []
+
+    def _count(self) -> int:
+        """Of what decides ids. An .ort file that appears changes no other model's."""
+        return sum(not is_ort_file(model.file) for model in self.zoo.models) + len(self.zoo.faults)
+
+    def _folder(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
         name = folder_id or own_name
         if folder.fault:
             self.zoo.faults.append((name, folder.fault))
-        files = [file for file in folder.files if _is_model(file)]
-        before = len(self.zoo.models) + len(self.zoo.faults)
+        files = model_files(folder)
+        alone = len(files) == 1
         if not self.archive and any(map(_ARCHIVE.fullmatch, folder.files)):
+            before = self._count()
             self._archives(path, folder, folder_id)
-        alone = len(files) == 1 and before == len(self.zoo.models) + len(self.zoo.faults)
+            alone = alone and before == self._count()
         data_sets = data_sets_in(path, folder)
         if files:
             ids = {file: name if alone else _below(folder_id, _stem(file)) for file in files}
             self._models(path, folder, name, ids, data_sets)
-        else:
-            # Without a model, a near miss may be anything, such as another backend's file.
-            data_sets = [d for d in data_sets if d.inputs or d.outputs or (d.keyed and not d.fault)]
-            if data_sets or (not folder_id and numbered_files(folder)):
-                held = data_sets[0].name if data_sets else numbered_files(folder)[0]
-                problem = f"{self._shown(path)} holds test data ({held}) but no .onnx model"
-                remedy = "Put the model beside its data sets, or add a [[skip]] rule"
-                self.zoo.faults.append((name, Fault("missing-model", problem, remedy)))
-        for child, inner in folder.folders.items():
-            self.folder(os.path.join(path, child), inner, _below(folder_id, child), child)
+            self._other_ort_files(folder, folder_id, files)
+        elif held := meant_as_data(data_sets) or ([] if folder_id else numbered_files(folder)):
+            self.zoo.faults.append((name, without_model(self._shown(path), held[0])))
+        if served := self._served_by_triton(folder.folders):
+            from fixturegen.zoo.triton_walk import add_repository
+
+            ids = {child: _below(folder_id, child) for child in served}
+            add_repository(self.zoo, self.archive, path, folder, ids)
+        for child in [child for child in folder.folders if child not in served]:
+            inner_id = _below(folder_id, child)
+            self._folder(os.path.join(path, child), folder.folders[child], inner_id, child)
+
+    def _other_ort_files(self, folder: Folder, folder_id: str, models: list[str]) -> None:
+        """Name those whose names do not show that they were made from a model beside them."""
+        made_from = tuple(f"{_stem(file)}." for file in models)
+        for file in filter(is_ort_file, folder.files):
+            if not file.startswith(made_from):
+                reason = f"{models[0]} lies beside it\nTo test both, give it a folder of its own"
+                self.zoo.skipped.append((_below(folder_id, file), "beside-onnx", reason))
 
     def _shown(self, path: str) -> str:
         return os.path.join(self.archive, path) if self.archive else path or "."
 
     def _archives(self, path: str, folder: Folder, folder_id: str) -> None:
-        taken = {*folder.folders, *(_stem(file) for file in folder.files if _is_model(file))}
+        taken = {*folder.folders, *map(_stem, model_files(folder))}
         for file in filter(_ARCHIVE.fullmatch, folder.files):
             from fixturegen.zoo.archive import as_folder
 
             # An archive often lies beside its own model, unpacked.
             archive_id = _below(folder_id, file if _stem(file) in taken else _stem(file))
-            inner = _Walk(self.choose, self.lister, archive := os.path.join(path, file))
+            inner = _Walk(
+                self.choose, self.lister, self.triton, archive := os.path.join(path, file)
+            )
             try:
-                inner.folder("", as_folder(self.lister(archive)), archive_id, "")
+                inner.root("", as_folder(self.lister(archive)), archive_id, "")
             except Fault as fault:
                 inner.zoo.faults.append((archive_id, fault))
-            if len(inner.zoo.models) == 1:
-                inner.zoo.models = [replace(inner.zoo.models[0], id=archive_id)]
-            self.zoo.models += inner.zoo.models
+            models = inner.zoo.models
+            chief = [model for model in models if not is_ort_file(model.file)] or models
+            self.zoo.models += [replace(m, id=archive_id) if [m] == chief else m for m in models]
+            self.zoo.skipped += inner.zoo.skipped
             self.zoo.faults += inner.zoo.faults
             self.zoo.shared_folders += inner.zoo.shared_folders
 
@@ -149,22 +182,13 @@ class _Walk(Struct):
         self, path: str, folder: Folder, folder_id: str, ids: dict[str, str], data: list[DataSet]
     ) -> None:
         try:
-            if loose := loose_files(folder):
-                problem = f"{os.path.join(self._shown(path), loose[0])} lies beside the model"
-                raise Fault("misnamed-file", problem, "Move it into a folder, test_data_set_0")
+            require_no_loose_files(self._shown(path), folder)
             owner = self._owner(path, folder_id, ids) if data else None
         except Fault as fault:
             self.zoo.faults.append((folder_id, fault))
             return
-        not_side = {name for data_set in data for name in data_set.files} | {"fixturegen.toml"}
-        side = [
-            name
-            for name in folder.files
-            if not (_is_model(name) or _ARCHIVE.fullmatch(name) or name in not_side)
-        ]
         for file, model_id in ids.items():
-            others = tuple(other for other in ids if other != file)  # as in other.onnx_data
-            own = tuple(name for name in side if not name.startswith(others))
+            own = side_files(folder, data, file, ids)
             data_sets = tuple(data) if file == owner else ()
             self.zoo.models.append(ZooModel(model_id, path, file, data_sets, own, self.archive))
 
@@ -177,8 +201,8 @@ class _Walk(Struct):
                 return chosen
             problem = f'a rule says file = "{chosen}", but {self._shown(path)} has no such model'
             raise Fault("ambiguous-data", problem, suggestion(chosen, ids))
-        by_lower = {file.lower(): file for file in ids}
-        for name in (MODEL_FILE, f"{folder_id.rpartition('/')[2]}.onnx".lower()):
+        by_lower = {_stem(file).lower(): file for file in ids}
+        for name in ("model", folder_id.rpartition("/")[2].lower()):
             if name in by_lower:
                 return by_lower[name]
         raise Fault(
@@ -186,22 +210,3 @@ class _Walk(Struct):
             f"{self._shown(path)} holds test data and several models: {', '.join(ids)}",
             f'Choose one in a [[model]] rule: match = "{folder_id}", file = "{min(ids)}"',
         )
-
-
-def _without_clashes(zoo: Zoo) -> Zoo:
-    """Refuse models whose fixtures would land on each other, or whose names cannot be stored."""
-    places = Counter(model.id for model in zoo.models)
-    places.update(f"{model.id}/{data.name}" for model in zoo.models for data in model.data_sets)
-    sound = replace(zoo, models=[])
-    for model in sorted(zoo.models, key=lambda model: model.id):
-        names = [model.id, model.file, *(n for data in model.data_sets for n in data.files)]
-        parent, _, last = model.id.rpartition("/")
-        if UNUSABLE_NAME.search("".join(names)):
-            problem = f"a name in {model.folder} is not UTF-8, or holds a backslash"
-            sound.faults.append((model.id, Fault("invalid-name", problem, "Rename it")))
-        elif places[model.id] > 1 or (parent in places and re.fullmatch("synthetic_[0-9]+", last)):
-            problem = f'{model.path} and another model or case both have the id "{model.id}"'
-            sound.faults.append((model.id, Fault("name-clash", problem, "Rename one")))
-        else:
-            sound.models.append(model)
-    return sound

@@ -1,0 +1,80 @@
+"""What a config.pbtxt says about the requests that Triton takes, and the replies that it gives."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+CONFIG_FILE = "config.pbtxt"
+
+Dims = tuple[int, ...]
+"""Without the batch axis. -1 is an axis whose size may vary."""
+
+
+class Listed(Struct, frozen=True):
+    """An input or an output."""
+
+    name: str
+    type: str
+    dims: Dims
+    reshape: Dims | None = None
+    """What the model has in place of `dims`."""
+    optional: bool = False
+
+
+class KeptState(Struct, frozen=True):
+    """An output that the server hands to the sequence's next request, as an input."""
+
+    input: Listed
+    output: Listed
+    initial_dims: Dims | None
+    """None where the server leaves the first value undefined."""
+    initial_file: str = ""
+    """Relative to the repository. Without one, the first value is zeros."""
+
+
+class Control(Struct, frozen=True):
+    """An input through which the server tells the model where in a sequence it is."""
+
+    input: Listed
+    kind: Literal["START", "READY", "END", "CORRID"]
+    no_and_yes: tuple[float, ...]
+
+
+class Member(Struct, frozen=True):
+    """A step of an ensemble. Each pair is a name in the member, and the ensemble's name for it."""
+
+    model: "TritonModel"
+    inputs: tuple[tuple[str, str], ...]
+    outputs: tuple[tuple[str, str], ...]
+
+
+class TritonModel(Struct, frozen=True):
+    """One served version. Whatever cannot change a fixture is left out, so it rebuilds none."""
+
+    name: str
+    version: int
+    config: str
+    """Relative to the repository, as `file` is. It need not exist."""
+    file: str = ""
+    """Empty for an ensemble."""
+    max_batch_size: int = 0
+    inputs: tuple[Listed, ...] = ()
+    outputs: tuple[Listed, ...] = ()
+    """Where either side is empty, Triton fills it in from the model."""
+    sequence_batching: bool = False
+    states: tuple[KeptState, ...] = ()
+    controls: tuple[Control, ...] = ()
+    members: tuple[Member, ...] = ()
+    """In an order in which they can run."""
+
+    def onnx_models(self) -> Iterator["TritonModel"]:
+        """Itself or, for an ensemble, those that it runs in the end."""
+        if self.file:
+            yield self
+        for member in self.members:
+            yield from member.model.onnx_models()
+
+    @property
+    def takes_sequences(self) -> bool:
+        return any(model.sequence_batching for model in self.onnx_models())
