@@ -105,16 +105,42 @@ def _lines(text: str) -> Iterable[tuple[Any, Any]]:
     lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
     found = [_NUMBERED.fullmatch(line) for line in lines if line]
     numbered = [match for match in found if match]
-    # In "1 star" the number is part of the name. It is an index after a 0, a colon or a tab.
     marked = all(re.search(r":\s|\t", match[2]) for match in numbered)
-    if len(numbered) == len(found) and (marked or any(int(match[1]) == 0 for match in numbered)):
+    if len(numbered) == len(found) and (marked or _are_indices(numbered)):
         return [(match[1], match[3]) for match in numbered]
-    if {"0", "1"} <= {match[1] for match in numbered} and 2 * len(numbered) > len(found):
+    mostly = {"0", "1"} <= {match[1] for match in numbered} and 2 * len(numbered) > len(found)
+    if mostly and len(numbered) < len(found) and (marked or not _are_amounts(numbered)):
         stray = next(line for line in lines if line and not _NUMBERED.fullmatch(line))
         raise ValueError(f"line {lines.index(stray) + 1} has no index, but the others do")
     if "" in lines:
         raise ValueError(f"line {lines.index('') + 1} is blank, and may or may not be a class")
     return enumerate(lines)
+
+
+def _are_amounts(numbered: list[re.Match[str]]) -> bool:
+    """Whether the words are a unit that needs its number, as in "5 mg" or "1 star, 2 stars"."""
+    words = [(int(match[1]), match[3].split()[0].lower()) for match in numbered]
+    plurals = {word + end for number, word in words if number == 1 for end in ("s", "es")}
+    agreeing = sum(word in plurals for _, word in words)
+    alike = len({match[3].lower() for match in numbered}) == 1
+    return len(words) > 1 and (alike or 2 * agreeing >= len(words) - 1)
+
+
+def _are_indices(numbered: list[re.Match[str]]) -> bool:
+    """For numbers that no colon or tab sets off, so that they may be part of the names."""
+    numbers = [int(match[1]) for match in numbered]
+    in_range = {number for number in numbers if number < len(numbers)}
+    if 0 not in in_range or 2 * len(in_range) <= len(numbers) or _are_amounts(numbered):
+        return False
+    # Ratings are listed from the best down, and indices seldom are.
+    spaced = all(match[2].isspace() for match in numbered)
+    if spaced and numbers == sorted(numbers, reverse=True) != sorted(numbers):
+        first = numbered[0]
+        raise ValueError(
+            f'it can be read in two ways: "{first[0][:60]}" may be the name of class 0, or name '
+            f"class {first[1]}. Write a JSON list, or put a colon after each index"
+        )
+    return True
 
 
 def _indexed(entries: Iterable[tuple[Any, Any]]) -> dict[int, str]:
