@@ -6,12 +6,12 @@ from typing import Any
 
 from fixturegen.config.load import find_config
 from fixturegen.config.lookup import Config
+from fixturegen.core.case import Exchange
 from fixturegen.core.errors import suggestion
-from fixturegen.replaying.judge import Expectation, encoding_of, mismatch_fault
+from fixturegen.formats import NAMES, format_named
+from fixturegen.replaying.judge import expectation_of, mismatch_fault
 from fixturegen.store.fixtures import Fixture
 from fixturegen.tensors.arrays import from_array
-
-_MESSAGES = {"PredictResponse": "ort", "ModelInferResponse": "v2"}
 
 
 def assert_response(
@@ -29,10 +29,13 @@ def assert_response(
     otherwise, and need `format` if the fixture has several. `config` adds [[tolerance]] rules.
     """
     __tracebackhide__ = True
-    stored = {e.format: e for e in fixture.exchanges if e.response and e.encoding == "pb"}
-    message_name = getattr(getattr(response, "DESCRIPTOR", None), "name", None)
-    if message_name in _MESSAGES:
-        response, format, headers = response.SerializeToString(), _MESSAGES[message_name], None
+    stored: dict[str, Exchange] = {}
+    for sent in filter(lambda sent: sent.response, fixture.exchanges):
+        stored.setdefault(sent.format, sent)
+    if message := getattr(getattr(response, "DESCRIPTOR", None), "name", None):
+        for name in NAMES:  # by its last part, as users' modules differ in the package
+            if format_named(name).messages.get("response", "").endswith(f".{message}"):
+                response, format, headers = response.SerializeToString(), name, None
     is_bytes = isinstance(response, bytes | bytearray | memoryview)
     if not is_bytes and not isinstance(response, Mapping):
         kind = type(response).__name__
@@ -42,18 +45,20 @@ def assert_response(
     format = format or next(iter(stored))
     if format not in stored:
         raise ValueError(f'{fixture.id} has no format "{format}". {suggestion(format, stored)}')
-    expected = Expectation(fixture, stored[format], find_config(config) if config else Config())
+    expected = expectation_of(fixture, stored[format], find_config(config) if config else Config())
     lowered = {name.lower(): value for name, value in (headers or {}).items()}
-    encoding = "pb" if headers is None else encoding_of(format, lowered, "pb")
+    encoding = stored[format].encoding
+    if headers is not None:
+        encoding = expected.format.reply_encoding(lowered, encoding)
     try:
         if is_bytes:
-            actual = expected.decode(bytes(response), encoding, lowered)
+            mismatches = expected.mismatches(bytes(response), encoding, lowered)
         else:
-            actual = {name: from_array(values) for name, values in response.items()}
+            mismatches = expected.compare({k: from_array(array) for k, array in response.items()})
     except ValueError as error:
         kind = f"{format} {encoding}" if is_bytes else "arrays"
         problem = f"the response cannot be read as {kind}: {error}"
         raise AssertionError(f"{fixture.id}  [invalid-reply]\n{problem}") from None
-    if mismatches := expected.mismatches(actual):
+    if mismatches:
         fault = mismatch_fault(mismatches)
         raise AssertionError(f"{fixture.id}  [{fault.code}]\n{fault}")

@@ -6,8 +6,9 @@ from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome, expecting_failure, failure
+from fixturegen.formats import format_named
+from fixturegen.formats.base import GATEWAY_ERRORS
 from fixturegen.replaying.good_request import (
-    GATEWAY_ERRORS,
     SHORTEST_SECRET,
     GoodRequest,
     unavailable_fault,
@@ -60,9 +61,9 @@ def _good(outcome_id: str, selection: Selection, server: Server, good: GoodReque
         if fault.code in ("connection-lost", "invalid-reply"):
             server.transport.reach()
         turned_down = fault.code == "connection-lost" or good.status in _NOT_UNDERSTOOD
-        if good.exchange.encoding == "bin" and turned_down and not server.takes_binary():
-            problem = "the server neither declares nor takes the binary extension"
-            return Outcome(outcome_id, "skipped", "no-binary-extension", problem)
+        lack = format_named(good.exchange.format).optional_encodings.get(good.exchange.encoding)
+        if lack and turned_down and not server.takes_encoding(good.exchange):
+            return Outcome(outcome_id, "skipped", *lack)
         raise
     spread = ", ".join(f"{name} {ms:.2f}" for name, ms in timing["latency_ms"].items())
     note = f"{timing['requests']:,} replies, {timing['requests_per_second']:g}/s; ms: {spread}"

@@ -12,7 +12,8 @@ from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
-from fixturegen.replaying.judge import Expectation, encoding_of, mismatch_fault
+from fixturegen.formats.base import GATEWAY_ERRORS
+from fixturegen.replaying.judge import expectation_of, mismatch_fault
 from fixturegen.replaying.server import Server
 from fixturegen.store.fixtures import Fixture
 
@@ -25,16 +26,15 @@ _REMEDIES: dict[tuple[int | str, ...], str] = {
     (413, "RESOURCE_EXHAUSTED"): "Raise the server's limit on message sizes",
     (301, 302, 303, 307, 308): "Redirects are not followed: give the final URL",
 }
-GATEWAY_ERRORS = (502, 503, 504)
 
 
 class GoodRequest:
     def __init__(self, server: Server, fixture: Fixture, sent: Exchange, config: Config) -> None:
         self._server, self.exchange = server, sent
-        self._expected = Expectation(fixture, sent, config)
+        self._expected = expectation_of(fixture, sent, config)
         self._body = fixture.read(sent.request)
         self.limit = reply_limit(self._expected.stored_bytes)
-        self._last_right: tuple[bytes, str, str | None] | None = None
+        self._last_right: object = None
         self.answered = self.passed = self.resent = False
         self.status: int | str | None = None
 
@@ -48,15 +48,16 @@ class GoodRequest:
             raise _refusal_fault(reply)
         self.answered = True
         # The same bytes need no second look, which keeps the client out of the latencies.
-        sent, over_grpc = self.exchange, self._server.address.is_grpc
-        encoding = "pb" if over_grpc else encoding_of(sent.format, reply.headers, sent.encoding)
-        seen = reply.body, encoding, reply.headers.get("inference-header-content-length")
+        codec, encoding = self._expected.format, self.exchange.encoding
+        if not self._server.address.is_grpc:
+            encoding = codec.reply_encoding(reply.headers, encoding)
+        seen = reply.body, encoding, [reply.headers.get(name) for name in codec.decoding_headers]
         if seen != self._last_right:
             try:
-                actual = self._expected.decode(reply.body, encoding, reply.headers)
+                mismatches = self._expected.mismatches(reply.body, encoding, reply.headers)
             except ValueError as error:
                 raise garbled(self._server.address.quoted(error)) from error
-            if mismatches := self._expected.mismatches(actual):
+            if mismatches:
                 raise mismatch_fault(tuple(map(self._redacted, mismatches)))
             self._last_right = seen
         self.passed = True

@@ -8,46 +8,53 @@ from fixturegen.clients.address import Address
 from fixturegen.clients.transport import Reply, reply_limit, transport_to
 from fixturegen.core.case import Exchange, ServedName
 from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.formats import NAMES, format_named
+from fixturegen.formats.base import Answer, Query
 from fixturegen.replaying.selection import Selection
-from fixturegen.store.fixtures import Fixture, manifest_of
-from fixturegen.tensors.messages import message_class, parse
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 
 _POLL_SECONDS = 0.1
 _PROBE_SECONDS = 5
-_BINARY_PROBES = 8
+_ENCODING_PROBES = 8
+_Loading = dict[ServedName, tuple[Query[bool | None], Fixture, Exchange]]
 
 
 class Server:
     def __init__(self, selection: Selection, address: Address, fixtures: Sequence[Fixture]) -> None:
         self.address = address
         self.transport, self._timeout = transport_to(address), address.connection.timeout
-        self._good = [
-            (f, sent) for f in fixtures for sent in selection.exchanges(f) if sent.response
-        ]
-        self._takes_binary: bool | None = None
+        pairs = ((f, sent) for f in fixtures for sent in selection.exchanges(f))
+        self._good = [(f, sent) for f, sent in pairs if sent.response and sent.format in NAMES]
+        self._takes: dict[tuple[str, str], bool] = {}
 
-    def send(self, exchange: Exchange, body: bytes, limit: int) -> Reply:
-        route, headers = exchange.http_path or "", exchange.headers
-        if self.address.is_grpc:  # Predict names no model, but `fixturegen serve` may hold many
-            model = route.removeprefix("/v1/models/").removesuffix(":predict")
-            headers = {"fixturegen-model": model.replace("/versions/", "/")} if model else {}
-            route = exchange.grpc_method or ""
-        reply = self.transport.send(route, body, headers, limit, self._timeout)
-        if exchange.encoding == "bin" and not reply.refusal:
-            self._takes_binary = True
+    def send(self, sent: Exchange, body: bytes, limit: int) -> Reply:
+        route, headers = sent.http_path, sent.headers
+        if self.address.is_grpc:
+            route, headers = sent.grpc_method, dict(format_named(sent.format).grpc_metadata(sent))
+        reply = self.transport.send(route or "", body, headers, limit, self._timeout)
+        if not reply.refusal:
+            self._takes[sent.format, sent.encoding] = True
         return reply
 
-    def takes_binary(self) -> bool:
+    def ask(self, query: Query[Answer] | None, seconds: float) -> Answer | None:
+        if query is None:
+            return None
+        body = query.body if self.address.is_grpc else None
+        reply = self.transport.send(query.path, body, {}, reply_limit(0), seconds)
+        return query.read(reply.status, reply.body)
+
+    def takes_encoding(self, sent: Exchange) -> bool:
         """KServe takes the binary extension without declaring it, so some requests are tried."""
-        if self._takes_binary is None:
-            binary = {f.model: (f, sent) for f, sent in self._good if sent.encoding == "bin"}
-            with suppress(Fault):
-                listed = self.transport.send("/v2", None, {}, reply_limit(0), self._timeout).body
-                self._takes_binary = b'"binary_tensor_data"' in listed
-            self._takes_binary = self._takes_binary or any(
-                self._answers(*pair) for pair in list(binary.values())[:_BINARY_PROBES]
+        if (key := (sent.format, sent.encoding)) not in self._takes:
+            query = format_named(sent.format).declared_encodings(self.address.is_grpc)
+            alike = {f.model: (f, e) for f, e in self._good if (e.format, e.encoding) == key}
+            declared = False
+            with suppress(Fault, ValueError):
+                declared = sent.encoding in (self.ask(query, self._timeout) or ())
+            self._takes[key] = declared or any(
+                self._answers(*pair) for pair in list(alike.values())[:_ENCODING_PROBES]
             )
-        return self._takes_binary
+        return self._takes[key]
 
     def wait(self, seconds: float, watch: Callable[[], None] = lambda: None) -> None:
         """Raise EnvironmentFault if it is not up in time. `watch` may raise to end the wait."""
@@ -55,13 +62,13 @@ class Server:
             self.transport.reach()
             return
         deadline = time.monotonic() + seconds
-        loading = {manifest_of(f).served_as: (f, e) for f, e in self._good if e.format == "v2"}
+        probes, loading = self._probes()
         models = len(loading)
         while True:
             watch()
             try:
                 self.transport.reach()
-                ready = self._poll(loading, deadline)
+                ready = self._poll(probes, loading, deadline)
             except EnvironmentFault as fault:
                 untrusted = fault.code == "tls-failed" and "verif" in fault.problem.lower()
                 if untrusted or time.monotonic() >= deadline:
@@ -77,20 +84,33 @@ class Server:
                     raise EnvironmentFault("not-ready", problem, "See its log, or raise --wait")
             time.sleep(_POLL_SECONDS)
 
+    def _probes(self) -> tuple[list[Query[bool | None]], _Loading]:
+        """Those for the server and for each model. A format that has both speaks for all."""
+        grpc, loading = self.address.is_grpc, _Loading()
+        for fixture, sent in self._good:
+            model = manifest_of(fixture).served_as
+            if query := format_named(sent.format).model_ready(model, grpc):
+                loading[model] = query, fixture, sent
+        queries = (
+            format_named(sent.format).server_ready(grpc, record_of(fixture).layout.get(sent.format))
+            for *_, fixture, sent in loading.values() or self._good
+        )
+        return list({query.path: query for query in queries if query}.values()), loading
+
     def _poll(
-        self, loading: dict[ServedName, tuple[Fixture, Exchange]], deadline: float
+        self, probes: list[Query[bool | None]], loading: _Loading, deadline: float
     ) -> bool | None:
         """The server's readiness. Models that are ready leave `loading`."""
         seconds = min(_PROBE_SECONDS, max(deadline - time.monotonic(), 1))
-        format_name = "v2" if any(sent.format == "v2" for _, sent in self._good) else "ort"
         try:
-            ready = self._ready(format_name, None, seconds)
+            answers = {self.ask(query, seconds) for query in probes} - {None}
+            ready = all(answers) if answers else None
             # MLServer is "ready" before it has begun to load, and knows no model until then.
-            for model in list(loading) if ready is not None else ():
-                state = self._ready("v2", model, seconds)
-                if state or (state is None and ready and self._answers(*loading[model])):
+            for model, (query, fixture, sent) in list(loading.items()) if answers else ():
+                state = self.ask(query, seconds)
+                if state or (state is None and ready and self._answers(fixture, sent)):
                     del loading[model]
-        except Fault:
+        except (Fault, ValueError):
             return False
         return ready
 
@@ -100,24 +120,3 @@ class Server:
             return not self.send(exchange, fixture.read(exchange.request), limit).refusal
         except Fault:
             return False
-
-    def _ready(self, format_name: str, model: ServedName | None, seconds: float) -> bool | None:
-        if not self.address.is_grpc:
-            path = "/v2/health/ready" if format_name == "v2" else "/"
-            if model:
-                version = f"/versions/{model.version}" if model.version else ""
-                path = f"/v2/models/{model.name}{version}/ready"
-            status = self.transport.send(path, None, {}, reply_limit(0), seconds).status
-            if status in (502, 503, 504) or (format_name, status) == ("v2", 400):
-                return False
-            return status == 200 or None
-        if format_name != "v2":
-            return None
-        call = "ModelReady" if model else "ServerReady"
-        fields = {"name": model.name, "version": model.version} if model else {}
-        request = message_class(f"inference.{call}Request")(**fields).SerializeToString()
-        route = f"/inference.GRPCInferenceService/{call}"
-        reply = self.transport.send(route, request, {}, reply_limit(0), seconds)
-        if reply.refusal:
-            return False if reply.status == "UNAVAILABLE" else None
-        return bool(parse(f"inference.{call}Response", reply.body).ready)
