@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
-import numpy as np
-
 from fixturegen.core.elements import STRING
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.tensor import FileSpan, Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance
-from fixturegen.tensors.arrays import Array, from_array, to_array
-from fixturegen.tensors.gaps import by_cosine, by_value, errors, show
+from fixturegen.tensors.arrays import Array
+from fixturegen.tensors.gaps import by_cosine, by_value, show
 from fixturegen.tensors.masks import blanked, counted_positions
-from fixturegen.tensors.rows import pair_rows
+from fixturegen.tensors.rows import in_order_of
 from fixturegen.tensors.spans import CHUNK_BYTES
 
 __all__ = ["compare", "compare_all", "in_order_of", "show"]
@@ -90,20 +88,3 @@ def _identical(one: Tensor, other: Tensor) -> bool:
     ):
         return False
     return bytes(one.data) == bytes(other.data) and one.strings == other.strings
-
-
-def in_order_of(expected: Tensor, actual: Tensor, tolerance: Tolerance) -> Tensor:
-    """Reorder the rows of `actual` to match. Of more than two axes, the last holds a row."""
-    shape = expected.shape if len(expected.shape) > 1 else (*expected.shape, 1)
-    # Leading axes, such as a batch, keep their order.
-    want, got = (to_array(tensor).reshape(-1, *shape[-2:]) for tensor in (expected, actual))
-
-    def fits(row: Array, rows: Array) -> Array:
-        _, excess = errors(np.broadcast_to(row, rows.shape), rows, expected.type, tolerance)
-        return np.flatnonzero((excess <= 0).all(axis=1))
-
-    ordered = [
-        rows[pair_rows([fits(row, rows) for row in wanted])]
-        for wanted, rows in zip(want, got, strict=True)
-    ]
-    return from_array(np.stack(ordered).reshape(expected.shape))

@@ -1,39 +1,94 @@
-"""Pairs expected rows with actual ones, for outputs whose row order is free."""
+"""Puts a reply's rows in the expected order, for outputs whose row order is free."""
 
-from collections import deque
-from collections.abc import Iterable, Sequence
+import math
 
+import numpy as np
 
-def pair_rows(candidates: Sequence[Iterable[int]]) -> list[int]:
-    """Give each row a partner of its own from among its candidates, for as many as can have one.
+from fixturegen.core.elements import STRING, ElementType
+from fixturegen.core.tensor import Tensor
+from fixturegen.core.tolerance import Tolerance
+from fixturegen.tensors.arrays import Array, from_array, to_array, widened
+from fixturegen.tensors.cosine import cosines, directions
+from fixturegen.tensors.gaps import errors
+from fixturegen.tensors.pairing import ALONE, Rows, partners, spare
 
-    Taking the first fit is not enough, as under a tolerance one row may fit several.
-    Rows left without a partner get the remaining ones, in order.
-    """
-    partner: dict[int, int] = {}
-    owner: dict[int, int] = {}
-    for row in range(len(candidates)):
-        free, reached_from = _path_to_free(row, candidates, owner)
-        while free is not None:
-            taker = reached_from[free]
-            given_up = partner.get(taker)
-            partner[taker], owner[free] = free, taker
-            free = given_up
-    spare = (index for index in range(len(candidates)) if index not in owner)
-    return [partner[row] if row in partner else next(spare) for row in range(len(candidates))]
+_FAR = 1e100  # where NaN and the infinities lie, and how far apart the members of a batch do
+_COMPARISONS_FOR_WRONG_ROWS = 20_000_000
 
 
-def _path_to_free(
-    row: int, candidates: Sequence[Iterable[int]], owner: dict[int, int]
-) -> tuple[int | None, dict[int, int]]:
-    reached_from: dict[int, int] = {}
-    waiting = deque([row])
-    while waiting:
-        current = waiting.popleft()
-        for index in map(int, candidates[current]):
-            if index not in reached_from:
-                reached_from[index] = current
-                if index not in owner:
-                    return index, reached_from
-                waiting.append(owner[index])
-    return None, reached_from
+def in_order_of(expected: Tensor, actual: Tensor, tolerance: Tolerance) -> Tensor:
+    """Reorder the rows of `actual` to match. Of more than two axes, the last holds a row."""
+    shape = expected.shape if len(expected.shape) > 1 else (*expected.shape, 1)
+    if len(expected.shape) == 1 and tolerance.min_cosine is not None:
+        return actual  # it is a single row
+    want, got = (to_array(tensor).reshape(-1, shape[-1]) for tensor in (expected, actual))
+    # Leading axes, such as a batch, keep their order.
+    member = np.arange(len(want)) // shape[-2]
+
+    def fits(wanted: Array, offered: Array) -> Array:
+        pair = want[wanted], got[offered], expected.type
+        if tolerance.min_cosine is None:
+            close = (errors(*pair, tolerance)[1] <= 0).all(axis=1)
+        else:
+            close = cosines(*pair) >= tolerance.min_cosine
+        return np.asarray(close & (member[wanted] == member[offered]))
+
+    if fits(np.arange(len(want)), np.arange(len(got))).all():
+        return actual
+    apart = member[:, None] * _FAR
+    wanted, offered, low, high = (
+        np.hstack([apart, points]) for points in _points(want, got, expected.type, tolerance)
+    )
+    rows = Rows(wanted, offered, low, high, fits)
+    partner = partners(rows)
+    _pair_wrong_rows(rows, partner)
+    return from_array(got[partner].reshape(expected.shape))
+
+
+def _points(want: Array, got: Array, element: ElementType, limit: Tolerance) -> list[Array]:
+    """The first four fields of `Rows`."""
+    rtol, atol = limit.rtol, limit.atol
+    if limit.min_cosine is not None:
+        want, got = directions(want, element), directions(got, element)
+        rtol, atol = 0.0, math.sqrt(2 * (1 - limit.min_cosine) + 1e-15)
+    elif element is STRING or not (element.inexact or rtol or atol):
+        # Ranks, as floats cannot tell neighbours above 2**53 apart.
+        both = np.stack([want, got])
+        both = both if element is STRING else widened(both, element)
+        want, got = np.unique(both, return_inverse=True)[1].reshape(both.shape).astype(float)
+        rtol, atol = 0.0, 0.5
+    else:
+        want, got = widened(want, element), widened(got, element)
+
+    def parts(values: Array) -> Array:
+        values = np.where(np.isnan(values), np.nan, values)  # all complex NaNs are equal
+        return np.hstack([values.real, values.imag]) if element.kind == "complex" else values
+
+    def scaled(values: Array) -> Array:
+        """Linear where atol rules, and logarithmic where rtol does."""
+        relative = max(rtol, 1e-12)
+        stretched = np.arcsinh(values * (relative / max(atol, 1e-30))) / relative
+        return np.nan_to_num(stretched, nan=2 * _FAR, posinf=_FAR, neginf=-_FAR)
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        size = np.abs(want * 1.0)
+        # A little wider than the tolerance, so that no rounding here shuts a row out.
+        reach = np.where(np.isfinite(size), (atol + rtol * size) * 1.001 + size * 1e-11, 0.0)
+        want, got = parts(want), parts(got)
+        reach = np.tile(reach, want.shape[1] // reach.shape[1])
+        return [scaled(values) for values in (want, got, want - reach, want + reach)]
+
+
+def _pair_wrong_rows(rows: Rows, partner: Array) -> None:
+    """Give each lone row the spare one most like it, so that only the wrong values are counted."""
+    lone, left = np.flatnonzero(partner == ALONE), spare(partner)
+    partner[lone] = left  # both are in order, so each stays within its member of the batch
+    if len(lone) ** 2 * rows.low.shape[1] > _COMPARISONS_FOR_WRONG_ROWS:
+        return
+    outside = (rows.offered[left] < rows.low[lone, None]) | (
+        rows.offered[left] > rows.high[lone, None]
+    )
+    differing = np.where(outside[..., 0], np.inf, outside.sum(axis=2))
+    for row in np.argsort(differing.min(axis=1, initial=np.inf), kind="stable"):
+        best = differing[row].argmin()
+        partner[lone[row]], differing[:, best] = left[best], np.inf
