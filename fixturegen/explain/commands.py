@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from fixturegen.core.case import Exchange
 from fixturegen.explain.documents import Message, proto_json, read_document
+from fixturegen.formats import format_named
 from fixturegen.report.console import printable
 from fixturegen.store.fixtures import Fixture
 from fixturegen.tensors.messages import DESCRIPTOR_SET
@@ -36,8 +37,7 @@ def commands(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
             yield _curl(fixture, over_http, addresses.http)
         if "pb" in sent and sent["pb"].grpc_method:
             yield f"# {name} over gRPC"
-            # Only ort's .json files are in protobuf's own JSON mapping.
-            mapped = sent.get("json") if name == "ort" else None
+            mapped = sent.get(format_named(name).mapped_encoding)
             yield _grpcurl(fixture, sent["pb"], mapped, addresses.grpc)
 
 

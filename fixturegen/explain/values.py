@@ -11,7 +11,7 @@ import xxhash
 from fixturegen.core.elements import STRING
 from fixturegen.core.tensor import Tensor
 from fixturegen.tensors.arrays import Array, flat_pieces, to_array, widened
-from fixturegen.tensors.compare import show
+from fixturegen.tensors.gaps import show
 from fixturegen.tensors.spans import chunks
 
 _ROWS, _COLUMNS = 8, 12

@@ -13,8 +13,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 def export_protos(dest: str) -> Report:
     # A wheel has them inside the package, a checkout beside it.
     folder = _PACKAGE / "protos" if (_PACKAGE / "protos").is_dir() else _PACKAGE.parent / "protos"
-    names = ("open_inference.proto", "predict.proto", "prediction_service.proto")
-    files = {name: [(folder / name).read_bytes()] for name in names}
+    files = {path.name: [path.read_bytes()] for path in sorted(folder.glob("*.proto"))}
     onnx_source = Path(str(distribution("onnx").locate_file("onnx/onnx-ml.proto"))).read_bytes()
     # A file that is not lite may not import one that is.
     lines = onnx_source.splitlines(keepends=True)

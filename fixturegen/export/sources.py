@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from fixturegen.config.load import zoo_config
 from fixturegen.core.errors import Fault
 from fixturegen.engines.graph import Graph, load_graph
-from fixturegen.export.served import Model
+from fixturegen.formats.stored import StoredModel
 from fixturegen.store.hashing import StatCache, stamp_of
 from fixturegen.store.manifest import Hashes
 from fixturegen.zoo.archive import unpack
@@ -26,7 +26,7 @@ class Sources:
             self._faults = dict(found.faults)
 
     @contextmanager
-    def graph(self, model: Model) -> Iterator[Graph]:
+    def graph(self, model: StoredModel) -> Iterator[Graph]:
         """Its files may be gone afterwards, as they may come from an archive."""
         with ExitStack() as stack:
             if self._zoo is None:
@@ -40,19 +40,18 @@ class Sources:
             else:
                 yield stack.enter_context(_proven(found.path, model.manifest.sources))
 
-    def _copy(self, model: Model) -> str:
+    def _copy(self, model: StoredModel) -> str:
         for name in sorted(model.manifest.copies, key=lambda name: name != "model.onnx"):
             if name.lower().endswith(".onnx"):
-                return str(model.fixtures[0].path.parent / name)
-        problem = f"{model.fixtures[0].path.parent} holds fixtures, but not their model"
+                return str(model.folder / name)
+        problem = f"{model.folder} holds fixtures, but not their model"
         raise Fault("missing-model", problem, "Add --zoo ZOO, or build with --copy-model")
 
-    def _original(self, model: Model) -> ZooModel:
-        model_id = model.manifest.model
-        if not (found := self._models.get(model_id)):
-            problem = f'{self._zoo} has no model with the id "{model_id}"'
+    def _original(self, model: StoredModel) -> ZooModel:
+        if not (found := self._models.get(model.id)):
+            problem = f'{self._zoo} has no model with the id "{model.id}"'
             remedy = "Give --zoo the same path that `fixturegen build` was given"
-            raise self._faults.get(model_id) or Fault("missing-model", problem, remedy)
+            raise self._faults.get(model.id) or Fault("missing-model", problem, remedy)
         return found
 
 

@@ -10,9 +10,10 @@ from fixturegen.core.outcome import Report
 from fixturegen.core.tensor import FileSpan
 from fixturegen.engines.graph import Graph
 from fixturegen.export.destination import Files
-from fixturegen.export.served import Model, export_models
+from fixturegen.export.models import Warnings, export_models, triton_case
 from fixturegen.export.sources import Sources
 from fixturegen.export.triton_config import Ports, Shapes, config_text, warmup_text
+from fixturegen.formats.stored import StoredModel
 from fixturegen.formats.v2_tensors import raw_pieces
 from fixturegen.store.fixtures import Fixture
 
@@ -27,8 +28,10 @@ def export_triton(out: str, dest: str, *, sources: Sources, only: Iterable[str])
     return export_models(out, dest, only, "triton", partial(_files, sources))
 
 
-def _files(sources: Sources, name: str, versions: Sequence[Model]) -> Files:
-    numbers = [int(model.manifest.served_as.version or 1) for model in versions]
+def _files(
+    sources: Sources, name: str, versions: Sequence[StoredModel], warnings: Warnings
+) -> Files:
+    numbers = [int(model.version) for model in versions]
     declared: list[Ports] = []
     warmups = []
     for number, model in zip(numbers, versions, strict=True):
@@ -36,10 +39,10 @@ def _files(sources: Sources, name: str, versions: Sequence[Model]) -> Files:
             shapes, ports = Shapes(graph), Ports()
             yield from _model_files(f"{name}/{number}", graph)
         for index, fixture in enumerate(model.fixtures):
-            case = model.case(fixture)
+            case = triton_case(model, fixture)
             ports |= shapes.declare("input", case.inputs) | shapes.declare("output", case.outputs)
-            if _sends_scalars(fixture, case):
-                model.warnings.append(_SCALARS)
+            if _sends_scalars(model, fixture, case):
+                warnings.append((model, _SCALARS))
             if model is versions[-1] and case.inputs:
                 # Numbered, as a tensor's name need not make a file name.
                 files = {key: f"{index}_{i}.bin" for i, key in enumerate(case.inputs)}
@@ -50,17 +53,17 @@ def _files(sources: Sources, name: str, versions: Sequence[Model]) -> Files:
         if ports != declared[0]:
             raise Fault(
                 "triton-versions",
-                f"{versions[0].manifest.model} and {model.manifest.model} differ in their inputs "
+                f"{versions[0].id} and {model.id} differ in their inputs "
                 "or outputs, and Triton has one config.pbtxt for all versions",
                 "Give one a `served_as` in a [[model]] rule, or choose one with --only",
             )
     yield f"{name}/config.pbtxt", [config_text(name, numbers, declared[0], warmups).encode()]
 
 
-def _sends_scalars(fixture: Fixture, case: Case) -> bool:
+def _sends_scalars(model: StoredModel, fixture: Fixture, case: Case) -> bool:
     tensors = (*case.inputs.values(), *case.outputs.values())
-    has_v2 = any(exchange.format == "v2" for exchange in fixture.exchanges)
-    return has_v2 and not all(tensor.shape for tensor in tensors)
+    built = any(exchange.format == model.format_name for exchange in fixture.exchanges)
+    return built and not all(tensor.shape for tensor in tensors)
 
 
 def _model_files(folder: str, graph: Graph) -> Files:

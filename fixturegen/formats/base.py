@@ -4,7 +4,7 @@ import posixpath
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -26,6 +26,7 @@ Piece = Buffer | FileSpan
 Headers = Mapping[str, str]
 Body = tuple[Iterable[Piece], dict[str, str]]
 """With the HTTP headers that describe it."""
+Role = Literal["request", "response"]
 Answer = TypeVar("Answer")
 GATEWAY_ERRORS = (502, 503, 504)
 
@@ -72,6 +73,31 @@ class Query(Struct, Generic[Answer], frozen=True):
     body: bytes = b""
 
 
+class Capture(Struct, frozen=True):
+    """A file of unknown kind: JSON with anything after it, or else protobuf."""
+
+    data: bytes
+    file_name: str
+    fields: frozenset[tuple[int, int]] = frozenset()
+    """Each protobuf field's number and wire type."""
+    document: dict[str, Any] = {}
+    document_bytes: int = 0
+
+
+class Message(Struct, frozen=True):
+    format: str
+    encoding: str
+    role: Role | None
+    """None if its bytes are both a request and a response."""
+    tensors: Tensors
+    wanted: tuple[str, ...] = ()
+    envelope: dict[str, Any] = {}
+    """Its other fields, such as the model's name."""
+
+    def __str__(self) -> str:
+        return f"{self.format} {self.role or 'request or response'} ({self.encoding})"
+
+
 class Format(ABC):
     """The decoders take any legal message, not only ours, look up HTTP `headers` in any letter
     case, and raise ValueError for a message that is unsound."""
@@ -91,6 +117,8 @@ class Format(ABC):
     """Those, in lower case, that change how a reply's bytes are read."""
     messages: ClassVar[Mapping[str, str]] = {}
     """The full names of the protobuf classes of its "request" and its "response"."""
+    mapped_encoding = ""
+    """The encoding, if any, that is protobuf's own JSON mapping of those."""
 
     @abstractmethod
     def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
@@ -165,6 +193,16 @@ class Format(ABC):
         data = fixture.read(sent.response or "")
         outputs = self.decode_response(data, sent.encoding, sent.response_headers)
         return Case(request.inputs, outputs, turn=record_of(fixture).turn)
+
+    def recognise(self, capture: Capture) -> Message | None:
+        """None if it is not of this format."""
+        return None
+
+    def message(self, role: Role | None, data: bytes, encoding: str, headers: Headers) -> Message:
+        if role == "response":
+            return Message(self.name, encoding, role, self.decode_response(data, encoding, headers))
+        request = self.decode_request(data, encoding, headers)
+        return Message(self.name, encoding, role, request.inputs, request.outputs)
 
     def expectation(self, fixture: Fixture, exchange: Exchange, config: Config) -> "Expectation":
         from fixturegen.formats.expectation import Expectation

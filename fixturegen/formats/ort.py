@@ -6,14 +6,17 @@ from fixturegen.core.case import Exchange
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.formats.base import (
     Body,
+    Capture,
     Format,
     Headers,
+    Message,
     Query,
     Request,
     Target,
     path_segment,
     ready_by_status,
 )
+from fixturegen.tensors.wire import BYTES
 
 GRPC_METHOD = "/onnxruntime.server.PredictionService/Predict"
 MODEL_HEADER = "fixturegen-model"
@@ -26,6 +29,7 @@ class Ort(Format):
     messages: ClassVar = {
         r: f"onnxruntime.server.Predict{r.title()}" for r in ("request", "response")
     }
+    mapped_encoding = "json"
 
     def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
         model = target.served_as
@@ -54,6 +58,18 @@ class Ort(Format):
         from fixturegen.formats.ort_messages import decode_response
 
         return decode_response(data, encoding)
+
+    def recognise(self, capture: Capture) -> Message | None:
+        fields, document = capture.fields, capture.document
+        if fields == {(1, BYTES)}:
+            return self.message("response", capture.data, "pb", {})
+        if fields and fields <= {(2, BYTES), (3, BYTES)}:
+            return self.message("request", capture.data, "pb", {})
+        if "outputFilter" in document or isinstance(document.get("inputs"), dict):
+            return self.message("request", capture.data, "json", {})
+        if "inputs" not in document and isinstance(document.get("outputs"), dict):
+            return self.message("response", capture.data, "json", {})
+        return None
 
     def reply_encoding(self, headers: Headers, default: str) -> str:
         media_type = headers.get("content-type", "").lower()

@@ -1,12 +1,87 @@
-"""Reads a fixture's tensors back."""
+"""Reads a fixture's tensors back, and shows a built tree as a server sees it."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import groupby
+
+import xxhash
 
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import Fault
+from fixturegen.core.signature import Port, Signature
+from fixturegen.core.tensor import Tensors
 from fixturegen.formats import format_named
-from fixturegen.store.fixtures import Fixture
+from fixturegen.formats.v2_tensors import raw_pieces
+from fixturegen.store.fixtures import Fixture, manifest_of
+from fixturegen.tensors.spans import whole
 
 
 def stored_case(fixture: Fixture, preferred: str | None = None) -> Case:
     """As the files of this format hold it, if they were built, and else those of its first."""
     built = [exchange.format for exchange in fixture.exchanges if exchange.response]
-    name = preferred if preferred and preferred in built else next(iter(built))
-    return format_named(name).stored_case(fixture)
+    try:
+        name = preferred if preferred and preferred in built else built[0]
+        return format_named(name).stored_case(fixture)
+    except (ValueError, IndexError) as error:
+        problem = f"{fixture.path} holds no request and response that can be read: {error}"
+        raise Fault("invalid-fixture", problem, "Run `fixturegen build` again") from error
+
+
+def digest(tensors: Tensors) -> bytes:
+    """Equal for equal names, types, shapes and bits, whatever their order and encoding."""
+    state = xxhash.xxh3_128()
+    for name, tensor in sorted(tensors.items()):
+        state.update(ascii((name, str(tensor))).encode())
+        for piece in raw_pieces(tensor):
+            state.update(whole(piece))
+    return state.digest()
+
+
+class StoredModel:
+    """A model's fixtures in one format. It keeps no tensors, so a tree may outgrow memory."""
+
+    def __init__(self, fixtures: Sequence[Fixture], format_name: str) -> None:
+        self.fixtures, self.format_name = fixtures, format_name
+        self.manifest, self.folder = manifest_of(fixtures[0]), fixtures[0].path.parent
+        self.id, self.served_as = self.manifest.model, self.manifest.served_as
+        # A model without versions is version 1, as in a Triton repository.
+        self.version = self.served_as.version or "1"
+
+    def case(self, fixture: Fixture) -> Case:
+        return stored_case(fixture, self.format_name)
+
+    def wanted(self, asked: Sequence[str]) -> Sequence[str]:
+        return asked or [port.name for port in self.signature.outputs]
+
+    @cached_property
+    def by_inputs(self) -> dict[bytes, Fixture]:
+        return {digest(self.case(f).inputs): f for f in reversed(self.fixtures)}
+
+    @cached_property
+    def lifted(self) -> set[str]:
+        """The scalars that travel as [1], since the tree was built with --scalars-as-1d."""
+        declared = self.manifest.signature
+        ports = (*declared.inputs, *declared.overridable, *declared.outputs)
+        scalars = {port.name for port in ports if port.shape == ()}
+        return scalars and scalars & {
+            name
+            for case in map(self.case, self.fixtures)
+            for name, tensor in (*case.inputs.items(), *case.outputs.items())
+            if tensor.shape == (1,)
+        }
+
+    @cached_property
+    def signature(self) -> Signature:
+        """Of the tensors as they travel."""
+
+        def sent(ports: Iterable[Port]) -> tuple[Port, ...]:
+            return tuple(replace(p, shape=(1,)) if p.name in self.lifted else p for p in ports)
+
+        own = self.manifest.signature
+        return Signature(sent(own.inputs), sent(own.tensor_outputs), sent(own.overridable))
+
+
+def stored_models(fixtures: Iterable[Fixture], format_name: str) -> list[StoredModel]:
+    folders = groupby(fixtures, lambda fixture: fixture.path.parent)
+    return [StoredModel(list(cases), format_name) for _, cases in folders]

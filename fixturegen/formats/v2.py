@@ -12,8 +12,10 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import (
     Answer,
     Body,
+    Capture,
     Format,
     Headers,
+    Message,
     Query,
     Request,
     Target,
@@ -107,6 +109,11 @@ class V2(Format):
 
         data = v2_grpc.renamed(data, model) if sent.encoding == "pb" else data
         return super().renamed(data, sent, model)
+
+    def recognise(self, capture: Capture) -> Message | None:
+        from fixturegen.formats.v2_captures import recognise
+
+        return recognise(self, capture)
 
     def reply_encoding(self, headers: Headers, default: str) -> str:
         return "bin" if self.decoding_headers[0] in headers else "json"

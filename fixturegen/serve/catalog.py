@@ -1,41 +1,34 @@
 """The served models, and which of them a request is for."""
 
 from collections.abc import Callable, Iterable
-from itertools import groupby
 
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Request
 from fixturegen.formats.ort import MODEL_HEADER
+from fixturegen.formats.stored import StoredModel, digest
 from fixturegen.serve import recorded
-from fixturegen.serve.model import Model, digest
 from fixturegen.serve.refusal import Refusal, invalid
-from fixturegen.store.fixtures import Fixture
 
-Backend = Callable[[Model, Request], Tensors]
+Backend = Callable[[StoredModel, Request], Tensors]
 
 
 class Catalog:
     """The models of one protocol. Without a `live` backend, the fixtures answer."""
 
-    def __init__(self, fixtures: Iterable[Fixture], protocol: str, live: Backend | None) -> None:
-        self._live = live
-        self._models: list[Model] = []
-        self._versions: dict[str, dict[str, Model]] = {}
-        for folder, cases in groupby(fixtures, lambda fixture: fixture.path.parent):
-            model = Model(list(cases), protocol)
+    def __init__(self, models: Iterable[StoredModel], live: Backend | None) -> None:
+        self.models, self.live = list(models), live
+        self._versions: dict[str, dict[str, StoredModel]] = {}
+        for model in self.models:
+            _ = model.by_inputs  # an altered fixture stops the start
             name = model.served_as.name
-            # A model without versions is version 1, as in an exported Triton repository.
-            other = self._versions.setdefault(name, {}).setdefault(
-                model.served_as.version or "1", model
-            )
+            other = self._versions.setdefault(name, {}).setdefault(model.version, model)
             if other is not model:
                 raise UsageError(
                     "name-clash",
-                    f'{other.id} and the model in {folder} are both served as "{name}"',
+                    f'{other.id} and the model in {model.folder} are both served as "{name}"',
                     "Build one with another `served_as`, or leave one out with --only",
                 )
-            self._models.append(model)
 
     def versions(self, name: str) -> list[str]:
         """Oldest first."""
@@ -44,32 +37,32 @@ class Catalog:
             raise Refusal(404, "unknown-model", f'no model is served as "{name}"', remedy)
         return sorted(self._versions[name], key=lambda version: (len(version), version))
 
-    def named(self, name: str, version: str = "") -> Model:
+    def named(self, name: str, version: str = "") -> StoredModel:
         versions = self.versions(name)
         if version and version not in versions:
             problem = f'"{name}" has no version "{version}"'
             raise Refusal(404, "unknown-model", problem, f"It has: {', '.join(versions)}")
         return self._versions[name][version or versions[-1]]
 
-    def answer(self, model: Model, request: Request) -> Tensors:
-        if objection := model.objection(request):
+    def answer(self, model: StoredModel, request: Request) -> Tensors:
+        if objection := _objection(model, request):
             raise objection
-        return (self._live or recorded.answer)(model, request)
+        return (self.live or recorded.answer)(model, request)
 
-    def meant_by(self, request: Request) -> Model:
+    def meant_by(self, request: Request) -> StoredModel:
         """The model of a request that names none, if its tensors leave no doubt."""
-        if len(self._models) == 1:
-            return self._models[0]
+        if len(self.models) == 1:
+            return self.models[0]
         names = request.inputs.keys()
         # The cheap test comes first, as a zoo may hold thousands of models.
-        alike = [m for m in self._models if all(p.name in names for p in m.signature.inputs)]
-        fitting = [model for model in alike if not model.objection(request)]
+        alike = [m for m in self.models if all(p.name in names for p in m.signature.inputs)]
+        fitting = [model for model in alike if not _objection(model, request)]
         if not fitting:
-            nearest = max(self._models, key=lambda model: _overlap(model, request))
-            raise nearest.objection(request) or invalid("no model takes these inputs")
+            nearest = max(self.models, key=lambda model: _overlap(model, request))
+            raise _objection(nearest, request) or invalid("no model takes these inputs")
         key = digest(request.inputs)
-        knowing = [model for model in fitting if key in model.fixtures]
-        if not knowing and not self._live:
+        knowing = [model for model in fitting if key in model.by_inputs]
+        if not knowing and not self.live:
             raise recorded.unknown(fitting, request)
         candidates = knowing or fitting
         if len(candidates) == 1 or (knowing and _agree(knowing, request)):
@@ -83,12 +76,31 @@ class Catalog:
         )
 
 
-def _agree(models: Iterable[Model], request: Request) -> bool:
+def _objection(model: StoredModel, request: Request) -> Refusal | None:
+    """What a real server would find wrong with the request."""
+    signature = model.signature
+    ports = {port.name: port for port in (*signature.inputs, *signature.overridable)}
+    for name, tensor in request.inputs.items():
+        if name not in ports:
+            return invalid(f'{model.id} has no input "{name}"', suggestion(name[:200], ports))
+        if not ports[name].takes(tensor):
+            return invalid(f'input "{name}" is {tensor}, but {model.id} takes {ports[name]}')
+    for port in signature.inputs:
+        if port.name not in request.inputs:
+            return invalid(f'input "{port.name}" of {model.id}, {port}, is missing')
+    outputs = [port.name for port in signature.outputs]
+    for name in request.outputs:
+        if name not in outputs:
+            return invalid(f'{model.id} has no output "{name}"', suggestion(name[:200], outputs))
+    return None
+
+
+def _agree(models: Iterable[StoredModel], request: Request) -> bool:
     answers = (digest(recorded.answer(model, request)) for model in models)
     first = next(answers)
     return all(answer == first for answer in answers)
 
 
-def _overlap(model: Model, request: Request) -> int:
+def _overlap(model: StoredModel, request: Request) -> int:
     ports = (*model.signature.inputs, *model.signature.outputs)
     return sum(1 if p.name in request.inputs or p.name in request.outputs else -1 for p in ports)

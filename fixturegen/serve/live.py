@@ -18,7 +18,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Request
-from fixturegen.serve.model import Model
+from fixturegen.formats.stored import StoredModel
 from fixturegen.serve.refusal import Refusal
 from fixturegen.tensors.spans import detached
 from fixturegen.zoo.archive import unpack
@@ -72,7 +72,7 @@ class Live:
         self._child.kill()
         self._scratch.cleanup()
 
-    def answer(self, model: Model, request: Request) -> Tensors:
+    def answer(self, model: StoredModel, request: Request) -> Tensors:
         inputs = {
             name: replace(tensor, shape=()) if name in model.lifted else tensor
             for name, tensor in request.inputs.items()
@@ -80,7 +80,7 @@ class Live:
         job = (
             self._sources[model.id],
             detached(inputs),
-            list(dict.fromkeys(model.wanted(request))),
+            list(dict.fromkeys(model.wanted(request.outputs))),
         )
         with self._one_at_a_time:
             problem, outputs = self._ask(job)

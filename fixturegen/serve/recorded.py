@@ -6,28 +6,28 @@ from collections.abc import Sequence
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import EXACT
 from fixturegen.formats.base import Request
-from fixturegen.serve.model import Model, digest
+from fixturegen.formats.stored import StoredModel, digest
 from fixturegen.serve.refusal import Refusal
 from fixturegen.tensors.compare import compare
 
 
-def answer(model: Model, request: Request) -> Tensors:
-    fixture = model.fixtures.get(digest(request.inputs))
+def answer(model: StoredModel, request: Request) -> Tensors:
+    fixture = model.by_inputs.get(digest(request.inputs))
     if fixture is None:
         raise unknown([model], request)
     outputs = model.case(fixture).outputs
     if absent := [name for name in request.outputs if name not in outputs]:
         problem = f'{fixture.id} holds no output "{absent[0]}"'
         raise Refusal(400, "no-fixture", problem, "Serve with --zoo to compute it")
-    return {name: outputs[name] for name in model.wanted(request) if name in outputs}
+    return {name: outputs[name] for name in model.wanted(request.outputs) if name in outputs}
 
 
-def unknown(models: Sequence[Model], request: Request) -> Refusal:
+def unknown(models: Sequence[StoredModel], request: Request) -> Refusal:
     """Names the fixture in which the fewest tensors, and then the fewest values, differ."""
     (_, _, difference), nearest = min(
         (_distance(model.case(fixture).inputs, request.inputs), fixture.id)
         for model in models
-        for fixture in model.fixtures.values()
+        for fixture in model.fixtures
     )
     problem = f"no fixture has these inputs. The nearest is {nearest}: {difference}"
     return Refusal(400, "no-fixture", problem, "Send its inputs, or serve with --zoo")

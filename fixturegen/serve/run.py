@@ -9,8 +9,9 @@ from importlib import import_module, util
 
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, missing_extra
 from fixturegen.core.limits import MESSAGE_BYTES
-from fixturegen.formats import NAMES
+from fixturegen.formats.stored import stored_models
 from fixturegen.serve.catalog import Catalog
+from fixturegen.serve.face import FACES, face_named
 from fixturegen.serve.live import Live
 from fixturegen.serve.refusal import log
 from fixturegen.store.fixtures import open_fixtures
@@ -48,13 +49,17 @@ def serving(
         live = Live(zoo, config, models, allow_library) if zoo else None
         if live:
             stack.callback(live.close)
-        catalogs = {name: Catalog(fixtures, name, live.answer if live else None) for name in NAMES}
+        faces = []
+        for name in FACES:
+            face = face_named(name)
+            served = filter(face.serves, stored_models(fixtures, name))
+            faces.append(face(Catalog(served, live.answer if live else None)))
         urls = []
         for transport, port in chosen.items():
             listening = import_module(f"fixturegen.serve.over_{transport}").listening
             try:
                 address = _address(host)
-                bound = stack.enter_context(listening(catalogs, address, port, limit))
+                bound = stack.enter_context(listening(faces, address, port, limit))
             except (OSError, UnicodeError) as error:
                 raise EnvironmentFault(
                     "cannot-listen",
