@@ -61,6 +61,9 @@ def read_document(path: str, data: bytes | None = None) -> Document:
     sniff.require_content(shown(path), data[: sniff.HEAD_BYTES])
     try:
         body = _unwrapped(data)
+        folder = os.path.basename(os.path.dirname(os.path.abspath(path)))
+        if on_disk and (message := untyped_message(path, body, folder)):
+            return message
         if _is_json(body):
             return _from_json(body, path)
         fields = _fields(body)
@@ -81,6 +84,18 @@ def read_document(path: str, data: bytes | None = None) -> Document:
             f"{shown(path)} is no sound model, tensor, request or response: {cause}",
             "Check that it is whole and not compressed, or copy or capture it again",
         ) from error
+
+
+def untyped_message(path: str, data: bytes, folder: str | None = None) -> Message | None:
+    """Any JSON may be of such a format, so the names of the file and its folder must say so."""
+    named = re.search(r"(request|response)\.(\w+)$", path)
+    for format in map(format_named, NAMES):
+        fits = format.untyped and folder in (None, format.folder)
+        if fits and named and named[2] in format.encodings:
+            return format.message(
+                "request" if named[1] == "request" else "response", data, named[2], {}
+            )
+    return None
 
 
 def proto_json(data: bytes, message: Message) -> str:

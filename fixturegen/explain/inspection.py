@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from fixturegen.core.errors import Fault, UsageError
@@ -17,6 +18,7 @@ from fixturegen.formats.stored import stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
 
 TensorLines = Callable[[str, Tensor], Iterator[str]]
+_ROWS = 20
 ROLES = {"request": "input", "response": "output", None: "tensor"}
 
 
@@ -37,6 +39,9 @@ def textconv(path: str) -> Iterator[str]:
     except Fault as fault:
         if not os.path.isfile(path):
             raise
+        with suppress(ValueError, Fault):  # Git's copy has lost its folder
+            if message := documents.untyped_message(path, documents.read_bytes(path)):
+                return _document(message, listing)
         # Git's copies have random names, which must not show as a change.
         return iter([f"not decoded [{fault.code}]: {models.fingerprint(path)}"])
 
@@ -74,12 +79,26 @@ def describe_tolerance(limit: Tolerance) -> str:
     if limit.compare != "values":
         return f"type and {limit.compare} only"
     text = f"rtol {limit.rtol:g}, atol {limit.atol:g}" if limit.rtol or limit.atol else "exact"
-    return text + (", rows in any order" if limit.any_row_order else "")
+    if limit.min_cosine is not None:
+        text = f"cosine at least {limit.min_cosine:g}"
+    additions = {
+        " (measured)": limit.measured,
+        f", up to {100 * limit.max_differing:g}% may differ": limit.max_differing,
+        f", masked by {quoted(limit.mask or '')}": limit.mask,
+        ", rows in any order": limit.any_row_order,
+    }
+    return text + "".join(words for words, applies in additions.items() if applies)
 
 
 def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
     record, case = record_of(fixture), stored_case(fixture)
     yield f"case  {fixture.id}"
+    if record.purpose:
+        yield f"purpose  {record.purpose}"
+    if turn := record.turn:
+        last = ", the last" if turn.last else ""
+        yield f"sequence  {turn.sequence}: request {turn.index + 1}{last}"
+    yield from _provenance(record.provenance)
     yield f"verified by  {record.verified_by or f'nothing ({record.verification})'}"
     refused = {sent.request: sent.negative for sent in record.exchanges if sent.negative}
     yield f"files  {' '.join(name for name in record.files if name not in refused)}"
@@ -100,6 +119,14 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
     yield from commands(fixture, addresses)
 
 
+def _provenance(rows: Sequence[str]) -> Iterator[str]:
+    if rows:
+        yield "made from"
+        yield from (f"  [{index}] {row}" for index, row in enumerate(rows[:_ROWS]))
+    if len(rows) > _ROWS:
+        yield f"  ... and {len(rows) - _ROWS:,} more, which the manifest lists"
+
+
 def _tree(fixtures: list[Fixture]) -> Iterator[str]:
     for model, group in groupby(fixtures, lambda fixture: fixture.model):
         cases = list(group)
@@ -112,6 +139,8 @@ def _tree(fixtures: list[Fixture]) -> Iterator[str]:
             parts.append(f"verified by {record.verified_by or 'nothing'}")
             parts += [f"top class {quoted(top.label)}" for top in record.top_classes[:1]]
             yield f"  case {fixture.case}  {', '.join(parts)}"
+            if record.purpose:
+                yield f"    {record.purpose}"
             yield from (f"    warning: {warning}" for warning in record.warnings)
     yield f"models: {len({fixture.model for fixture in fixtures}):,}, cases: {len(fixtures):,}"
 

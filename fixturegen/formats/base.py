@@ -12,7 +12,7 @@ from msgspec import Struct
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Case, Exchange, ServedName
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import Fault
+from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Buffer, FileSpan, Tensors
@@ -111,6 +111,8 @@ class Format(ABC):
     """Whether a server tells models apart by their served names, which then must differ."""
     lifts_scalars = False
     """Whether --scalars-as-1d applies."""
+    untyped = False
+    """Whether it reads any JSON, so that only a file's folder shows that it is of this format."""
     optional_encodings: ClassVar[Mapping[str, tuple[str, str]]] = {}
     """Those that a sound server may lack, with the code and the reason of the skip."""
     decoding_headers: tuple[str, ...] = ()
@@ -120,15 +122,16 @@ class Format(ABC):
     mapped_encoding = ""
     """The encoding, if any, that is protobuf's own JSON mapping of those."""
 
-    @abstractmethod
+    # The next three serve `encode`, `encode_negative` and `renamed`.
     def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
         """The HTTP path and the gRPC method that take this encoding."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def encode_request(self, request: Request, encoding: str, target: Target) -> Body: ...
+    def encode_request(self, request: Request, encoding: str, target: Target) -> Body:
+        raise NotImplementedError
 
-    @abstractmethod
-    def encode_response(self, outputs: Tensors, encoding: str, target: Target) -> Body: ...
+    def encode_response(self, outputs: Tensors, encoding: str, target: Target) -> Body:
+        raise NotImplementedError
 
     @abstractmethod
     def decode_request(self, data: bytes, encoding: str, headers: Headers) -> Request: ...
@@ -138,6 +141,9 @@ class Format(ABC):
 
     def carried(self, case: Case, target: Target) -> tuple[Case, Sequence[str], Sequence[str]]:
         """The case as it travels, its encodings and any warnings. May raise Unsupported."""
+        if case.turn:
+            problem = f"the server keeps this model's state, and {self.name} has no sequences"
+            raise Unsupported("no-sequences", problem, "Build it with --format v2")
         return case, self.encodings, ()
 
     def encode(self, case: Case, target: Target) -> Encoded:

@@ -14,6 +14,9 @@ from fixturegen.tensors.compare import compare_all
 class Expectation:
     """A stored response, under the manifest's tolerance as the config adjusts it."""
 
+    remedy = ""
+    """For a mismatch, if the usual one does not fit."""
+
     def __init__(self, format: Format, fixture: Fixture, exchange: Exchange, config: Config):
         self.format, self.fixture, self.exchange = format, fixture, exchange
         name, stored = exchange.response or "", record_of(fixture).tolerance

@@ -41,7 +41,7 @@ class V2(Format):
     def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
         if encoding == "pb":
             return None, f"/{GRPC_SERVICE}/ModelInfer"
-        return f"{_path(target.served_as)}/infer", None
+        return f"{model_path(target.served_as)}/infer", None
 
     def carried(self, case: Case, target: Target) -> tuple[Case, Sequence[str], Sequence[str]]:
         from fixturegen.formats.v2_rest import json_obstacle
@@ -124,7 +124,7 @@ class V2(Format):
     def model_ready(self, model: ServedName, grpc: bool) -> Query[bool | None]:
         if grpc:
             return _grpc_ready("ModelReady", name=model.name, version=model.version)
-        return Query(f"{_path(model)}/ready", _ready)
+        return Query(f"{model_path(model)}/ready", _ready)
 
     def declared_encodings(self, grpc: bool) -> Query[Sequence[str]] | None:
         def read(status: int | str, body: bytes) -> Sequence[str]:
@@ -137,14 +137,14 @@ class V2(Format):
 
         read = partial(read_signature, grpc)
         if grpc:
-            return _call("ModelMetadata", read, name=model.name, version=model.version)
-        return Query(_path(model), read)
+            return grpc_query("ModelMetadata", read, name=model.name, version=model.version)
+        return Query(model_path(model), read)
 
 
 FORMAT = V2()
 
 
-def _path(model: ServedName) -> str:
+def model_path(model: ServedName) -> str:
     version = f"/versions/{model.version}" if model.version else ""
     return f"/v2/models/{path_segment(model.name)}{version}"
 
@@ -166,10 +166,12 @@ def _grpc_ready(call: str, **fields: str) -> Query[bool | None]:
             return bool(parse(f"inference.{call}Response", body).ready)
         return False if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED") else None
 
-    return _call(call, read, **fields)
+    return grpc_query(call, read, **fields)
 
 
-def _call(call: str, read: Callable[[int | str, bytes], Answer], **fields: str) -> Query[Answer]:
+def grpc_query(
+    call: str, read: Callable[[int | str, bytes], Answer], **fields: str
+) -> Query[Answer]:
     from fixturegen.tensors.messages import message_class
 
     request = message_class(f"inference.{call}Request")(**fields)
