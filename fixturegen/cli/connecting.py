@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fixturegen.cli.options import FILE
-from fixturegen.clients.connection import TIMEOUT, Connection
+from fixturegen.clients.connection import FLAGS, TIMEOUT, Connection
 from fixturegen.core.outcome import Report
 
 
@@ -16,6 +16,11 @@ def connecting(verb: Callable[..., Report]) -> Callable[..., Report]:
 
     @click.option("--header", multiple=True, metavar="K:V", help="Send this too. Repeatable.")
     @click.option("--ca-file", type=FILE, help="Trust these PEM certificates for TLS.")
+    @click.option("--cert-file", type=FILE, help="Show this PEM client certificate for TLS.")
+    @click.option("--key-file", type=FILE, help="Its key, unless --cert-file holds that too.")
+    @click.option(
+        "--authority", metavar="HOST", help="Ask for this host name, but connect to the URL's."
+    )
     @click.option(
         "--timeout", default=TIMEOUT, metavar="S", show_default=True, help="Limit for each reply."
     )
@@ -23,7 +28,7 @@ def connecting(verb: Callable[..., Report]) -> Callable[..., Report]:
     def run(url: str, header: tuple[str, ...], **arguments: Any) -> Report:
         from fixturegen.clients.address import parse_headers
 
-        given = {name: arguments.pop(name) for name in ("ca_file", "timeout")}
+        given = {name: arguments.pop(name) for name in FLAGS}
         return verb(connection=Connection(url, parse_headers(header), **given), **arguments)
 
     return run

@@ -1,19 +1,22 @@
 """Where a server is, and the headers and trust that it takes to talk to it."""
 
-import html
+import base64
 import re
-import ssl
-from collections.abc import Iterable
-from dataclasses import dataclass
-from urllib.parse import quote, urlsplit
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
+from fixturegen.clients import redaction
 from fixturegen.clients.connection import Connection, invalid
+from fixturegen.clients.tls import tls_context
 from fixturegen.core.errors import EnvironmentFault, UsageError
 
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 # These describe the stored bytes, so another value would change what is tested.
 _RESERVED = "content-length content-type inference-header-content-length transfer-encoding"
 _QUOTED_CHARACTERS = 400
+CLIENT_CERTIFICATE = "If the server wants a client certificate, give --cert-file and --key-file"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class Address:
     given_port: int | None
     prefix: str
     connection: Connection
+    headers: Mapping[str, str] = field(repr=False)
+    """The given ones, and the URL's login."""
+    query: str = field(repr=False)
 
     @property
     def is_grpc(self) -> bool:
@@ -40,62 +46,79 @@ class Address:
     def host_and_port(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    @property
+    def server_name(self) -> str:
+        """What the server's certificate must be for."""
+        return urlsplit(f"//{self.connection.authority or ''}").hostname or self.host
+
+    @cached_property
+    def secrets(self) -> frozenset[str]:
+        return redaction.secrets_in(self.headers, self.query)
+
     def __str__(self) -> str:
         return f"{self.scheme}://{self.host_and_port}{self.prefix}"
 
     def redacted(self, text: str, shortest: int = 1) -> str:
-        """The text without the headers' values, or the token of a `Bearer TOKEN`."""
-        values = self.connection.headers.values()
-        secrets = {part for value in values for part in (value, *value.split()[-1:])}
-        for secret in sorted(secrets, key=len, reverse=True):
-            if len(secret) >= shortest:
-                text = re.sub("".join(map(_spellings, secret)), "***", text)
-        return text
+        return redaction.redacted(text, self.secrets, shortest)
 
     def quoted(self, said: object) -> str:
-        """A server's words as one short line. Servers echo credentials in their errors."""
+        """A server's words as one short line."""
         line = " ".join(self.redacted(str(said)).split())
         return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."
 
     def unreachable(self, cause: object) -> EnvironmentFault:
         problem = f"cannot reach {self}: {self.quoted(cause)}"
         if self.is_secure and re.search("ssl|tls|certificate|verif|peer name", str(cause), re.I):
-            remedy = "Check the scheme and the host name, and give a private CA with --ca-file"
+            remedy = "Check the scheme and the host name (--authority sets another), and give a "
+            remedy += f"private CA with --ca-file. {CLIENT_CERTIFICATE}"
             return EnvironmentFault("tls-failed", problem, remedy)
         remedy = "Check the scheme, host and port. Start the server, or give it time with --wait"
+        # Under TLS 1.3, a server that wants a certificate may just hang up after the handshake.
+        if self.is_secure and "refused" not in str(cause):
+            remedy += f". {CLIENT_CERTIFICATE}"
         return EnvironmentFault("unreachable", problem, remedy)
 
 
-def _spellings(character: str) -> str:
-    """A pattern for it in plain text, JSON, a URL or HTML. Encoders differ in what they escape."""
-    if character.isalnum():
-        return character
-    code, plain = ord(character), re.escape(character)
-    numbered = rf"\\u{code:04x}|%{code:02x}|&#x0*{code:x};|&#0*{code};"
-    return rf"(?i:{numbered}|{re.escape(html.escape(character))}|\\?{plain})"
-
-
 def address_of(connection: Connection) -> Address:
-    url = connection.url
     remedy = "Write it like http://HOST:8000 or grpc://HOST:8001, or with https or grpcs"
     # No message quotes the URL, as it may hold a password.
-    if "@" in url or "?" in url or "#" in url:
-        problem = "the URL may not hold credentials, a query or a fragment"
-        raise UsageError("invalid-url", problem, "Send credentials with --header")
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(connection.url)
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
-        prefix = quote(parts.path.rstrip("/"), safe="/%:")
-    except ValueError as error:
-        raise UsageError("invalid-url", "the URL's host or port is not valid", remedy) from error
+        prefix = quote(parts.path.rstrip("/"), safe="/%:+")
+        query = quote(parts.query, safe="%!$&'()*+,;=:@/?")
+    except ValueError:
+        raise UsageError("invalid-url", "the URL's host or port is not valid", remedy) from None
     if parts.scheme not in _PORTS or not re.fullmatch(r"[\w.:%-]+", host) or port == 0:
         raise UsageError("invalid-url", "the URL lacks a known scheme, a host or a port", remedy)
-    address = Address(parts.scheme, host, port, prefix, connection)
-    if address.is_grpc and prefix:
-        raise UsageError("invalid-url", "a gRPC URL has no path", remedy)
+    # A password with one of these would be taken for a part of the address, and printed.
+    if "#" in connection.url or "@" in parts.path + parts.query:
+        problem = "the URL has a fragment, or an @ after its host"
+        raise UsageError("invalid-url", problem, "Write #, @, / and ? as %23, %40, %2F and %3F")
+    headers = {**connection.headers, **_login(parts, connection)}
+    address = Address(parts.scheme, host, port, prefix, connection, headers, query)
+    if address.is_grpc and (prefix or query):
+        raise UsageError("invalid-url", "a gRPC URL has no path or query", remedy)
     _check_headers(address)
-    _check_ca_file(address)
+    _check_authority(connection)
+    _check_tls(address)
     return address
+
+
+def masked_url(url: str) -> str:
+    """As it was typed, with *** for a login and for the values of a query."""
+    url, mark, query = re.sub(r"//[^/]*@", "//***@", url, count=1).partition("?")
+    return url + mark + re.sub(r"([^&=]*=)?[^&]+", r"\1***", query)
+
+
+def _login(parts: SplitResult, connection: Connection) -> dict[str, str]:
+    if "@" not in parts.netloc:
+        return {}
+    if "authorization" in map(str.lower, connection.headers):
+        problem = "the URL holds a login, and --header gives Authorization too"
+        raise UsageError("invalid-url", problem, "Give only one of them")
+    pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
 
 
 def parse_headers(lines: Iterable[str]) -> dict[str, str]:
@@ -115,20 +138,28 @@ def _invalid_header(number: int, problem: str) -> UsageError:
 
 def _check_headers(address: Address) -> None:
     legal = r"[\w.-]+" if address.is_grpc else r"[\w!#$%&'*+.^`|~-]+"
-    for number, (name, value) in enumerate(address.connection.headers.items(), 1):
+    for number, (name, value) in enumerate(address.headers.items(), 1):
         if not re.fullmatch(legal, name, re.A) or not re.fullmatch(r"[ -~]*", value):
             raise _invalid_header(number, "has a character that a header cannot hold")
         if name.lower() in _RESERVED.split():
             raise _invalid_header(number, f"is {name}, which the fixture sets")
 
 
-def _check_ca_file(address: Address) -> None:
-    if (ca_file := address.connection.ca_file) is None:
+def _check_authority(connection: Connection) -> None:
+    if connection.authority is None:
         return
-    if not address.is_secure:
-        raise invalid(f"--ca-file is for TLS, but {address} is plain", "Use https:// or grpcs://")
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca_file)
-    except OSError as error:
-        problem = f"cannot load the CA file {ca_file}: {error.strerror}"
-        raise invalid(problem, "Give a file of certificates in PEM form") from error
+    if not re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?", connection.authority, re.A):
+        raise invalid("--authority is not a host name", "Write it as HOST or HOST:PORT, in ASCII")
+    if "host" in map(str.lower, connection.headers):
+        raise invalid("--authority and --header both give the Host", "Give only one of them")
+
+
+def _check_tls(address: Address) -> None:
+    for name in ("ca_file", "cert_file", "key_file"):
+        if getattr(address.connection, name) is None:
+            continue
+        if not address.is_secure:
+            problem = f"--{name.replace('_', '-')} is for TLS, but {address} is plain"
+            raise invalid(problem, "Use https:// or grpcs://")
+        tls_context(address.connection)
+        return

@@ -7,6 +7,8 @@ from fixturegen.core.errors import UsageError
 
 TIMEOUT = 60.0
 MAX_SECONDS = 86_400
+FLAGS = ("ca_file", "cert_file", "key_file", "authority", "timeout")
+"""The fields that are a flag's value as it stands, and hold no secret."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,9 @@ class Connection:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_file: str | None = None
     timeout: float = TIMEOUT
+    authority: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
 
     def __post_init__(self) -> None:
         require_range("timeout", self.timeout, 0.001, MAX_SECONDS)

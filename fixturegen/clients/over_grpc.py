@@ -1,6 +1,7 @@
 """gRPC, called by method path with the stored bytes."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -52,7 +53,7 @@ class GrpcTransport:
     ) -> Reply:
         metadata = [
             (name.lower(), value.encode() if name.lower().endswith("-bin") else value)
-            for name, value in (*headers.items(), *self._address.connection.headers.items())
+            for name, value in (*headers.items(), *self._address.headers.items())
         ]
         with self._lock:
             if limit not in self._channels:
@@ -73,10 +74,13 @@ class GrpcTransport:
                 raise garbled("the call ended without a message")
             return Reply(time.perf_counter() - start, data)
         refusal = f"gRPC {status}: {self._address.quoted(said)}"
+        # A proxy that speaks only HTTP, such as one that sends us to its sign-in page.
+        if found := re.search(r"http2 header with status: (30[12378]|407|429|511)", said):
+            status = int(found[1])
         return Reply(time.perf_counter() - start, refusal=refusal, status=status)
 
     def _open(self, limit: int) -> Any:
-        options = {
+        options: dict[str, int | str] = {
             "grpc.max_receive_message_length": limit,
             "grpc.max_send_message_length": -1,
             # Despite its name, this is how long connecting may take.
@@ -87,8 +91,13 @@ class GrpcTransport:
             "grpc.service_config_disable_resolution": 1,
             "grpc.enable_retries": 0,
         }
-        target, ca_file = f"dns:///{self._address.host_and_port}", self._address.connection.ca_file
+        target, given = f"dns:///{self._address.host_and_port}", self._address.connection
+        if given.authority:
+            options["grpc.default_authority"] = given.authority
         if not self._address.is_secure:
             return grpc.insecure_channel(target, list(options.items()))
-        trust = grpc.ssl_channel_credentials(Path(ca_file).read_bytes() if ca_file else None)
+        if given.authority:
+            options["grpc.ssl_target_name_override"] = self._address.server_name
+        files = given.ca_file, given.key_file or given.cert_file, given.cert_file
+        trust = grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
         return grpc.secure_channel(target, trust, list(options.items()))

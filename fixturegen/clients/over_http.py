@@ -1,6 +1,7 @@
 """HTTP and HTTPS. No proxy is used and no redirect followed, so only the given address is used."""
 
 import http.client
+import io
 import socket
 import ssl
 import threading
@@ -11,7 +12,8 @@ from contextlib import suppress
 from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from fixturegen.clients.address import Address
+from fixturegen.clients.address import CLIENT_CERTIFICATE, Address
+from fixturegen.clients.tls import tls_context
 from fixturegen.clients.transport import Reply, garbled, timed_out, too_large
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
@@ -19,6 +21,8 @@ from fixturegen.core.errors import Fault
 _CHUNK_BYTES = 2**18
 _TEXT_BYTES = 2**16
 _CONNECT_SECONDS = 10
+_SMALLEST_LIMIT = 10**6  # nginx's default is 1 MiB
+_ANSWERS = (200, 201)  # some frameworks answer every POST with 201
 _ERRORS = (OSError, ValueError, http.client.HTTPException, exceptions.HTTPError)
 _DROPPED = (ConnectionError, ssl.SSLEOFError)
 _Request = tuple[str, bytes | None, Mapping[str, str]]
@@ -31,12 +35,10 @@ class _Dropped(Exception):
 class HttpTransport:
     def __init__(self, address: Address) -> None:
         self._address, self._timeout = address, address.connection.timeout
-        self._tls = None
-        if address.is_secure:
-            self._tls = ssl.create_default_context(cafile=address.connection.ca_file)
+        self._tls = tls_context(address.connection) if address.is_secure else None
         self._idle: list[HTTPConnection] = []
         self._busy: set[socket.socket] = set()
-        self._closed = False
+        self._closed = self._answered = False
 
     def reach(self) -> None:
         self._connect().close()
@@ -50,9 +52,9 @@ class HttpTransport:
 
     def _connect(self) -> HTTPConnection:
         address = self._address.host, self._address.port
-        seconds = min(self._timeout, _CONNECT_SECONDS)
+        seconds, name = min(self._timeout, _CONNECT_SECONDS), self._address.server_name
         connection = (
-            HTTPSConnection(*address, timeout=seconds, ssl_context=self._tls)
+            HTTPSConnection(*address, timeout=seconds, ssl_context=self._tls, server_hostname=name)
             if self._tls
             else HTTPConnection(*address, timeout=seconds)
         )
@@ -87,6 +89,10 @@ class HttpTransport:
         except _Dropped as error:
             problem = "the server closed the connection without a reply"
             remedy = "See the server's log, and check that this port speaks the URL's scheme"
+            if len(body or b"") > _SMALLEST_LIMIT:
+                remedy += f". Its limit on requests may be below these {len(body or b''):,} bytes"
+            if self._tls and not self._answered:
+                remedy += f". {CLIENT_CERTIFICATE}"
             raise Fault("connection-lost", problem, remedy) from error
 
     def _attempt(
@@ -107,16 +113,20 @@ class HttpTransport:
         try:
             start = time.perf_counter()
             response = self._response(connection, request)
+            self._answered = True
             data = _read(response, limit)
             if late.is_set():
                 raise timed_out(seconds)
-            keep = response.status == 200 and connection.sock is not None
+            keep = response.status in _ANSWERS and connection.sock is not None
             return self._reply(time.perf_counter() - start, response, data)
         except (_Dropped, *_ERRORS) as error:
             if late.is_set():
                 raise timed_out(seconds) from error
             if isinstance(error, _Dropped):
                 raise
+            # Under TLS 1.3, the server judges our certificate only after the handshake.
+            if isinstance(error, ssl.SSLError) and "ALERT" in str(error) and not self._answered:
+                raise self._address.unreachable(error) from error
             raise garbled(self._address.quoted(f"{type(error).__name__}: {error}")) from error
         finally:
             deadline.cancel()
@@ -128,7 +138,11 @@ class HttpTransport:
                 connection.close()
 
     def _response(self, connection: HTTPConnection, request: _Request) -> BaseHTTPResponse:
-        (path, body, stored), given = request, dict(self._address.connection.headers)
+        (path, body, stored), given = request, dict(self._address.headers)
+        if authority := self._address.connection.authority:
+            given["Host"] = authority
+        if self._address.query:
+            path += ("&" if "?" in path else "?") + self._address.query
         replaced = {name.lower() for name in given}
         headers = {name: value for name, value in stored.items() if name.lower() not in replaced}
         # A server may refuse a large request, and hang up, before it has read all of it.
@@ -146,7 +160,7 @@ class HttpTransport:
             raise _Dropped from error
 
     def _reply(self, seconds: float, response: BaseHTTPResponse, data: bytes) -> Reply:
-        if (status := response.status) != 200:
+        if (status := response.status) not in _ANSWERS:
             said = self._address.quoted(data.decode(errors="replace"))
             return Reply(seconds, refusal=f"HTTP {status}: {said or 'no text'}", status=status)
         headers = {name.lower(): value for name, value in response.headers.items()}
@@ -154,18 +168,18 @@ class HttpTransport:
 
 
 def _read(response: BaseHTTPResponse, limit: int) -> bytes:
-    if response.status != 200:
+    if response.status not in _ANSWERS:
         with suppress(*_ERRORS):  # the status alone is the answer
             return response.read(_TEXT_BYTES)
         return b""
     if (response.length_remaining or 0) > limit:
         raise too_large(limit)
-    parts, size = [], 0
+    data = io.BytesIO()  # which gives its bytes without a second copy
     while part := response.read(_CHUNK_BYTES):
-        parts.append(part)
-        if (size := size + len(part)) > limit:
+        data.write(part)
+        if data.tell() > limit:
             raise too_large(limit)
-    return b"".join(parts)
+    return data.getvalue()
 
 
 def _cut(sock: socket.socket) -> None:

@@ -63,7 +63,9 @@ def reply_limit(stored_bytes: int) -> int:
 
 def too_large(limit: int) -> Fault:
     problem = f"the reply has over {limit:,} bytes, far more than the stored response"
-    return Fault("reply-too-large", problem, "Check which model the server runs under this name")
+    remedy = "This limit is fixturegen's, and follows from the stored response: no setting raises "
+    remedy += "it. Check which model the server runs under this name"
+    return Fault("reply-too-large", problem, remedy)
 
 
 def timed_out(seconds: float) -> Fault:

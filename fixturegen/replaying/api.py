@@ -19,6 +19,9 @@ def replay(
     config: str | os.PathLike[str] | None = None,
     headers: Mapping[str, str] | None = None,
     ca_file: str | os.PathLike[str] | None = None,
+    cert_file: str | os.PathLike[str] | None = None,
+    key_file: str | os.PathLike[str] | None = None,
+    authority: str | None = None,
     wait: float | None = None,
     timeout: float = TIMEOUT,
     launch: str | None = None,
@@ -32,7 +35,15 @@ def replay(
     """
     settings = Settings(
         os.fspath(out),
-        Connection(url, dict(headers or {}), _path(ca_file), timeout),
+        Connection(
+            url,
+            dict(headers or {}),
+            _path(ca_file),
+            timeout,
+            authority,
+            _path(cert_file),
+            _path(key_file),
+        ),
         formats=(formats,) if isinstance(formats, str) else tuple(formats),
         only=(only,) if isinstance(only, str) else tuple(only),
         config=_path(config),

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 
+from fixturegen.clients.redaction import SHORTEST_SECRET
+from fixturegen.clients.refusals import unavailable_fault
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome, expecting_failure, failure
 from fixturegen.formats import format_named
 from fixturegen.formats.base import GATEWAY_ERRORS
-from fixturegen.replaying.good_request import (
-    SHORTEST_SECRET,
-    GoodRequest,
-    unavailable_fault,
-)
+from fixturegen.replaying.good_request import GoodRequest
 from fixturegen.replaying.selection import Selection
 from fixturegen.replaying.server import Server
 from fixturegen.store.fixtures import Fixture

@@ -6,26 +6,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from fixturegen.clients.transport import Reply, garbled, reply_limit
+from fixturegen.clients.redaction import SHORTEST_SECRET
+from fixturegen.clients.refusals import refusal_fault
+from fixturegen.clients.transport import garbled, reply_limit
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
-from fixturegen.formats.base import GATEWAY_ERRORS
 from fixturegen.replaying.judge import expectation_of, mismatch_fault
 from fixturegen.replaying.server import Server
 from fixturegen.store.fixtures import Fixture
-
-SHORTEST_SECRET = 8  # to hide "1" in our own words would garble them
-_REMEDIES: dict[tuple[int | str, ...], str] = {
-    (401, 403, "UNAUTHENTICATED", "PERMISSION_DENIED"): "Give credentials with --header",
-    (404, 405, 501, "NOT_FOUND", "UNIMPLEMENTED"): (
-        "Check that the server speaks this --format, and has the model under the manifest's name"
-    ),
-    (413, "RESOURCE_EXHAUSTED"): "Raise the server's limit on message sizes",
-    (301, 302, 303, 307, 308): "Redirects are not followed: give the final URL",
-}
 
 
 class GoodRequest:
@@ -45,7 +36,7 @@ class GoodRequest:
         if reply.resent:
             self.resent = True
         if reply.refusal:
-            raise _refusal_fault(reply)
+            raise refusal_fault(reply, len(self._body))
         self.answered = True
         # The same bytes need no second look, which keeps the client out of the latencies.
         codec, encoding = self._expected.format, self.exchange.encoding
@@ -118,18 +109,3 @@ class GoodRequest:
         samples = tuple(replace(sample, actual=hide(sample.actual)) for sample in mismatch.samples)
         tensor, message = hide(mismatch.tensor), hide(mismatch.message)
         return replace(mismatch, tensor=tensor, message=message, samples=samples)
-
-
-def unavailable_fault(reply: Reply) -> Fault:
-    remedy = "See the server's log, or give it time with --wait"
-    return Fault("unavailable", f"the server is unavailable: {reply.refusal}", remedy)
-
-
-def _refusal_fault(reply: Reply) -> Fault:
-    if reply.status in GATEWAY_ERRORS:
-        return unavailable_fault(reply)
-    remedy = next(
-        (text for statuses, text in _REMEDIES.items() if reply.status in statuses),
-        "See the server's log. For a known limit of the server, add an [[xfail]] rule",
-    )
-    return Fault("request-refused", f"the server refused a good request: {reply.refusal}", remedy)

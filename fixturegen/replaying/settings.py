@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from fixturegen.clients.connection import MAX_SECONDS, Connection, invalid, require_range
+from fixturegen.clients.connection import FLAGS, MAX_SECONDS, Connection, invalid, require_range
 from fixturegen.core.errors import suggestion
 
 LAUNCH_WAIT = 60.0
@@ -37,10 +37,12 @@ class Settings:
 
     def command(self, fixture_id: str, format_name: str) -> str:
         """Replays one fixture. Headers are there without their values."""
+        from fixturegen.clients.address import masked_url
+
         out = f"./{self.out}" if self.out.startswith("-") else self.out
-        words = ["fixturegen", "replay", out, self.connection.url, "--only", fixture_id]
+        words = ["fixturegen", "replay", out, masked_url(self.connection.url), "--only", fixture_id]
         words += ["--format", format_name]
-        for name in ("config", "ca_file", "wait", "timeout", "launch", "repeat", "concurrency"):
+        for name in ("config", *FLAGS, "wait", "launch", "repeat", "concurrency"):
             owner = self if hasattr(self, name) else self.connection
             if (value := getattr(owner, name)) != getattr(type(owner), name):
                 words += [f"--{name.replace('_', '-')}", str(value)]

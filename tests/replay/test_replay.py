@@ -15,24 +15,9 @@ import numpy as np
 import pytest
 
 from fixturegen import FixturegenError, replay
-from tests.support.cli import build, reported
-from tests.support.wrong_servers import Behaviour, X, compute, running, self_signed, write_model
-
-both = pytest.mark.parametrize("scheme", ["http", "grpc"])
-SENT = {
-    "http": ["request.pb", "request.json", "v2/request.json", "v2/request.bin"],
-    "grpc": ["request.pb", "v2/request.pb"],
-}
-FAULTS = {"missing-input", "wrong-type", "wrong-shape", "short-data", "unknown-output"}
-SECRET = "s3cr3t-t0ken-value"
-
-
-def built(factory, *flags, models=("pair",), x=X):
-    root = factory.mktemp("replay")
-    for name in models:
-        write_model(root / "zoo" / name, x)
-    build(root / "zoo", root / "o ut", "--format", "ort", "--format", "v2", *flags)
-    return root / "o ut"
+from tests.replay.support import FAULTS, SECRET, SENT, XFAIL, against, both, built, codes, rules
+from tests.support.cli import reported
+from tests.support.wrong_servers import Behaviour, X, compute, running, self_signed
 
 
 @pytest.fixture(scope="module")
@@ -43,23 +28,6 @@ def out(tmp_path_factory):
 @pytest.fixture(scope="module")
 def negative(tmp_path_factory):
     return built(tmp_path_factory, "--negative", models=("pair", "second"))
-
-
-def against(scheme, tree, behaviour=None, **options):
-    with running(scheme, behaviour or Behaviour()) as url:
-        return replay(tree, url, **options)
-
-
-def codes(report):
-    return [outcome.code for outcome in report.results]
-
-
-def rules(tmp_path, text):
-    (tmp_path / "rules.toml").write_text(text)
-    return tmp_path / "rules.toml"
-
-
-XFAIL = '[[xfail]]\nmatch = "**"\nduring = "replay"\nreason = "known"\n'
 
 
 @both
@@ -373,7 +341,15 @@ def test_a_request_that_had_to_be_sent_again_is_a_warning(out):
         ("invalid-url", "ftp://{}", {}),
         ("invalid-url", "http://{}99999", {}),
         ("invalid-url", "grpc://{}/path", {}),
-        ("invalid-url", f"http://me:{SECRET}@{{}}", {}),
+        ("invalid-url", f"http://me:1/{SECRET}@{{}}", {}),
+        ("invalid-url", f"http://me:{SECRET}#@{{}}", {}),
+        ("invalid-url", f"grpc://{{}}?key={SECRET}", {}),
+        ("invalid-url", f"http://me:{SECRET}@{{}}", {"headers": {"authorization": "other"}}),
+        ("invalid-option", "http://{}", {"authority": "https://a.example"}),
+        ("invalid-option", "http://{}", {"authority": "a.example", "headers": {"Host": "b"}}),
+        ("invalid-option", "http://{}", {"cert_file": __file__}),
+        ("invalid-option", "https://{}", {"cert_file": __file__}),
+        ("invalid-option", "grpcs://{}", {"key_file": __file__}),
         ("invalid-header", "http://{}", {"headers": {"A": f"{SECRET}\r\nB: c"}}),
         ("invalid-header", "http://{}", {"headers": {f"Bearer {SECRET}": ""}}),
         ("invalid-header", "http://{}", {"headers": {"Content-Length": "1"}}),

@@ -83,6 +83,9 @@ class Behaviour:
     typed = False
     binary = True
     extensions = ()
+    limits = ()
+    metadata = None
+    """The inputs that it declares, as (name, datatype, shape)."""
 
     def __init__(self, **changes):
         self.bodies, self.headers, self.paths = [], [], []
@@ -137,6 +140,13 @@ def _rest_inputs(document, tail):
     return inputs, [output["name"] for output in document["outputs"]]
 
 
+def _described(behaviour):
+    keys = "name", "datatype", "shape"
+    outputs = [(name, "FP32", [-1, 3]) for name in ("double", "next")]
+    sides = {"inputs": behaviour.metadata, "outputs": outputs}
+    return {k: [dict(zip(keys, port, strict=True)) for port in ports] for k, ports in sides.items()}
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -159,8 +169,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         behaviour = self.server.behaviour
-        if self.path == "/v2":
+        if self.path.partition("?")[0] == "/v2":
             self.answer(200, json.dumps({"extensions": behaviour.extensions}).encode())
+        elif behaviour.metadata and not self.path.endswith("/ready"):
+            self.answer(200, json.dumps(_described(behaviour)).encode())
         else:
             self.answer(behaviour.ready("model" if "/models/" in self.path else "server"))
 
@@ -173,7 +185,7 @@ class _Handler(BaseHTTPRequestHandler):
         if behaviour.over_http(self):
             self.close_connection = True
         else:
-            (self._ort if self.path.endswith(":predict") else self._v2)(behaviour)
+            (self._ort if ":predict" in self.path else self._v2)(behaviour)
 
     def _ort(self, behaviour):
         request, is_json = message("PredictRequest")(), "json" in self.headers["Content-Type"]
@@ -216,6 +228,9 @@ class _Rpc(grpc.GenericRpcHandler):
             ready = self.behaviour.ready(call.removesuffix("Ready").lower()) == 200
             reply = message(f"{call}Response")(ready=ready).SerializeToString()
             return grpc.unary_unary_rpc_method_handler(lambda *_: reply)
+        if call == "ModelMetadata" and self.behaviour.metadata:
+            reply = message("ModelMetadataResponse")(**_described(self.behaviour))
+            return grpc.unary_unary_rpc_method_handler(lambda *_: reply.SerializeToString())
         return None
 
     def _infer(self, call, body, context):
@@ -232,14 +247,16 @@ class _Rpc(grpc.GenericRpcHandler):
 
 
 @contextmanager
-def running(scheme, behaviour, certificate=None):
+def running(scheme, behaviour, certificate=None, client_ca=None):
     """The server's URL. `behaviour.stop()` ends it early."""
     if scheme.startswith("grpc"):
-        options = [("grpc.max_receive_message_length", -1)]
+        options = list(({"grpc.max_receive_message_length": -1} | dict(behaviour.limits)).items())
         server = grpc.server(ThreadPoolExecutor(8), [_Rpc(behaviour)], options=options)
         if certificate:
             pair = certificate.with_suffix(".key").read_bytes(), certificate.read_bytes()
-            port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair]))
+            clients = client_ca and client_ca.read_bytes()
+            trust = grpc.ssl_server_credentials([pair], clients, bool(clients))
+            port = server.add_secure_port("127.0.0.1:0", trust)
         else:
             port = server.add_insecure_port("127.0.0.1:0")
         server.start()
@@ -250,6 +267,9 @@ def running(scheme, behaviour, certificate=None):
         if certificate:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            if client_ca:
+                tls.load_verify_locations(client_ca)
+                tls.verify_mode = ssl.CERT_REQUIRED
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         behaviour.stop = lambda: (server.shutdown(), server.server_close())
