@@ -5,10 +5,10 @@ import os
 from msgspec import Struct
 
 from fixturegen.building.job import Job, Paths
-from fixturegen.cases.recipe import Recipe
+from fixturegen.cases.sources.base import Source
 from fixturegen.core.errors import Fault
 from fixturegen.store.hashing import StatCache
-from fixturegen.store.manifest import Hashes, Manifest
+from fixturegen.store.manifest import CaseRecord, Group, Hashes, Manifest
 
 
 class Drift(Struct, frozen=True):
@@ -21,20 +21,29 @@ class Freshness(Struct, frozen=True):
     out: str
     cache: StatCache
 
-    def of_case(self, job: Job, recipe: Recipe, manifest: Manifest | None) -> Drift | None:
-        if manifest is None or recipe.name not in manifest.cases:
+    def of_case(self, job: Job, source: Source, case: str, old: Manifest | None) -> Drift | None:
+        if old is None or case not in old.cases:
             return Drift("missing", "it has no fixture yet")
-        record = manifest.cases[recipe.name]
-        if job.options.force:
-            return Drift("stale", "--force was given")
-        if drift := self._of_sources(job, job.sources(recipe), record.sources):
+        if drift := self.of_making(job, source, case, record := old.cases[case]):
             return drift
-        for what, digest in job.settings(recipe).items():
-            if record.settings.get(what) != digest:
-                return Drift("stale", f"its {what} changed")
         if job.options.verify and record.verification == "skipped":
             return Drift("stale", "it was built with --no-verify")
-        return self._of_files(f"{manifest.model}/{recipe.name}", record.files)
+        return self._of_files(f"{old.model}/{case}", record.files)
+
+    def of_making(
+        self, job: Job, source: Source, case: str | None, stored: CaseRecord | Group
+    ) -> Drift | None:
+        if job.options.force:
+            return Drift("stale", "--force was given")
+        if source.fault:
+            return Drift("stale", "its files changed")
+        paths, settings = job.depends_on(source, case)
+        if drift := self._of_sources(job, paths, stored.sources):
+            return drift
+        for what in settings | stored.settings:
+            if stored.settings.get(what) != settings.get(what):
+                return Drift("stale", f"its {what} changed")
+        return None
 
     def of_copies(self, job: Job, manifest: Manifest | None) -> Drift | None:
         if manifest is None or not manifest.copies:

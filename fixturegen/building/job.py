@@ -6,15 +6,18 @@ from importlib import import_module
 from msgspec import Struct
 
 from fixturegen.building.options import PIPELINE, Options
-from fixturegen.cases.recipe import Recipe
+from fixturegen.cases.recipe import recipe_for
+from fixturegen.cases.sources.base import Source
+from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import FixturegenError
 from fixturegen.core.outcome import Outcome
+from fixturegen.core.patterns import selected
 from fixturegen.core.signature import Signature
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.hashing import Entries
-from fixturegen.store.manifest import CaseRecord, Hashes, hash_of
+from fixturegen.store.manifest import CaseRecord, Group, Hashes, hash_of
 from fixturegen.store.staging import Stage
 from fixturegen.zoo.walk import MODEL_FILE, ZooModel
 
@@ -26,22 +29,25 @@ class Job(Struct):
     model: ZooModel
     served_as: ServedName
     options: Options
+    config: Config
+    """The rules that may concern this model."""
     staging: str
-    to_build: list[Recipe] = []
-    to_run_again: list[tuple[Recipe, Fixture]] = []
-    """Cases that are up to date, but that --check or --cross-check must run."""
+    only: tuple[str, ...]
+    taken: set[str] = set()
+    """The names of other cases and models in its folder."""
+    to_build: list[Source] = []
+    current: set[str] = set()
+    """The cases that are up to date."""
+    to_run_again: list[tuple[Source, Fixture]] = []
+    """Those of them that --check or --cross-check must run."""
     copy: bool = False
     hashed: Entries = {}
     """What the worker need not hash again."""
 
     @property
     def source_folder(self) -> str:
-        """Where the names of sources start."""
+        """Where the names of the files that it reads start."""
         return os.path.dirname(self.model.archive) if self.model.archive else self.model.folder
-
-    @property
-    def data_json(self) -> list[str]:
-        return [name for name in self.model.side_files if name.lower() == "data.json"]
 
     @property
     def copies(self) -> dict[str, str]:
@@ -49,30 +55,36 @@ class Job(Struct):
         sides = (name for name in self.model.side_files if name.lower() != "manifest.json")
         return {MODEL_FILE: self.model.file} | {name: name for name in sides}
 
+    def selects(self, case: str) -> bool:
+        return selected(self.only, self.model.id, case)
+
     def paths(self, *names: str) -> Paths:
         """The model's file and these beside it. An archive stands for all that is in it."""
         names = (os.path.basename(a),) if (a := self.model.archive) else (self.model.file, *names)
         folder = os.path.join(self.source_folder, "")
         return {name: folder + name for name in names}
 
-    def sources(self, recipe: Recipe) -> Paths:
-        data = () if isinstance(recipe.source, int) else recipe.source.files
+    def depends_on(self, source: Source, case: str | None) -> tuple[Paths, Hashes]:
+        """The files and the settings behind a case, or else behind a group."""
+        recipe, options = recipe_for(self.config, self.model.id, source, case), self.options
+        data_json = [name for name in self.model.side_files if name.lower() == "data.json"]
         named = {f"config:{name}": path for name, path in recipe.files.items()}
-        return self.paths(*data, *self.data_json) | named
-
-    def settings(self, recipe: Recipe) -> Hashes:
         rules = [replace(rule, match="**") for rule in recipe.tolerance_rules]
-        options = self.options
-        return {
-            "rules": hash_of([recipe.rule, rules, sorted(recipe.meant), self.served_as]),
-            "flags": hash_of([options.written, options.negative, options.scalars_as_1d]),
+        settings = {
+            "rules": [recipe.rule, rules, sorted(recipe.meant), self.served_as],
+            "flags": [options.written, options.negative, options.scalars_as_1d],
+            "[[endpoint]] rules": self.config.endpoint_rules(self.model.id),
+            "kind": source.settings,
         }
+        hashes = {what: hash_of(value) for what, value in settings.items() if value}
+        return self.paths(*source.files, *data_json) | named, hashes
 
 
 class Result(Struct):
     outcomes: dict[str, Outcome] = {}
-    """By case."""
+    """By case, or by group if one failed as a whole."""
     records: dict[str, CaseRecord] = {}
+    groups: dict[str, Group] = {}
     signature: Signature | None = None
     sources: Hashes = {}
     copies: Hashes = {}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from fixturegen.config.rules import BuildTable
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.engines.registry import SECOND_ENGINES
 from fixturegen.formats import NAMES
@@ -21,6 +23,7 @@ class Options:
     check: bool = False
     force: bool = False
     copy_model: bool = False
+    thorough: bool = False
     negative: bool = False
     scalars_as_1d: bool = False
     cross_check: tuple[str, ...] = ()
@@ -37,6 +40,19 @@ class Options:
     def written(self) -> list[str]:
         """The formats, each once and in a fixed order."""
         return [name for name in NAMES if name in self.formats]
+
+    def under(self, table: BuildTable, flags: BuildTable) -> "Options":
+        """With the keys of [build], and the flags that override them."""
+        keys = {
+            key: value
+            for given in (table, flags)
+            for key in given.__struct_fields__
+            if (value := getattr(given, key)) is not None
+        }
+        keys["formats"] = tuple(keys.get("formats", self.formats))
+        if flags.formats and flags.scalars_as_1d is None and "v2" not in flags.formats:
+            keys["scalars_as_1d"] = False  # the key was meant for the table's own formats
+        return replace(self, **keys)
 
     def __post_init__(self) -> None:
         for given, valid in ((self.formats, NAMES), (self.cross_check, SECOND_ENGINES)):

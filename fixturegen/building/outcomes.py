@@ -11,6 +11,8 @@ def success(
 ) -> Outcome:
     """`warnings` are those of the record in full, which only the run that built it has."""
     details: dict[str, object] = {"verified_by": record.verified_by}
+    if record.purpose:
+        details["purpose"] = record.purpose
     notes = [
         f'"{name}" is compared by type and {tolerance.compare} only, as it may differ between runs'
         for name, tolerance in record.tolerance.items()

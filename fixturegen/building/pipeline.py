@@ -1,44 +1,47 @@
-"""Does one job, inside a worker. What only some jobs need is imported late, to start fast."""
+"""Does one job, inside a worker: each draft is verified, encoded and staged, in a line.
+
+What only some jobs need is imported late, to start fast.
+"""
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fixturegen.building.job import Job, Paths, Result
 from fixturegen.building.outcomes import success
-from fixturegen.cases.make import Made, make_case
-from fixturegen.cases.model import Model
+from fixturegen.building.writing import Watch, encode, stage_case, stage_copies
+from fixturegen.cases.make import make_case
 from fixturegen.cases.recipe import Recipe
-from fixturegen.cases.tolerances import rules_in_data_json
+from fixturegen.cases.reproduce import require_reproduced, unlifted
+from fixturegen.cases.sources.base import Draft, Source
+from fixturegen.cases.workshop import Workshop
+from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, Unsupported
-from fixturegen.core.outcome import Outcome, failure
-from fixturegen.core.tensor import Buffer, FileSpan
-from fixturegen.engines.graph import load_graph
-from fixturegen.formats import format_named
-from fixturegen.formats.base import Encoded, Piece, Target
+from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
+from fixturegen.core.outcome import failure
+from fixturegen.core.tensor import FileSpan
+from fixturegen.engines.model import Model, open_model
 from fixturegen.formats.stored import stored_case
 from fixturegen.store.fixtures import Fixture, record_of
-from fixturegen.store.hashing import Stamp, StatCache, stamp_of
-from fixturegen.store.manifest import FILE_NAME, CaseRecord, Hashes, TopClass
+from fixturegen.store.hashing import StatCache
+from fixturegen.store.manifest import CaseRecord, Group, TopClass
 from fixturegen.store.staging import Stage, writing
-from fixturegen.tensors.compare import compare_all
-from fixturegen.tensors.spans import chunks
-from fixturegen.zoo.walk import UNUSABLE_NAME
 
 if TYPE_CHECKING:
     from fixturegen.cases.crosscheck import CrossCheck
 
-_LARGE_CASE = 2**24
-_JOINED_BYTES = 2**16
-
 
 def do(job: Job) -> Result:
     _cap_memory(job.options.max_memory)
+    cache = StatCache(job.hashed)
+    watch, scratch = Watch(cache), None if job.options.check else job.staging
     try:
-        return _Work(job).run() if not job.model.archive else _from_archive(job)
+        watch.before_reading(job.paths())
+        with writing(job.staging), open_model(job.model, job.config, scratch) as model:
+            return replace(_Pipeline(job, model, watch).run(), hashed=cache.settled)
     except Exception as error:
         return Result(error=_explained(error, job))
 
@@ -51,28 +54,6 @@ def _cap_memory(mebibytes: int | None) -> None:
         wanted = mebibytes * 2**20
         soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
-
-
-def _from_archive(job: Job) -> Result:
-    import tempfile
-
-    from fixturegen.zoo.archive import unpack
-
-    archive = job.model.archive or ""
-    stamp = stamp_of(archive)
-    with (
-        writing(job.staging),
-        tempfile.TemporaryDirectory(dir=None if job.options.check else job.staging) as scratch,
-    ):
-        unpack(archive, job.model.folder, scratch)
-        try:
-            result = _Work(job, os.path.join(scratch, job.model.folder), {archive: stamp}).run()
-        except Fault as fault:
-            problem = fault.problem.replace(scratch, archive)
-            raise type(fault)(fault.code, problem, fault.remedy) from fault
-    for case, outcome in result.outcomes.items():
-        result.outcomes[case] = replace(outcome, message=outcome.message.replace(scratch, archive))
-    return result
 
 
 def _explained(error: Exception, job: Job) -> FixturegenError:
@@ -91,187 +72,141 @@ def _explained(error: Exception, job: Job) -> FixturegenError:
     return Fault("internal-error", f"{type(error).__name__}: {error}", remedy)
 
 
-def _bytes_of(pieces: Iterable[Piece]) -> Iterator[Buffer]:
-    """A file's bytes, with small pieces joined."""
-    pending = bytearray()
-    for piece in pieces:
-        if isinstance(piece, FileSpan) or len(pending) + len(piece) > _JOINED_BYTES:
-            yield bytes(pending)
-            pending.clear()
-            yield from chunks(piece) if isinstance(piece, FileSpan) else (piece,)
-        else:
-            pending += piece
-    yield bytes(pending)
-
-
-class _Work:
-    def __init__(
-        self, job: Job, folder: str | None = None, stamps: dict[str, Stamp] | None = None
-    ) -> None:
-        self.job, self.folder = job, folder or job.model.folder
-        self.stamps = stamps or {}
-        self.cache, self.stage = StatCache(job.hashed), Stage(job.staging)
-        self.result = Result(stage=self.stage, hashed=self.cache.settled)
-        self.models: dict[tuple[object, ...], Model] = {}
-        self._watch(job.paths())
-        self.graph = load_graph(os.path.join(self.folder, job.model.file))
-        self.model_files = self._watch(job.paths(*self.graph.weight_files))
-        self.own_rules = tuple(
-            rule
-            for name in job.data_json
-            for rule in rules_in_data_json(os.path.join(self.folder, name))
-        )
+class _Pipeline:
+    def __init__(self, job: Job, model: Model, watch: Watch) -> None:
+        self.job, self.model, self.watch, self.stage = job, model, watch, Stage(job.staging)
+        self.result = Result(stage=self.stage)
+        self.model_files = watch.before_reading(job.paths(*model.files))
+        options = job.options
+        self.shop = Workshop(model, verify=options.verify, seconds=options.timeout, taken=job.taken)
 
     def run(self) -> Result:
         job = self.job
-        for recipe, stored in [*((recipe, None) for recipe in job.to_build), *job.to_run_again]:
-            model = self._model(recipe)
-            try:
-                outcome = self._case(model, recipe, stored)
-            except EnvironmentFault:
-                raise
-            except Exception as error:
-                outcome = failure(f"{job.model.id}/{recipe.name}", _explained(error, job))
-            self.result.outcomes[recipe.name] = outcome
+        for source in job.to_build:
+            with self._alone(source.name):
+                self._source(source)
+        for source, stored in job.to_run_again:
+            with self._alone(stored.case):
+                self._again(source, stored)
         if not job.options.check:
-            if job.copy:
-                self._copy()
-            self.result.sources = self._hashes(self.model_files)
+            self.result.copies = stage_copies(self.stage, job, self.model) if job.copy else {}
+            self.result.sources = self.watch.hashes(self.model_files)
         return self.result
 
-    def _model(self, recipe: Recipe) -> Model:
-        providers, library = (
-            recipe.rule.providers or (),
-            recipe.files.get(recipe.rule.library or ""),
+    @contextmanager
+    def _alone(self, name: str) -> Iterator[None]:
+        """What goes wrong here fails this case or source, and no other."""
+        try:
+            yield
+        except EnvironmentFault:
+            raise
+        except Exception as error:
+            outcome = failure(f"{self.job.model.id}/{name}", _explained(error, self.job))
+            if scratch := self.model.unpacked_to:
+                message = outcome.message.replace(scratch, self.job.model.archive or "")
+                outcome = replace(outcome, message=message)
+            self.result.outcomes[name] = outcome
+
+    def _source(self, source: Source) -> None:
+        if source.fault:
+            raise source.fault
+        job, result, names = self.job, self.result, list[str]()
+        paths, settings = job.depends_on(source, None if source.is_group else source.name)
+        paths = self.watch.before_reading(paths) | self.model_files
+        self.model.for_case(source.name).reseed()
+        self.shop.warnings = []
+        try:
+            for draft in source.drafts(self.shop):
+                if source.is_group:
+                    self._claim(draft.name)
+                    names.append(draft.name)
+                skipped = job.config.skip_reason(job.model.id, draft.name)
+                if job.selects(draft.name) and not skipped and draft.name not in job.current:
+                    with self._alone(draft.name):
+                        self._case(source, draft)
+        except Exception:
+            for name in names:
+                result.outcomes.pop(name, None)
+                result.records.pop(name, None)
+                self.stage.discard(name)
+            raise
+        if source.is_group:
+            hashes = self.watch.hashes(paths)
+            result.groups[source.name] = Group(names, hashes, settings, self.shop.warnings)
+
+    def _claim(self, case: str) -> None:
+        if case.casefold() in self.shop.taken:
+            problem = f'another case or model would have the name "{self.job.model.id}/{case}" too'
+            raise Fault("name-clash", problem, "Rename one, or the file that it is named after")
+        self.shop.taken.add(case.casefold())
+
+    def _case(self, source: Source, draft: Draft) -> None:
+        job, recipe = self.job, self.shop.recipe(source, draft.name)
+        paths, settings = job.depends_on(source, draft.name)
+        paths = self.watch.before_reading(paths) | self.model_files
+        made = make_case(self.model.for_case(draft.name), draft, recipe, check=job.options.verify)
+        labelled, best = _top_classes(made.case, recipe)
+        parts, warnings = encode(job, made)
+        files, hashes, warnings = {}, {}, made.warnings + warnings
+        if not job.options.check:
+            data = [t.data for t in (*made.case.inputs.values(), *made.case.outputs.values())]
+            paths |= self._external_data([d for d in data if isinstance(d, FileSpan)], paths)
+            files = stage_case(self.stage, draft.name, parts.values(), sum(map(len, data)))
+            hashes = self.watch.hashes(paths)
+        self.result.signature = made.signature
+        self.result.records[draft.name] = record = CaseRecord(
+            inputs=draft.origins,
+            outputs={n: "recorded" if n in draft.recorded else "computed" for n in made.tolerance},
+            tolerance=made.tolerance,
+            verification=made.verification,
+            exchanges=[exchange for part in parts.values() for exchange in part.exchanges],
+            files=files,
+            sources=hashes,
+            settings=settings,
+            # Further lines quote an engine, and so hold paths and wording that vary.
+            warnings=[warning.partition("\n")[0] for warning in warnings],
+            top_classes=best,
+            purpose=draft.purpose,
+            traits=draft.traits,
+            provenance=draft.provenance,
+            turn=draft.turn,
         )
-        if (key := (*providers, library)) not in self.models:
-            self.models[key] = Model(self.graph, providers, library)
-        return self.models[key]
-
-    def _watch(self, paths: Paths) -> Paths:
-        """Note the files' state before they are read."""
-        self.stamps |= {path: stamp_of(path) for path in paths.values() if path not in self.stamps}
-        return paths
-
-    def _hashes(self, paths: Paths) -> Hashes:
-        """Hash files that have been used, and refuse one that changed in the meantime."""
-        hashes = {name: self.cache.hash(path, self.stamps[path]) for name, path in paths.items()}
-        for path in paths.values():
-            if stamp_of(path) != self.stamps[path]:
-                raise Fault("source-changed", f"{path} changed during the build", "Run it again")
-        return hashes
-
-    def _case(self, model: Model, recipe: Recipe, stored: Fixture | None) -> Outcome:
-        job = self.job
-        if not isinstance(recipe.source, int) and recipe.source.fault:
-            raise recipe.source.fault
-        sources = self._watch(job.sources(recipe)) | self.model_files
-        with_own = recipe
-        if self.own_rules:
-            with_own = replace(recipe, tolerance_rules=self.own_rules + recipe.tolerance_rules)
-        check = job.options.verify and not stored
-        made = make_case(model, job.model.id, self.folder, with_own, check=check)
-        labelled, best = None, list[TopClass]()
-        if labels := recipe.rule.labels:
-            from fixturegen.inputs.labels import top_classes
-
-            labelled, best = top_classes(made.case.outputs, recipe.rule, recipe.files[labels])
-        elif recipe.rule.top_class is not None:
-            raise Fault("invalid-labels", "a rule sets `top_class`, but none `labels`", "Add it")
-        case_id = f"{job.model.id}/{recipe.name}"
-        if stored:
-            outcome = success(case_id, "unchanged", record_of(stored))
-            if job.options.check:
-                _require_reproduced(stored, made)
-        else:
-            record, warnings = self._write(recipe, made, sources, best)
-            self.result.records[recipe.name], self.result.signature = record, made.signature
-            outcome = success(case_id, "built", record, warnings)
-        if job.options.cross_check:
+        outcome = success(f"{job.model.id}/{draft.name}", "built", record, tuple(warnings))
+        if job.options.cross_check and not (draft.turn and draft.turn.index):
             outcome = self._cross_check.check(made.case, made.tolerance, labelled, outcome)
-        return outcome
+        self.result.outcomes[draft.name] = outcome
+
+    def _external_data(self, spans: list[FileSpan], known: Paths) -> Paths:
+        """A tensor file's external data shows only once the file is read."""
+        folder = self.model.found.folder or "."
+        names = [os.path.relpath(s.path, folder) for s in spans if s.path not in known.values()]
+        return self.watch.before_reading(self.job.paths(*(n.replace(os.sep, "/") for n in names)))
+
+    def _again(self, source: Source, stored: Fixture) -> None:
+        record, case = record_of(stored), stored_case(stored)
+        outcome = success(stored.id, "unchanged", record)
+        # One that leans on the server's state or tokenizer has only its hashes to vouch for it.
+        if case.inputs.keys() == record.inputs.keys() and not (record.turn and record.turn.index):
+            if self.job.options.check and "computed" in record.outputs.values():
+                require_reproduced(self.model.for_case(stored.case), case, record)
+            if self.job.options.cross_check:
+                case = unlifted(case, self.model.graph.signature)
+                labelled, _ = _top_classes(case, self.shop.recipe(source, stored.case))
+                outcome = self._cross_check.check(case, record.tolerance, labelled, outcome)
+        self.result.outcomes[stored.case] = outcome
 
     @cached_property
     def _cross_check(self) -> "CrossCheck":
         from fixturegen.cases.crosscheck import CrossCheck
 
-        return CrossCheck(self.graph, self.job.options.cross_check)
-
-    def _write(
-        self, recipe: Recipe, made: Made, sources: Paths, best: list[TopClass]
-    ) -> tuple[CaseRecord, tuple[str, ...]]:
-        parts = self._encode(made)
-        warnings = (*made.warnings, *(warning for part in parts for warning in part.warnings))
-        files, hashes = {}, {}
-        if not self.job.options.check:
-            tensors = (*made.case.inputs.values(), *made.case.outputs.values())
-            for tensor in tensors:
-                # A tensor file's external data shows only once the file is read.
-                if isinstance(tensor.data, FileSpan) and tensor.data.path not in sources.values():
-                    name = os.path.relpath(tensor.data.path, self.folder or ".")
-                    sources = sources | self._watch(self.job.paths(name.replace(os.sep, "/")))
-            contents = {name: _bytes_of(p) for part in parts for name, p in part.files.items()}
-            staged = {f"{recipe.name}/{name}": content for name, content in contents.items()}
-            if sum(len(tensor.data) for tensor in tensors) > _LARGE_CASE:
-                digests = self.stage.write_together(staged)
-            else:
-                digests = [self.stage.write(*file) for file in staged.items()]
-            files = dict(zip(contents, digests, strict=True))
-            hashes = self._hashes(sources)
-        record = CaseRecord(
-            inputs=made.input_origins,
-            outputs=made.output_origins,
-            tolerance=made.tolerance,
-            verification=made.verification,
-            exchanges=[exchange for part in parts for exchange in part.exchanges],
-            files=files,
-            sources=hashes,
-            settings=self.job.settings(recipe),
-            # Further lines quote an engine, and so hold paths and wording that vary.
-            warnings=[warning.partition("\n")[0] for warning in warnings],
-            top_classes=best,
-        )
-        return record, warnings
-
-    def _encode(self, made: Made) -> list[Encoded]:
-        target = Target(self.job.served_as, self.job.options.scalars_as_1d)
-        parts, refusals = [], {}
-        for name in self.job.options.written:
-            try:
-                parts.append(format_named(name).encode(made.case, target))
-            except Unsupported as refusal:
-                refusals[name] = refusal
-                continue
-            if self.job.options.negative:
-                from fixturegen.formats.negative import encode_negative
-
-                parts.append(encode_negative(made.case, made.signature, name, target))
-        if not parts:
-            raise next(iter(refusals.values()))
-        warnings = [f"no {name} files: {refusal.problem}" for name, refusal in refusals.items()]
-        return [*parts, Encoded({}, (), warnings)]
-
-    def _copy(self) -> None:
-        if FILE_NAME in map(str.lower, self.graph.weight_files):
-            problem = f"{self.job.model.path} keeps its weights in {FILE_NAME}"
-            raise Fault("name-clash", problem, "Save it with another name for that file")
-        copies = self.job.copies | {name: name for name in self.graph.weight_files}
-        for name, original in copies.items():
-            path = os.path.join(self.folder, original)
-            if UNUSABLE_NAME.search(name):
-                raise Fault("invalid-name", f"{path} is not UTF-8, or has a backslash", "Rename it")
-            span = FileSpan(path, 0, stamp_of(path)[0])
-            self.result.copies[name] = self.stage.write(name, chunks(span))
+        return CrossCheck(self.model, self.job.options.cross_check)
 
 
-def _require_reproduced(stored: Fixture, made: Made) -> None:
-    """Computed outputs differ in their last bits between CPUs, so the tolerance judges them."""
-    fresh = {n: t for n, t in made.case.outputs.items() if made.output_origins[n] == "computed"}
-    if not fresh:
-        return
-    kept = stored_case(stored).outputs
-    # --scalars-as-1d stores a scalar as [1].
-    kept = {n: kept[n] if t.shape else replace(kept[n], shape=()) for n, t in fresh.items()}
-    if mismatches := compare_all(kept, fresh, record_of(stored).tolerance):
-        problem = f"the model no longer computes the stored response: {mismatches[0].message}"
-        raise Fault("stale", problem, "Build it with --force, or widen its tolerance", mismatches)
+def _top_classes(case: Case, recipe: Recipe) -> tuple[str | None, list[TopClass]]:
+    if labels := recipe.rule.labels:
+        from fixturegen.inputs.labels import top_classes
+
+        return top_classes(case.outputs, recipe.rule, recipe.files[labels])
+    if recipe.rule.top_class is not None:
+        raise Fault("invalid-labels", "a rule sets `top_class`, but none `labels`", "Add it")
+    return None, []

@@ -12,18 +12,21 @@ from fixturegen.building.job import Job, Result
 from fixturegen.building.naming import collisions, served_names
 from fixturegen.building.options import Options
 from fixturegen.building.update import Update, drifted, emptied, judged, skipped
-from fixturegen.cases.recipe import recipes
+from fixturegen.cases.sources import sources_of
+from fixturegen.cases.sources.base import Source
 from fixturegen.children.launch import Launcher
 from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import Config
+from fixturegen.config.rules import BuildTable
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
 from fixturegen.core.patterns import may_select_below, selected
 from fixturegen.engines.registry import require_installed
+from fixturegen.formats import NAMES
 from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
-from fixturegen.store.manifest import Manifest
+from fixturegen.store.manifest import Group, Manifest
 from fixturegen.store.staging import Stage
 from fixturegen.store.tree import Tree
 from fixturegen.zoo.walk import Zoo, find_models, list_archive
@@ -34,12 +37,15 @@ def run(
     out: str,
     config_file: str | None,
     options: Options,
+    flags: BuildTable,
     console: Console,
     launcher: Launcher,
 ) -> Report:
     require_apart(zoo, out)
     require_installed(options.cross_check)
     config = zoo_config(config_file, zoo)
+    config.require_formats(NAMES)
+    options = options.under(config.build, flags)
     if not options.allow_library:
         require_trusted(config, zoo)
     if options.scheduler:  # its workers have another working directory
@@ -63,9 +69,16 @@ class _Build:
         self.options, self.console = options, console
         self.old, self.strays = tree.contents()
         self.outcomes: list[Outcome] = []
+        self.ids: list[tuple[str, str | None]] = []
+        self.made_up: list[tuple[str, str | None]] = []
+        self._folders_in: dict[str, set[str]] = {}
 
     def run(self, zoo: Zoo, launcher: Launcher) -> Report:
-        updates, ids = self._plan(zoo)
+        for model in zoo.models:
+            parts = model.id.split("/")
+            for end in range(1, len(parts)):
+                self._folders_in.setdefault("/".join(parts[:end]), set()).add(parts[end].casefold())
+        updates = self._plan(zoo)
         working = [update for update in updates if update.has_work]
         for update in working:
             require_no_link_into(self.tree.out, update.job)
@@ -86,7 +99,7 @@ class _Build:
                 self.console.step(working[index].id)
         if not self.options.check:
             self.tree.save_cache(self.cache.dump(bool(self.options.only or self.options.shard)))
-        return self._report(ids + [(name, None) for name in zoo.shared_folders])
+        return self._report(self.ids + [(name, None) for name in zoo.shared_folders])
 
     def _in_shard(self, model_id: str) -> bool:
         # By hash, so that adding a model moves no other one out of its shard's cache.
@@ -96,33 +109,47 @@ class _Build:
         digest = xxhash.xxh3_64_intdigest(model_id.encode("utf-8", "surrogateescape"))
         return digest % count == index - 1
 
-    def _plan(self, zoo: Zoo) -> tuple[list[Update], list[tuple[str, str | None]]]:
-        """The selected models' updates, and the ids of all models and cases."""
-        config, options = self.config, self.options
-        names = served_names([m for m in zoo.models if not config.skip_reason(m.id)], config)
+    def _plan(self, zoo: Zoo) -> list[Update]:
+        """The selected models' updates."""
+        options, by_model = self.options, self.config.by_model()
+        configs = {model.id: by_model(model.id) for model in zoo.models}
+        built = [model for model in zoo.models if not configs[model.id].skip_reason(model.id)]
+        names = served_names(built, self.config)
         # Only v2 puts the name in a request; an ONNX Runtime Server holds one model.
         clashes = collisions(names) if "v2" in options.formats else {}
         freshness = Freshness(self.tree.out, self.cache)
         updates = []
-        ids: list[tuple[str, str | None]] = [(model_id, None) for model_id, _ in zoo.faults]
         for model_id, fault in zoo.faults:
+            self.ids.append((model_id, None))
             if self._concerns_this_run(model_id):
                 self._set_aside(model_id, fault)
         for model in zoo.models:
-            cases = recipes(model, config)
-            ids += [(model.id, recipe.name) for recipe in cases]
-            old = self.old.get(model.id)
-            known = [*(recipe.name for recipe in cases), *(old.cases if old else ())]
-            if not (
-                self._in_shard(model.id) and any(selected(options.only, model.id, c) for c in known)
+            config, old = configs[model.id], self.old.get(model.id)
+            sources = sources_of(model, config)
+            self._note(model.id, sources, old.groups if old else {})
+            known = [*(source.name for source in sources), *(old.cases if old else ())]
+            grouped = any(source.is_group for source in sources)
+            if not self._in_shard(model.id) or not (
+                any(selected(options.only, model.id, case) for case in known)
+                or (grouped and may_select_below(options.only, model.id))
             ):
                 continue
             if model.id in clashes or model.id not in names:
                 self._set_aside(model.id, clashes.get(model.id))
-            else:
-                job = Job(model, names[model.id], options, self.tree.staging)
-                updates.append(Update(job, cases, old, config, freshness))
-        return updates, ids
+                continue
+            job = Job(model, names[model.id], options, config, self.tree.staging, options.only)
+            if grouped:
+                job.taken = set(self._folders_in.get(model.id, ()))
+            updates.append(Update(job, sources, old, freshness))
+        return updates
+
+    def _note(self, model_id: str, sources: list[Source], groups: dict[str, Group]) -> None:
+        """Learn the ids of cases, against which rules and --only are checked."""
+        for source in sources:
+            group = groups.get(source.name)
+            ids = [(model_id, case) for case in (source.name, *(group.cases if group else ()))]
+            self.ids += ids
+            self.made_up += ids if "inputs" in source.keys else []
 
     def _concerns_this_run(self, folder_id: str) -> bool:
         """Whether a folder that gave no model is selected, or once gave a selected case."""
@@ -173,6 +200,8 @@ class _Build:
         if fault := foreign_file(folder, result.copies, ours, self.cache):
             result = Result(error=fault)
         new = update.finish(result)
+        if result.groups:
+            self._note(update.id, update.job.to_build, result.groups)
         self.outcomes += update.outcomes
         if new:
             self._apply(update.old, new, result.stage if result.records or result.copies else None)
@@ -213,7 +242,7 @@ class _Build:
         return warnings
 
     def _report(self, ids: list[tuple[str, str | None]]) -> Report:
-        warnings = self._name_strays() + self.config.unmatched(ids)
+        warnings = self._name_strays() + self.config.unmatched(ids, self.made_up)
         results = tuple(
             outcome
             if "verified_by" in outcome.details

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from msgspec import Struct
-
+from fixturegen.cases.sources.base import Draft
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Port, Signature
@@ -17,18 +16,23 @@ Recorded = tuple[str, Tensor]
 _Pairs = list[tuple[Port, Recorded]]
 
 
-class Bound(Struct, frozen=True):
-    inputs: Tensors
-    outputs: Tensors
-    """Those that were recorded."""
-    warnings: list[str]
-
-
-def bind(folder: str, data_set: DataSet, signature: Signature) -> Bound:
+def bind(folder: str, data_set: DataSet, signature: Signature, with_outputs: bool) -> Draft:
     place = os.path.join(folder, data_set.name)
     inputs, outputs = _read(folder, data_set, signature)
     input_pairs = _pair(inputs, signature.inputs, signature.overridable, "input")
-    output_pairs = _pair(outputs, signature.tensor_outputs, (), "output")
+    for port, (source, tensor) in input_pairs:
+        require_fit(source, tensor, port, "input")
+    output_pairs = _pair(outputs if with_outputs else [], signature.tensor_outputs, (), "output")
+    doubts = []
+    for port, (source, tensor) in output_pairs:
+        try:
+            require_fit(source, tensor, port, "output")
+        except Fault as fault:
+            if not port.takes_type(tensor):
+                raise
+            doubts.append(
+                (fault, f'the model computes {tensor} for "{port.name}", but declares {port}')
+            )
     fed = {port.name for port, _ in input_pairs}
     if missing := [port for port in signature.inputs if port.name not in fed]:
         listed = ", ".join(f'"{port.name}" ({port})' for port in missing)
@@ -40,7 +44,14 @@ def bind(folder: str, data_set: DataSet, signature: Signature) -> Bound:
         for port, (source, tensor) in input_pairs + output_pairs
         if tensor.name and tensor.name != port.name
     ]
-    return Bound(_by_name(input_pairs), _by_name(output_pairs), warnings)
+    return Draft(
+        data_set.name,
+        _by_name(input_pairs),
+        {port.name: "recorded" for port, _ in input_pairs},
+        _by_name(output_pairs),
+        warnings=warnings + [warning for _, warning in doubts],
+        doubt=doubts[0][0] if doubts else None,  # exporters do declare wrong shapes
+    )
 
 
 def _read(
@@ -96,8 +107,6 @@ def _pair(
         names = ", ".join(f'"{port.name}"' for port in ports) or "none"
         problem = f"{source} holds {tensor}, one tensor too many: the model's {role}s are {names}"
         raise Fault("surplus-file", problem, "Remove it, or check that this is the right model")
-    for port, (source, tensor) in placed:
-        require_fit(source, tensor, port, role)
     return placed
 
 

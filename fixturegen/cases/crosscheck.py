@@ -13,8 +13,8 @@ from fixturegen.core.outcome import Outcome
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph
 from fixturegen.engines.isolated import Isolated
+from fixturegen.engines.model import Model
 from fixturegen.tensors.arrays import to_array, widened
 from fixturegen.tensors.compare import compare, compare_all, in_order_of
 
@@ -26,8 +26,8 @@ _REMEDY = (
 class CrossCheck:
     """One model on several engines. Each loads it once, for its first case."""
 
-    def __init__(self, graph: Graph, engines: Sequence[str]) -> None:
-        self._engines = {name: Isolated(name, graph.path) for name in engines}
+    def __init__(self, model: Model, engines: Sequence[str]) -> None:
+        self._engines = {name: Isolated(name, model) for name in engines}
 
     def check(
         self,
@@ -47,7 +47,7 @@ class CrossCheck:
                 verdicts[name] = _verdict("cannot-run", str(error))
                 warnings.append(f"{name} cannot run this model: {error}")
                 continue
-            found = compare_all(case.outputs, actual, tolerance)
+            found = compare_all(case.outputs, actual, tolerance, case.inputs)
             verdicts[name] = verdict = _verdict(
                 "differs" if found else "agrees",
                 "\n".join(mismatch.message for mismatch in found),

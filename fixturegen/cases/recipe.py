@@ -1,20 +1,19 @@
-"""Which cases a model gets, and under which rules. Planning uses this, so it imports no engine."""
+"""The rules that apply to one case. Planning uses this, so it imports no engine."""
+
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from fixturegen.cases.sources.base import Source
 from fixturegen.config.lookup import Config, merged
 from fixturegen.config.rules import ModelRule, ToleranceRule
+from fixturegen.core.errors import Fault, nearest, suggestion
 from fixturegen.core.patterns import is_literal
-from fixturegen.zoo.data_sets import DataSet
-from fixturegen.zoo.walk import ZooModel
+
+_FOR_EVERY_CASE = ("providers", "library", "labels", "labels_output", "top_class")
 
 
 class Recipe(Struct, frozen=True):
-    """Everything that decides a case, apart from the model."""
-
-    name: str
-    source: DataSet | int
-    """The recorded data, or the number of a synthetic case."""
     rule: ModelRule
     tolerance_rules: tuple[ToleranceRule, ...]
     files: dict[str, str]
@@ -22,33 +21,26 @@ class Recipe(Struct, frozen=True):
     meant: frozenset[str]
     """The inputs, dims and outputs in rules that name this model without a wildcard."""
 
+    def unknown(self, kind: str, names: Iterable[str], valid: Sequence[str]) -> list[str]:
+        """Refuse a name that the model lacks. A glob may cover other models too, so it warns."""
+        warnings = []
+        for name in names:
+            if name not in valid:
+                problem = f'a rule names the {kind} "{name}", which this model does not have'
+                if name in self.meant:
+                    raise Fault("unknown-name", problem, suggestion(name, valid))
+                if nearest(name, valid):
+                    warnings.append(f"{problem}. {suggestion(name, valid)}")
+        return warnings
 
-def recipes(model: ZooModel, config: Config) -> list[Recipe]:
-    sources: dict[str, DataSet | int] = {data.name: data for data in model.data_sets}
-    rule = merged(config.model_rules(model.id))
-    if rule.cases or rule.inputs or not sources:
-        lengths = [len(sizes) for sizes in rule.dims.values() if isinstance(sizes, list)]
-        for index in range(rule.cases or max(lengths, default=1)):
-            sources.setdefault(f"synthetic_{index}", index)
-    return [_recipe(model.id, name, source, config) for name, source in sources.items()]
 
-
-def _recipe(model_id: str, name: str, source: DataSet | int, config: Config) -> Recipe:
-    rules, tolerance_rules = (
-        config.model_rules(model_id, name),
-        config.tolerance_rules(model_id, name),
-    )
-    # Keys that cannot change this case are dropped, so that editing them does not rebuild it.
-    unused = (
-        "cases",
-        "file",
-        "served_as",
-        *(() if isinstance(source, int) else ("dims", "inputs")),
-    )
-    rule = merged(rules, without=unused)
-    named = [rule.library, rule.labels]
+def recipe_for(config: Config, model_id: str, source: Source, case: str | None) -> Recipe:
+    rules = config.model_rules(model_id, case)
+    tolerance_rules = config.tolerance_rules(model_id, case)
+    rule = merged(rules, (*_FOR_EVERY_CASE, *source.keys))
+    named = [rule.library, rule.labels, *source.config_files]
     named += [file for spec in rule.inputs.values() for file in (spec.file, spec.image)]
     meant = {key for r in rules if is_literal(r.match) for key in (*r.dims, *r.inputs)}
     meant |= {r.output for r in tolerance_rules if is_literal(r.match) and r.output}
     files = {file: config.resolve(file) for file in named if file}
-    return Recipe(name, source, rule, tolerance_rules, files, frozenset(meant))
+    return Recipe(rule, tolerance_rules, files, frozenset(meant))

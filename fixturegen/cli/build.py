@@ -7,6 +7,7 @@ import click
 
 from fixturegen.building.options import DEFAULT_TIMEOUT, Options
 from fixturegen.cli import options
+from fixturegen.config.rules import BuildTable
 from fixturegen.core.outcome import Report
 from fixturegen.engines.registry import SECOND_ENGINES
 from fixturegen.formats import NAMES
@@ -19,6 +20,11 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     if found := re.fullmatch("([0-9]{1,9})/([0-9]{1,9})", text):
         return int(found[1]), int(found[2])
     raise click.BadParameter("write it as I/N, such as 1/3")
+
+
+def _switch(name: str, text: str) -> Any:
+    """A flag that overrides its key in [build], either way."""
+    return click.option(f"--{name}/--no-{name}", default=None, help=text)
 
 
 @click.command(
@@ -34,7 +40,6 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     "formats",
     type=click.Choice(NAMES),
     multiple=True,
-    default=["ort"],
     help="Protocol to write. Repeatable. Default: ort.",
 )
 @options.config
@@ -43,9 +48,9 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 @click.option("--strict", is_flag=True, help="Fail on warnings and unsupported models.")
 @click.option("--check", is_flag=True, help="Write nothing; fail if OUT is not up to date.")
 @click.option("--force", is_flag=True, help="Rebuild what is up to date too.")
-@click.option("--copy-model", is_flag=True, help="Copy each model, its weights and side files.")
-@click.option("--negative", is_flag=True, help="Add requests that a server must refuse.")
-@click.option("--scalars-as-1d", is_flag=True, help="In v2, send scalars as [1], as Triton needs.")
+@_switch("copy-model", "Copy each model, its weights and side files.")
+@_switch("negative", "Add requests that a server must refuse.")
+@_switch("scalars-as-1d", "In v2, send scalars as [1], as Triton needs.")
 @click.option(
     "--cross-check",
     type=click.Choice(SECOND_ENGINES),
@@ -67,5 +72,7 @@ def command(
     """Write a verified request and response for each model and data set in ZOO."""
     from fixturegen.building.api import run_build
 
+    keys = {key: flags.pop(key, None) for key in BuildTable.__struct_fields__}
+    table = BuildTable(**keys | {"formats": list(keys["formats"]) or None})
     chosen = Options(verify=not no_verify, verbose=console.verbosity > 0, **flags)
-    return run_build(zoo, out, config, chosen, console)
+    return run_build(zoo, out, config, chosen, table, console)

@@ -7,7 +7,8 @@ from typing import Any, get_args
 import msgspec
 
 from fixturegen.config import rules
-from fixturegen.config.lookup import Config
+from fixturegen.config.endpoint_rule import EndpointRule
+from fixturegen.config.lookup import Config, Rules
 from fixturegen.core.errors import UsageError, nearest, suggestion
 from fixturegen.core.limits import CONFIG_BYTES
 
@@ -17,6 +18,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "xfail": rules.XfailRule,
     "tolerance": rules.ToleranceRule,
     "model": rules.ModelRule,
+    "endpoint": EndpointRule,
 }
 _SEE_DOCS = "docs/config.md lists every key and its values"
 
@@ -39,11 +41,12 @@ def zoo_config(given: str | os.PathLike[str] | None, zoo: str) -> Config:
 
 def require_trusted(config: Config, zoo: str) -> None:
     """A downloaded zoo must not be able to run its own code."""
-    libraries = [rule.library for rule in config.rules.model if rule.library]
-    if libraries and lies_inside(config.resolve(""), _folder_of(zoo)):
+    code = [f"load the library {rule.library}" for rule in config.rules.model if rule.library]
+    code += [f"run {rule.prepare}" for rule in config.rules.model if rule.prepare]
+    if code and lies_inside(config.resolve(""), _folder_of(zoo)):
         raise UsageError(
             "library-not-allowed",
-            f"{config.path} lies inside the zoo, and would load the library {libraries[0]}",
+            f"{config.path} lies inside the zoo, and would {code[0]}",
             "If you trust it to run code on this machine, add --allow-library",
         )
 
@@ -86,14 +89,17 @@ def _load(path: str) -> Config:
         remedy = "Mend that line. Text with backslashes goes in single quotes: 'opset8\\mnist'"
         raise invalid(f"it is not valid TOML: {error}", remedy) from error
     try:
-        return Config(rules.Rules(**dict(_convert(*table) for table in document.items())), path)
+        if not isinstance(build := document.pop("build", {}), dict):
+            raise ValueError('"build" must be one table', "Start it with [build]")
+        lists = dict(_convert(*table) for table in document.items())
+        return Config(Rules(**lists), path, _rule(build, rules.BuildTable, "[build]"))
     except ValueError as error:
         raise invalid(*error.args) from error
 
 
 def _convert(table: str, entries: Any) -> tuple[str, list[Any]]:
     if table not in _TABLES:
-        raise ValueError(f'unknown table "{table}"', suggestion(table, _TABLES))
+        raise ValueError(f'unknown table "{table}"', suggestion(table, [*_TABLES, "build"]))
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise ValueError(f'"{table}" must be a list of rules', f"Start each one with [[{table}]]")
     converted = []

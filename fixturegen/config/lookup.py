@@ -1,19 +1,26 @@
 """Which rules apply to a model or case. Later rules win, key by key."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct, field, structs
 
-from fixturegen.config.rules import ModelRule, Rule, Rules, ToleranceRule
+from fixturegen.config.endpoint_rule import EndpointRule
+from fixturegen.config.rules import BuildTable, ModelRule, Rule, SkipRule, ToleranceRule, XfailRule
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.elements import ElementType
-from fixturegen.core.patterns import matches
+from fixturegen.core.errors import UsageError, suggestion
+from fixturegen.core.patterns import folders_above, homes, matches
 from fixturegen.core.tolerance import Tolerance
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
+Ids = Sequence[tuple[str, str | None]]
+_FOR_A_WHOLE_MODEL = (
+    *("served_as", "cases", "file", "thorough", "steps", "carry"),
+    *("data", "columns", "batch", "tokenizer", "prepare"),
+)
 _NO_RULE = ModelRule("**")
 
 
@@ -21,9 +28,42 @@ def _matching(rules: list[AnyRule], model_id: str, case: str | None) -> list[Any
     return [rule for rule in rules if matches(rule.match, model_id, case)] if rules else []
 
 
+class Rules(Struct, frozen=True):
+    skip: list[SkipRule] = []
+    xfail: list[XfailRule] = []
+    tolerance: list[ToleranceRule] = []
+    model: list[ModelRule] = []
+    endpoint: list[EndpointRule] = []
+
+
 class Config(Struct, frozen=True):
     rules: Rules = field(default_factory=Rules)
     path: str | None = None
+    build: BuildTable = BuildTable()
+
+    def by_model(self) -> Callable[[str], "Config"]:
+        """Gives the rules that may concern a model, without a look at all the others."""
+        filed: dict[str, list[tuple[int, str, Rule]]] = {}
+        for table, rules in structs.asdict(self.rules).items():
+            for number, rule in enumerate(rules):
+                for folder in homes(rule.match):
+                    filed.setdefault(folder, []).append((number, table, rule))
+
+        def narrowed(model_id: str) -> Config:
+            found = {e[:2]: e[2] for f in folders_above(model_id) for e in filed.get(f, ())}
+            tables: dict[str, Any] = {}
+            for (_, table), rule in sorted(found.items()):
+                tables.setdefault(table, []).append(rule)
+            return Config(Rules(**tables), self.path)
+
+        return narrowed if filed else lambda _: self
+
+    def require_formats(self, known: Sequence[str]) -> None:
+        named = [rule.format for rule in self.rules.xfail if rule.format is not None]
+        for name in (*named, *(self.build.formats or ())):
+            if name not in known:
+                problem = f'{self.path}: "{name}" is not a format'
+                raise UsageError("invalid-config", problem, suggestion(name, known))
 
     def resolve(self, file: str) -> str:
         """A path in a rule, which starts at the config's folder."""
@@ -50,43 +90,49 @@ class Config(Struct, frozen=True):
         ]
         return rules[-1].reason if rules else None
 
-    def tolerance_rules(self, model_id: str, case: str) -> tuple[ToleranceRule, ...]:
+    def tolerance_rules(self, model_id: str, case: str | None) -> tuple[ToleranceRule, ...]:
         return tuple(_matching(self.rules.tolerance, model_id, case))
 
     def model_rules(self, model_id: str, case: str | None = None) -> tuple[ModelRule, ...]:
         return tuple(_matching(self.rules.model, model_id, case))
+
+    def endpoint_rules(self, model_id: str) -> tuple[EndpointRule, ...]:
+        return tuple(_matching(self.rules.endpoint, model_id, None))
 
     def data_owner(self, ids: Sequence[str]) -> str | None:
         """The `file` of the last rule that matches a folder or one of its models."""
         rules = [r for r in self.rules.model if r.file and any(matches(r.match, i) for i in ids)]
         return rules[-1].file if rules else None
 
-    def unmatched(self, ids: Sequence[tuple[str, str | None]]) -> list[str]:
-        """A warning for each rule that can have no effect on any of these models and cases."""
+    def unmatched(self, ids: Ids, made_up: Ids = ()) -> list[str]:
+        """A warning for each rule that can have no effect on any of these models and cases.
+
+        `made_up` are the cases that `dims` and `inputs` act on.
+        """
         return [
             f'{self.path}: [[{table}]] rule {number} (match = "{rule.match}") matches {lack}'
             for table, rules in structs.asdict(self.rules).items()
             for number, rule in enumerate(rules, 1)
-            if (lack := _lack(rule, ids))
+            if (lack := _lack(rule, ids, made_up))
         ]
 
 
-def _lack(rule: Rule, ids: Sequence[tuple[str, str | None]]) -> str | None:
+def _lack(rule: Rule, ids: Ids, made_up: Ids) -> str | None:
     def any_of(pairs: Iterable[tuple[str, str | None]]) -> bool:
         return any(matches(rule.match, *pair) for pair in pairs)
 
     if not any_of(ids):
         return "nothing"
     if isinstance(rule, ModelRule):
-        if (rule.served_as or rule.cases or rule.file) and not any_of((m, None) for m, _ in ids):
-            return "only cases, but `served_as`, `cases` and `file` are for a whole model"
-        synthetic = ((m, case) for m, case in ids if case and case.startswith("synthetic_"))
-        if (rule.dims or rule.inputs) and not any_of(synthetic):
+        whole = [key for key in _FOR_A_WHOLE_MODEL if getattr(rule, key) not in (None, {})]
+        if whole and not any_of((model_id, None) for model_id, _ in ids):
+            return f"only cases, but `{whole[0]}` is for a whole model"
+        if (rule.dims or rule.inputs) and not any_of(made_up):
             return "no synthetic case, so `dims` and `inputs` do nothing. Set `cases` for the model"
     return None
 
 
-def merged(rules: Sequence[ModelRule], without: Iterable[str] = ()) -> ModelRule:
+def merged(rules: Sequence[ModelRule], kept: Iterable[str] | None = None) -> ModelRule:
     """One rule that says what these say together. `dims` and `inputs` merge name by name."""
     if not rules:
         return _NO_RULE
@@ -97,8 +143,8 @@ def merged(rules: Sequence[ModelRule], without: Iterable[str] = ()) -> ModelRule
                 keys[key] = keys.get(key, {}) | value
             elif value is not None:
                 keys[key] = value
-    for key in without:
-        keys.pop(key, None)
+    if kept is not None:
+        keys = {key: keys[key] for key in kept if key in keys}
     keys["match"] = "**"
     return ModelRule(**keys)
 

@@ -31,7 +31,7 @@ class SkipRule(Rule, frozen=True):
 class XfailRule(Rule, frozen=True):
     reason: Text
     during: Literal["build", "replay"] = "build"
-    format: Literal["ort", "v2"] | None = None
+    format: str | None = None
     encoding: Literal["pb", "json", "bin"] | None = None
     negative: str | None = None
 
@@ -117,8 +117,11 @@ class ModelRule(Rule, frozen=True):
     carry: dict[str, Text] = {}
 
 
-class Rules(_Table, frozen=True):
-    skip: list[SkipRule] = []
-    xfail: list[XfailRule] = []
-    tolerance: list[ToleranceRule] = []
-    model: list[ModelRule] = []
+class BuildTable(_Table, frozen=True):
+    """Each key is a flag of `build` too."""
+
+    formats: Annotated[list[str], Meta(min_length=1)] | None = None
+    thorough: bool | None = None
+    negative: bool | None = None
+    scalars_as_1d: bool | None = None
+    copy_model: bool | None = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fixturegen.cases.samples import sample_cases
+from fixturegen.cases.samples import find_one, sample_cases
 from fixturegen.core import limits
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault, UsageError
@@ -14,6 +14,7 @@ from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.isolated import Isolated, stop_all
+from fixturegen.engines.model import Model
 from fixturegen.engines.registry import require_installed
 from fixturegen.report.console import Console
 from fixturegen.tensors.arrays import from_array, to_array
@@ -46,7 +47,7 @@ def bench(
     console.start(len(engines) * len(sizes))
     results = []
     for name in engines:
-        engine = Isolated(name, graph.path)
+        engine = Isolated(name, Model(*find_one(model, config), graph))
         for size in sizes:
             result_id = f"{name}/batch_{size}"
             inputs = _resized(case.inputs, batched, size)

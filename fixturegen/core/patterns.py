@@ -14,18 +14,35 @@ def _normalise(text: str) -> str:
 
 
 @cache
+def _tidy(pattern: str) -> str:
+    return re.sub(r"\*{3,}", "**", _normalise(pattern).removeprefix("./").rstrip("/"))
+
+
+@cache
 def _compile(pattern: str) -> re.Pattern[str]:
-    tidy = re.sub(r"\*{3,}", "**", _normalise(pattern).removeprefix("./").rstrip("/"))
-    parts = re.split(r"(\*\*/|\*\*|\*|\?)", tidy)
+    parts = re.split(r"(\*\*/|\*\*|\*|\?)", _tidy(pattern))
     return re.compile("".join(_WILDCARDS.get(part) or re.escape(part) for part in parts), re.S)
 
 
 def matches(pattern: str, model_id: str, case: str | None = None) -> bool:
     """Whether the pattern names the model, or this case of it."""
-    regex, model_id = _compile(pattern), _normalise(model_id)
-    if regex.fullmatch(model_id):
-        return True
-    return case is not None and regex.fullmatch(f"{model_id}/{_normalise(case)}") is not None
+    fits = _tidy(pattern).__eq__ if is_literal(pattern) else _compile(pattern).fullmatch
+    model_id = _normalise(model_id)
+    return bool(fits(model_id) or (case is not None and fits(f"{model_id}/{_normalise(case)}")))
+
+
+def homes(pattern: str) -> list[str]:
+    """Any model that it names, or names a case of, has one of these in `folders_above`."""
+    tidy = _tidy(pattern)
+    if is_literal(tidy):
+        return [tidy, tidy.rpartition("/")[0]]
+    return [re.split(r"[*?]", tidy)[0].rpartition("/")[0] + "/"]
+
+
+def folders_above(model_id: str) -> list[str]:
+    """The id itself, and each folder down to it with a slash."""
+    parts = _normalise(model_id).split("/")
+    return ["/".join(parts), *("/".join(parts[:end]) + "/" for end in range(len(parts) + 1))]
 
 
 def selected(only: Iterable[str], model_id: str, case: str | None = None) -> bool:
@@ -40,5 +57,17 @@ def may_select_below(only: Iterable[str], folder_id: str) -> bool:
     return selected([*only, *(head for head in heads if not head.endswith("**"))], folder_id)
 
 
+def may_select_other(only: Iterable[str], model_id: str, known: Iterable[str]) -> bool:
+    """Whether --only could name a case of this model beside the known ones."""
+    others = [
+        pattern
+        for pattern in only
+        if not is_literal(pattern)
+        or matches(pattern, model_id)
+        or not any(matches(pattern, model_id, case) for case in known)
+    ]
+    return not only or bool(others and may_select_below(others, model_id))
+
+
 def is_literal(pattern: str) -> bool:
-    return not {"*", "?"} & set(pattern)
+    return "*" not in pattern and "?" not in pattern

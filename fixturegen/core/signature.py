@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from fixturegen.core.stored import always
 from fixturegen.core.tensor import Tensor, describe
 
 Dim = int | str | None
@@ -46,11 +47,13 @@ class Port(Struct, frozen=True):
         return describe(self.type or "any", ("...",) if self.shape is None else self.shape)
 
 
-class Signature(Struct, frozen=True):
+class Signature(Struct, frozen=True, omit_defaults=True):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    overridable: tuple[Port, ...] = ()
+    overridable: tuple[Port, ...] = always(())
     """Inputs that have an initializer, which a request may leave out."""
+    max_batch_size: int | None = None
+    """What its config.pbtxt says; None without one."""
 
     @property
     def tensor_outputs(self) -> tuple[Port, ...]:

@@ -38,13 +38,16 @@ class Step(Struct, frozen=True, eq=False):
 
 
 class Flow:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph | None = None) -> None:
+        """Without a graph, nothing is known of any value."""
         self.steps: list[Step] = []
         self._stored: dict[str, Any] = {}
         self._declared: dict[str, tuple[Dim, ...]] = {}
         self._scopes = itertools.count()
-        self._functions = {(f.domain, f.name, f.overload): f for f in graph.model.functions}
-        _, self.outputs = self._add(graph.model.graph, {}, "", {}, ())
+        self.inputs, self.outputs = list[str](), list[str]()
+        if graph:
+            self._functions = {(f.domain, f.name, f.overload): f for f in graph.model.functions}
+            self.inputs, self.outputs = self._add(graph.model.graph, {}, "", {}, ())
         self.producers = {name: step for step in self.steps for name in step.outputs if name}
         self.consumers: dict[str, list[tuple[Step, int]]] = defaultdict(list)
         for step in self.steps:

@@ -26,6 +26,10 @@ class Graph(Struct, frozen=True):
     weight_files: tuple[str, ...]
     """External data, relative to the model's folder."""
 
+    def zipmap_remedy(self, output: str) -> str:
+        zipped = any(n.op_type == "ZipMap" and output in n.output for n in self.model.graph.node)
+        return "`fixturegen variant MODEL DEST --no-zipmap` makes it a tensor" if zipped else ""
+
 
 def load_graph(path: str) -> Graph:
     with open_message(path, "a valid ONNX model", "invalid-model") as (file, size):

@@ -5,30 +5,38 @@ A process keeps one child for each engine, as importing an engine can take secon
 
 import atexit
 import math
-import os
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from fixturegen.children.child import Child, Died
 from fixturegen.children.launch import Launcher
+from fixturegen.config.lookup import Config
+from fixturegen.core.errors import FixturegenError
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import Engine, EngineError
-from fixturegen.engines.graph import load_graph
-from fixturegen.engines.registry import load_engine
+from fixturegen.engines.model import Model, open_model
 from fixturegen.tensors.spans import detached
+from fixturegen.zoo.walk import ZooModel
 
 _children: dict[str, Child] = {}
+
+
+class _Wanted(NamedTuple):
+    key: uuid.UUID
+    engine: str
+    found: ZooModel
+    config: Config
+    case: str | None
 
 
 class Isolated:
     """An engine whose every failure, a crash included, is an EngineError from `run` or `time`."""
 
-    def __init__(self, engine: str, path: str, seconds: float = math.inf) -> None:
+    def __init__(self, engine: str, model: Model, seconds: float = math.inf) -> None:
         self._engine, self._seconds = engine, seconds
-        self._model = (engine, os.path.abspath(path), uuid.uuid4())
+        self._model = _Wanted(uuid.uuid4(), engine, model.found, model.config, model.case)
 
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
         return dict(self._call(_run, detached(inputs), list(outputs)))
@@ -45,7 +53,7 @@ class Isolated:
             raise EngineError(f"it {death.problem}") from death
         except MemoryError:  # the child's, so this process can go on
             raise EngineError("it ran out of memory") from None
-        except EngineError:
+        except (EngineError, FixturegenError):
             raise
         except Exception as error:  # each engine has exceptions of its own
             raise EngineError(error) from error
@@ -58,19 +66,23 @@ def stop_all() -> None:
         _children.popitem()[1].close()
 
 
-@lru_cache(1)
-def _loaded(model: tuple[str, str, object]) -> Engine:
-    return load_engine(model[0], load_graph(model[1]))
+_loaded: dict[uuid.UUID, Engine] = {}
 
 
-def _run(model: tuple[str, str, object], inputs: Tensors, outputs: Sequence[str]) -> Tensors:
-    return detached(_loaded(model).run(inputs, outputs))
+def _engine_of(wanted: _Wanted) -> Engine:
+    if wanted.key not in _loaded:
+        _loaded.clear()
+        with open_model(wanted.found, wanted.config) as model:
+            _loaded[wanted.key] = model.for_case(wanted.case).on(wanted.engine)
+    return _loaded[wanted.key]
 
 
-def _time(
-    model: tuple[str, str, object], inputs: Tensors, outputs: Sequence[str], runs: int
-) -> list[float]:
-    engine, seconds = _loaded(model), []
+def _run(model: _Wanted, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
+    return detached(_engine_of(model).run(inputs, outputs))
+
+
+def _time(model: _Wanted, inputs: Tensors, outputs: Sequence[str], runs: int) -> list[float]:
+    engine, seconds = _engine_of(model), []
     for _ in range(runs):
         start = time.perf_counter()
         engine.run(inputs, outputs)

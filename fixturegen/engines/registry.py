@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fixturegen.engines.base import Engine
     from fixturegen.engines.graph import Graph
 
-# Each is a class in the module of that name.
+# Each is a class in the module of that name, which is imported only when it is needed.
 _SECOND = {"openvino": "OpenVino", "tvm": "Tvm", "reference": "Reference"}
 # For these, the engine, its package and its extra have one name.
 _OPTIONAL = ("openvino", "tvm")
@@ -30,10 +30,5 @@ def require_installed(names: Iterable[str]) -> None:
 
 
 def load_engine(name: str, graph: "Graph") -> "Engine":
-    """The model on that engine, with the optimisations that a server would have on."""
-    if name == "onnxruntime":
-        from fixturegen.engines.runtime import Runtime
-
-        return Runtime(graph, tuned=True)
     engine: Engine = getattr(import_module(f"fixturegen.engines.{name}"), _SECOND[name])(graph)
     return engine

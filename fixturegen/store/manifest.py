@@ -61,6 +61,15 @@ class CaseRecord(Struct, frozen=True, omit_defaults=True):
         return self.verification if self.verification in ("onnxruntime", "reference") else None
 
 
+class Group(Struct, frozen=True):
+    """The cases that one source gave, whether or not each has a fixture, and from what."""
+
+    cases: list[str]
+    sources: Hashes
+    settings: Hashes
+    warnings: list[str]
+
+
 class Manifest(Struct, frozen=True, omit_defaults=True):
     model: str
     served_as: ServedName
@@ -71,6 +80,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     copies: Hashes = always({})
     format_version: int = always(1)
     checksum: str = always("")
+    groups: dict[str, Group] = {}
     maker: Literal["build", "record"] = "build"
 
     @property

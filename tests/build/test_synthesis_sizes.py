@@ -5,6 +5,7 @@ import pytest
 
 from fixturegen.cases.synthesis.api import synthesise
 from fixturegen.config.rules import ModelRule
+from fixturegen.engines.flow import Flow
 from fixturegen.engines.graph import load_graph
 
 
@@ -17,7 +18,9 @@ def shapes(folder, a, b, dims):
     graph = helper.make_graph([helper.make_node("Identity", ["a"], ["z"])], "g", [x, y], [z])
     onnx.save(helper.make_model(graph), folder / "model.onnx")
     model, rule = load_graph(str(folder / "model.onnx")), ModelRule(match="m", dims=dims)
-    inputs, _ = synthesise(model, "m", 0, rule, {}, lambda inputs: {"z": inputs["a"]})
+    inputs, _ = synthesise(
+        model.signature, Flow(model), "m", 0, rule, {}, lambda inputs: {"z": inputs["a"]}
+    )
     return [tensor.shape for tensor in inputs.values()]
 
 

@@ -12,17 +12,17 @@ from fixturegen.cases.synthesis.search import Choice, Found, Layout, Search
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Fault
 from fixturegen.core.limits import RANK, SYNTHETIC_BYTES
-from fixturegen.core.signature import Port
+from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensors, describe
 from fixturegen.engines.flow import Flow
-from fixturegen.engines.graph import Graph
 from fixturegen.engines.uses import trace
 
 _STRING_BITS = 512  # about what one costs in memory
 
 
 def synthesise(
-    graph: Graph,
+    signature: Signature,
+    flow: Flow,
     model_id: str,
     index: int,
     rule: ModelRule,
@@ -30,7 +30,7 @@ def synthesise(
     run: Callable[[Tensors], Tensors],
 ) -> tuple[Tensors, list[str]]:
     """The inputs of `synthetic_<index>`, and warnings. `given` holds those from files."""
-    ports, flow = _ports(graph, {*rule.inputs, *given}), Flow(graph)
+    ports = ports_to_feed(signature, flow, {*rule.inputs, *given})
     layouts, configured = _layouts(ports, flow, index, rule, given)
 
     def inputs(layout: Layout, choice: Choice) -> Tensors:
@@ -46,7 +46,7 @@ def synthesise(
             for port in ports
         }
 
-    search = Search(graph.signature, inputs, run)
+    search = Search(signature, inputs, run)
     search.explore(layouts)
     guessed = [port for port in ports if port.name not in configured]
     found = search.best
@@ -58,11 +58,11 @@ def synthesise(
     return found.inputs, found.flaws.warnings + _constants(found)
 
 
-def _ports(graph: Graph, named: set[str]) -> list[Port]:
-    """The inputs to feed: one with an initializer only if a rule names it."""
-    overridden = [port for port in graph.signature.overridable if port.name in named]
-    ports = {port.name: port for port in (*graph.signature.inputs, *overridden)}
-    return [ports[value.name] for value in graph.model.graph.input if value.name in ports]
+def ports_to_feed(signature: Signature, flow: Flow, named: set[str]) -> list[Port]:
+    """In graph order. One with an initializer is fed only if a rule names it."""
+    overridden = [port for port in signature.overridable if port.name in named]
+    order = {name: place for place, name in enumerate(flow.inputs)}
+    return sorted((*signature.inputs, *overridden), key=lambda port: order.get(port.name, 0))
 
 
 def _layouts(

@@ -98,7 +98,10 @@ def _defaults(port: Port, uses: list[Use]) -> list[Fill]:
 
 def _output_sizes(port: Port, flow: Flow, sizes: Sizes) -> Iterator[Fill]:
     """A few integers that the graph computes with may still be the size of its output."""
-    shape, result = sizes.shapes[port.name], _shape_of(flow.outputs[0], flow, sizes) or ()
+    shape, result = (
+        sizes.shapes[port.name],
+        _shape_of(next(iter(flow.outputs), ""), flow, sizes) or (),
+    )
     count = math.prod(shape)
     if port.type in ("int32", "int64") and len(shape) < 2 and 0 < count <= len(result):
         yield from (Cycle(result[:count]), Cycle(result[-count:]))

@@ -1,0 +1,20 @@
+"""The kinds of case. The build's parent imports these modules, so they import engines late."""
+
+from fixturegen.cases.sources import recorded, synthetic
+from fixturegen.cases.sources.base import Source
+from fixturegen.config.lookup import Config, merged
+from fixturegen.zoo.walk import ZooModel
+
+# Each may add to, replace or wrap the sources that those before it found.
+_KINDS = [
+    recorded.find,
+    synthetic.find,
+]
+
+
+def sources_of(model: ZooModel, config: Config) -> list[Source]:
+    rule = merged(config.model_rules(model.id))
+    found: list[Source] = []
+    for find in _KINDS:
+        found = find(found, model, rule, config)
+    return found

@@ -1,0 +1,42 @@
+"""A data set beside the model."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fixturegen.cases.sources.base import Draft, Source
+from fixturegen.config.lookup import Config
+from fixturegen.config.rules import ModelRule
+from fixturegen.core.errors import Fault
+from fixturegen.zoo.data_sets import DataSet
+from fixturegen.zoo.walk import ZooModel
+
+if TYPE_CHECKING:
+    from fixturegen.cases.workshop import Workshop
+
+
+class Recorded(Source, frozen=True):
+    data: DataSet
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.data.files
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return ("outputs",)
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.data.fault
+
+    def drafts(self, shop: "Workshop") -> Iterator[Draft]:
+        from fixturegen.cases.bind import bind
+
+        model = shop.model.for_case(self.name)
+        signature = model.signature if shop.verify else model.unverified_signature[0]
+        with_outputs = shop.recipe(self).rule.outputs != "computed"
+        yield bind(model.found.folder, self.data, signature, with_outputs)
+
+
+def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
+    return [*found, *(Recorded(data.name, data) for data in model.data_sets)]

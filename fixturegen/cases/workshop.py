@@ -1,0 +1,103 @@
+"""What a source has at hand while it makes its drafts."""
+
+import math
+import os
+from collections.abc import Collection
+from functools import cached_property
+
+from fixturegen.cases.bind import require_fit
+from fixturegen.cases.recipe import Recipe, recipe_for
+from fixturegen.cases.sources.base import Draft, Source
+from fixturegen.cases.tolerances import rules_in_data_json
+from fixturegen.config.rules import ModelRule, ToleranceRule
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import Fault
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.engines.base import EngineError
+from fixturegen.engines.flow import Flow
+from fixturegen.engines.model import Model
+from fixturegen.store.manifest import InputOrigin
+
+
+class Workshop:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        verify: bool = False,
+        seconds: float = math.inf,
+        taken: Collection[str] = (),
+    ) -> None:
+        model.require_tensors()
+        self.model, self.verify, self.seconds = model, verify, seconds
+        self.taken = set(taken)
+        """Names that a group may not give to a case."""
+        self.warnings: list[str] = []
+        """About a group as a whole."""
+        self._own_rules: tuple[ToleranceRule, ...] = ()
+        for name in model.found.side_files:
+            if name.lower() == "data.json":
+                self._own_rules += rules_in_data_json(os.path.join(model.found.folder, name))
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.model.graph)
+
+    def recipe(self, source: Source, case: str | None = None) -> Recipe:
+        """For one of the source's cases, or else for the source."""
+        case = case or (None if source.is_group else source.name)
+        recipe = recipe_for(self.model.config, self.model.found.id, source, case)
+        if not self._own_rules:
+            return recipe
+        return replace(recipe, tolerance_rules=self._own_rules + recipe.tolerance_rules)
+
+    def make_up(self, source: Source, case: str, index: int, given: Tensors = {}) -> Draft:
+        """A draft of the user's data in `given`, and the other inputs from rules or made up."""
+        from fixturegen.cases.synthesis.api import synthesise
+
+        model = self.model.for_case(case)
+        rule, files, warnings = self.read_rule(self.recipe(source, case), given)
+        inputs = files | dict(given)
+        if rule.inputs or not given or any(p.name not in given for p in model.signature.inputs):
+            if isinstance(model.engine, EngineError):
+                raise Fault(
+                    "no-engine",
+                    "it has no test data, and ONNX Runtime cannot load it to make some: "
+                    f"{model.runtime}",
+                    "Mend the model, record a data set, or set `library` in a [[model]] rule",
+                )
+            made, more = synthesise(
+                model.graph.signature, self.flow, model.found.id, index, rule, inputs, model.run
+            )
+            inputs, warnings = dict(made), warnings + more
+        origins: dict[str, InputOrigin] = {
+            name: "data" if name in given else "configured" if name in rule.inputs else "synthetic"
+            for name in inputs
+        }
+        return Draft(case, inputs, origins, warnings=warnings)
+
+    def read_rule(
+        self, recipe: Recipe, given: Collection[str] = ()
+    ) -> tuple[ModelRule, dict[str, Tensor], list[str]]:
+        """What the rule says of this model's other inputs, those from files, and warnings."""
+        from fixturegen.inputs.array import load_array_file
+        from fixturegen.inputs.picture import load_image
+
+        rule, signature = recipe.rule, self.model.graph.signature
+        ports = {port.name: port for port in signature.inputs + signature.overridable}
+        dims = sorted({d for p in ports.values() for d in p.shape or () if isinstance(d, str)})
+        warnings = recipe.unknown("input", rule.inputs, list(ports))
+        warnings += recipe.unknown("dimension", rule.dims, dims)
+        rule = replace(
+            rule,
+            inputs={n: spec for n, spec in rule.inputs.items() if n in ports and n not in given},
+            dims={name: size for name, size in rule.dims.items() if name in dims},
+        )
+        files = {}
+        for name, spec in rule.inputs.items():
+            if file := spec.file or spec.image:
+                path, port = recipe.files[file], ports[name]
+                tensor = load_image(path, spec, port) if spec.image else load_array_file(path)
+                require_fit(path, tensor, port, "input")
+                files[name] = replace(tensor, name=None)
+        return rule, files, warnings
