@@ -8,6 +8,7 @@ from msgspec import Struct
 from fixturegen.building.options import PIPELINE, Options
 from fixturegen.cases.recipe import recipe_for
 from fixturegen.cases.sources.base import Source
+from fixturegen.config.endpoint_rule import EndpointRule
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
 from fixturegen.core.copying import replace
@@ -55,6 +56,10 @@ class Job(Struct):
         sides = (name for name in self.model.side_files if name.lower() != "manifest.json")
         return {MODEL_FILE: self.model.file} | {name: name for name in sides}
 
+    @property
+    def endpoints(self) -> tuple[EndpointRule, ...]:
+        return self.config.endpoint_rules(self.model.id)
+
     def selects(self, case: str) -> bool:
         return selected(self.only, self.model.id, case)
 
@@ -73,7 +78,7 @@ class Job(Struct):
         settings = {
             "rules": [recipe.rule, rules, sorted(recipe.meant), self.served_as],
             "flags": [options.written, options.negative, options.scalars_as_1d],
-            "[[endpoint]] rules": self.config.endpoint_rules(self.model.id),
+            "[[endpoint]] rules": self.endpoints,
             "kind": source.settings,
         }
         hashes = {what: hash_of(value) for what, value in settings.items() if value}

@@ -1,5 +1,6 @@
 """How a build was asked for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,16 +8,20 @@ from fixturegen.config.rules import BuildTable
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.engines.registry import SECOND_ENGINES
-from fixturegen.formats import NAMES
+from fixturegen.formats import DEFAULT, NAMES, format_named
 
 DEFAULT_TIMEOUT = 600.0
 PIPELINE = "fixturegen.building.pipeline"
 """What a worker imports, and the parent must not."""
 
 
+def _lift(formats: Iterable[str]) -> bool:
+    return any(format_named(name).lifts_scalars for name in formats if name in NAMES)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    formats: tuple[str, ...] = ("ort",)
+    formats: tuple[str, ...] = (DEFAULT,)
     only: tuple[str, ...] = ()
     verify: bool = True
     strict: bool = False
@@ -41,6 +46,11 @@ class Options:
         """The formats, each once and in a fixed order."""
         return [name for name in NAMES if name in self.formats]
 
+    @property
+    def names_models(self) -> bool:
+        """Whether a request says which model it is for. An ONNX Runtime Server holds one."""
+        return any(format_named(name).names_model for name in self.formats)
+
     def under(self, table: BuildTable, flags: BuildTable) -> "Options":
         """With the keys of [build], and the flags that override them."""
         keys = {
@@ -50,7 +60,7 @@ class Options:
             if (value := getattr(given, key)) is not None
         }
         keys["formats"] = tuple(keys.get("formats", self.formats))
-        if flags.formats and flags.scalars_as_1d is None and "v2" not in flags.formats:
+        if flags.formats and flags.scalars_as_1d is None and not _lift(flags.formats):
             keys["scalars_as_1d"] = False  # the key was meant for the table's own formats
         return replace(self, **keys)
 
@@ -61,7 +71,7 @@ class Options:
         rules = {
             "at least one format is needed": bool(self.formats),
             "--check and --force exclude each other": not (self.check and self.force),
-            "--scalars-as-1d needs --format v2": "v2" in self.formats or not self.scalars_as_1d,
+            "--scalars-as-1d needs --format v2": not self.scalars_as_1d or _lift(self.formats),
             "--shard I/N needs 1 <= I <= N": not self.shard or 1 <= self.shard[0] <= self.shard[1],
             "-j must be 1 or more": self.jobs is None or self.jobs > 0,
             "--timeout must be above 0": self.timeout > 0,

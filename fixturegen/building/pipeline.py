@@ -170,6 +170,7 @@ class _Pipeline:
             traits=draft.traits,
             provenance=draft.provenance,
             turn=draft.turn,
+            layout={name: part.layout for name, part in parts.items() if part.layout is not None},
         )
         outcome = success(f"{job.model.id}/{draft.name}", "built", record, tuple(warnings))
         if job.options.cross_check and not (draft.turn and draft.turn.index):

@@ -23,7 +23,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
 from fixturegen.core.patterns import may_select_below, selected
 from fixturegen.engines.registry import require_installed
-from fixturegen.formats import NAMES
+from fixturegen.formats import NAMES, format_named
 from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Group, Manifest
@@ -67,7 +67,10 @@ class _Build:
     ) -> None:
         self.tree, self.cache, self.config = tree, cache, config
         self.options, self.console = options, console
-        self.old, self.strays = tree.contents()
+        self.old, strays = tree.contents()
+        folders = {format_named(name).folder for name in NAMES}
+        splits = (stray.rpartition("/") for stray in strays)
+        self.strays = [case if last in folders else f"{case}{s}{last}" for case, s, last in splits]
         self.outcomes: list[Outcome] = []
         self.ids: list[tuple[str, str | None]] = []
         self.made_up: list[tuple[str, str | None]] = []
@@ -115,8 +118,7 @@ class _Build:
         configs = {model.id: by_model(model.id) for model in zoo.models}
         built = [model for model in zoo.models if not configs[model.id].skip_reason(model.id)]
         names = served_names(built, self.config)
-        # Only v2 puts the name in a request; an ONNX Runtime Server holds one model.
-        clashes = collisions(names) if "v2" in options.formats else {}
+        clashes = collisions(names) if options.names_models else {}
         freshness = Freshness(self.tree.out, self.cache)
         updates = []
         for model_id, fault in zoo.faults:

@@ -45,9 +45,8 @@ class Update:
         if self._damaged:  # it cannot vouch for the cases that --only would leave alone
             job.only = ()
         for source in sources:
-            if any([self._plan(source, case) for case in self.cases_of(source)]) | (
-                source.is_group and self._plan_group(source)
-            ):
+            drifting = [case for case in self.cases_of(source) if self._plan(source, case)]
+            if drifting or (source.is_group and self._plan_group(source)):
                 job.to_build.append(source)
         if any(source.is_group for source in job.to_build):
             job.current = set(self._current)

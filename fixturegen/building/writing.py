@@ -42,7 +42,7 @@ class Watch:
 
 def encode(job: Job, made: Made) -> tuple[dict[str, Encoded], list[str]]:
     """By format, and warnings."""
-    target = Target(job.served_as, job.options.scalars_as_1d)
+    target = Target(job.served_as, job.options.scalars_as_1d, job.endpoints)
     parts, refusals, warnings = {}, {}, list[str]()
     for name in job.options.written:
         try:
@@ -51,9 +51,7 @@ def encode(job: Job, made: Made) -> tuple[dict[str, Encoded], list[str]]:
             refusals[name] = refusal
             continue
         if job.options.negative:
-            from fixturegen.formats.negative import encode_negative
-
-            bad = encode_negative(made.case, made.signature, name, target)
+            bad = format_named(name).encode_negative(made.case, made.signature, target)
             files, exchanges = {**part.files, **bad.files}, [*part.exchanges, *bad.exchanges]
             part = replace(part, files=files, exchanges=exchanges)
         parts[name] = part

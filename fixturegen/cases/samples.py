@@ -12,7 +12,7 @@ from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError
 from fixturegen.engines.graph import Graph
-from fixturegen.engines.model import open_model
+from fixturegen.engines.model import Model, open_model
 from fixturegen.zoo.walk import ZooModel, find_models
 
 
@@ -28,16 +28,23 @@ def find_one(path: str, config_file: str | None) -> tuple[ZooModel, Config]:
 
 
 def sample_cases(
-    path: str, config_file: str | None = None, dims: Mapping[str, int] | None = None
+    path: str,
+    config_file: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    graph: Graph | None = None,
 ) -> tuple[Graph, dict[str, Case]]:
-    """The cases that a plain build would make; with `dims`, one synthetic case of those sizes."""
+    """The cases that a plain build would make; with `dims`, one synthetic case of those sizes.
+
+    `graph` stands in for the model's own.
+    """
     found, config = find_one(path, config_file)
     if dims is not None:
         found, rules = replace(found, data_sets=()), config.rules
         sized = ModelRule("**", dims=dict(dims), cases=1)
         config = replace(config, rules=replace(rules, model=[*rules.model, sized]))
     cases = {}
-    with open_model(found, config) as model:
+    with open_model(found, config) as opened:
+        model = Model(found, config, graph) if graph else opened
         shop = Workshop(model)
         for source in sources_of(found, config):
             if source.fault:

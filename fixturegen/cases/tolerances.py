@@ -14,9 +14,13 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Comparison, Tolerance, default_tolerance
 
 
-class _DataJson(msgspec.Struct):
+class _Bounds(msgspec.Struct):
     rtol: Bound | None = None
     atol: Bound | None = None
+
+
+class _DataJson(_Bounds):
+    output_tolerances: dict[str, _Bounds] = msgspec.field(default_factory=dict)
 
 
 def rules_in_data_json(path: str) -> tuple[ToleranceRule, ...]:
@@ -33,8 +37,11 @@ def rules_in_data_json(path: str) -> tuple[ToleranceRule, ...]:
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         remedy = 'Save it as UTF-8 JSON, such as {"rtol": 0.001, "atol": 1e-5}'
         raise Fault("invalid-data-json", f"{path}: {error}", remedy) from error
-    given = {own.rtol, own.atol} != {None}
-    return (ToleranceRule("**", rtol=own.rtol, atol=own.atol),) if given else ()
+    return tuple(
+        ToleranceRule("**", output=name, rtol=bounds.rtol, atol=bounds.atol)
+        for name, bounds in [(None, own), *own.output_tolerances.items()]
+        if {bounds.rtol, bounds.atol} != {None}
+    )
 
 
 def tolerances(

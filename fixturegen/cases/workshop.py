@@ -51,7 +51,7 @@ class Workshop:
             return recipe
         return replace(recipe, tolerance_rules=self._own_rules + recipe.tolerance_rules)
 
-    def make_up(self, source: Source, case: str, index: int, given: Tensors = {}) -> Draft:
+    def make_up(self, source: Source, case: str, index: int, given: Tensors) -> Draft:
         """A draft of the user's data in `given`, and the other inputs from rules or made up."""
         from fixturegen.cases.synthesis.api import synthesise
 

@@ -1,6 +1,7 @@
 """`fixturegen build`."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ from fixturegen.cli import options
 from fixturegen.config.rules import BuildTable
 from fixturegen.core.outcome import Report
 from fixturegen.engines.registry import SECOND_ENGINES
-from fixturegen.formats import NAMES
+from fixturegen.formats import DEFAULT, NAMES
 from fixturegen.report.console import Console
 
 
@@ -22,7 +23,7 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     raise click.BadParameter("write it as I/N, such as 1/3")
 
 
-def _switch(name: str, text: str) -> Any:
+def _switch(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """A flag that overrides its key in [build], either way."""
     return click.option(f"--{name}/--no-{name}", default=None, help=text)
 
@@ -40,7 +41,7 @@ def _switch(name: str, text: str) -> Any:
     "formats",
     type=click.Choice(NAMES),
     multiple=True,
-    help="Protocol to write. Repeatable. Default: ort.",
+    help=f"Protocol to write. Repeatable. Default: {DEFAULT}.",
 )
 @options.config
 @options.only
@@ -73,6 +74,6 @@ def command(
     from fixturegen.building.api import run_build
 
     keys = {key: flags.pop(key, None) for key in BuildTable.__struct_fields__}
-    table = BuildTable(**keys | {"formats": list(keys["formats"]) or None})
+    table = BuildTable(list(keys.pop("formats")) or None, **keys)
     chosen = Options(verify=not no_verify, verbose=console.verbosity > 0, **flags)
     return run_build(zoo, out, config, chosen, table, console)

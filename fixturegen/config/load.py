@@ -20,6 +20,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "model": rules.ModelRule,
     "endpoint": EndpointRule,
 }
+_PICTURE_STEPS = ("preset", "resize", "crop", "scale", "mean", "std", "channels", "layout")
 _SEE_DOCS = "docs/config.md lists every key and its values"
 
 
@@ -111,7 +112,12 @@ def _convert(table: str, entries: Any) -> tuple[str, list[Any]]:
             where += f' (match = "{entry["match"]}")'
         inputs = entry.get("inputs") if table == "model" else None
         for name, spec in inputs.items() if isinstance(inputs, dict) else ():
-            _rule(spec, rules.InputRule, f'{where}, input "{name}"')
+            given = _rule(spec, rules.InputRule, place := f'{where}, input "{name}"')
+            steps = [key for key in _PICTURE_STEPS if key in spec]
+            if steps and not (given.image or "data" in entry):
+                raise ValueError(
+                    f"{place}: `{steps[0]}` needs `image`, or pictures as `data`", _SEE_DOCS
+                )
         converted.append(_rule(entry, _TABLES[table], where))
     return table, converted
 

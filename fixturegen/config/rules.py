@@ -1,5 +1,6 @@
 """The tables of fixturegen.toml. docs/config.md explains each key."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -82,9 +83,6 @@ class InputRule(_Table, frozen=True):
 
         if len(sources := given("range", "fill", "values", "file", "image")) > 1:
             raise ValueError(f"`{sources[0]}` and `{sources[1]}` exclude each other")
-        steps = given("preset", "resize", "crop", "scale", "mean", "std", "channels", "layout")
-        if steps and not self.image:
-            raise ValueError(f"`{steps[0]}` needs `image`")
         if self.shape is not None and (self.file or self.image):
             raise ValueError("`shape` does not go with `file` or `image`")
         if self.range and not -1e300 < self.range[0] < self.range[1] < 1e300:
@@ -115,6 +113,10 @@ class ModelRule(Rule, frozen=True):
     prepare: Text | None = None
     steps: Annotated[int, Meta(ge=1, le=limits.SYNTHETIC_CASES)] | None = None
     carry: dict[str, Text] = {}
+
+    def __post_init__(self) -> None:
+        if self.prepare and not re.fullmatch(r".+:\w+", self.prepare):
+            raise ValueError('`prepare` is written as "FILE:FUNCTION"')
 
 
 class BuildTable(_Table, frozen=True):

@@ -11,3 +11,6 @@ ARCHIVE_BYTES = 8 * 2**30  # unpacked
 ARCHIVE_MEMBERS = 10_000
 SYNTHETIC_BYTES = 256 * 2**20  # all inputs of one case
 SYNTHETIC_CASES = 1000
+DATA_BYTES = 256 * 2**20  # a table or text file, and the tensors of one data file
+DATA_ROWS = 1_000_000
+DATA_CASES = 10_000  # of one data file; also the files of one model

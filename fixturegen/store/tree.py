@@ -59,8 +59,7 @@ class Tree:
                 manifests[manifest.model] = manifest
             else:  # moved, or another tree's
                 strays += [os.path.join(folder, case) for case in manifest.cases]
-        ids = (os.path.relpath(folder, self.out).replace(os.sep, "/") for folder in strays)
-        return manifests, [stray.removesuffix("/v2") for stray in ids]
+        return manifests, [os.path.relpath(path, self.out).replace(os.sep, "/") for path in strays]
 
     def save_cache(self, content: bytes | None) -> None:
         if content is not None:

@@ -164,7 +164,7 @@ def test_copies_load_where_they_are_and_follow_their_originals(project):
 
 def test_a_newer_format_is_refused_and_left_alone(project):
     zoo, out = project
-    (out / "opset17/a/manifest.json").write_text('{"format_version": 2}')
+    (out / "opset17/a/manifest.json").write_text('{"format_version": 99}')
     before = tree(out)
     assert "Upgrade fixturegen" in build(zoo, out, expect=2).stderr
     assert tree(out) == before

@@ -19,7 +19,7 @@ from fixturegen.core.case import Case, ServedName
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port, Signature
 from fixturegen.explain.inspection import textconv
-from fixturegen.formats import format_named, v2
+from fixturegen.formats import format_named
 from fixturegen.formats.base import Target
 from fixturegen.inputs.array import load_array_file, load_npz
 from fixturegen.inputs.labels import read_labels
@@ -148,7 +148,7 @@ def test_v2_is_read_as_stock_parsers_read_it(encoding, key, damage):
     headers = sent.headers if key == "inputs" else sent.response_headers
     data = damaged(original, damage)
     try:
-        found = getattr(v2, f"decode_{role}")(data, encoding, headers)
+        found = getattr(format_named("v2"), f"decode_{role}")(data, encoding, headers)
     except ValueError:
         assert data != original
         return

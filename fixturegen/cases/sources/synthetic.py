@@ -20,7 +20,7 @@ class Synthetic(Source, frozen=True):
         return ("dims", "inputs")
 
     def drafts(self, shop: "Workshop") -> Iterator[Draft]:
-        yield shop.make_up(self, self.name, self.index)
+        yield shop.make_up(self, self.name, self.index, {})
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
