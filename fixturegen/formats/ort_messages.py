@@ -4,13 +4,14 @@ The bytes are written here, not by protobuf, so that large tensors stream and ma
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pybase64
 
 from fixturegen.core.elements import STRING
 from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.formats import large
 from fixturegen.formats.base import Piece, Request, require_sendable
 from fixturegen.tensors import tensorproto, wire
 from fixturegen.tensors.messages import message_class, parse
@@ -84,12 +85,31 @@ def _json_message(key: str, tensors: Tensors, tail: str) -> Iterator[Piece]:
 
 
 def decode_request(data: bytes, encoding: str) -> Request:
-    message = _parse("PredictRequest", data, encoding)
-    return Request(_tensors(message.inputs), tuple(message.output_filter))
+    inputs, message = _decode("PredictRequest", _INPUTS, data, encoding)
+    return Request(inputs, tuple(message.output_filter))
 
 
 def decode_response(data: bytes, encoding: str) -> Tensors:
-    return _tensors(_parse("PredictResponse", data, encoding).outputs)
+    return _decode("PredictResponse", _OUTPUTS, data, encoding)[0]
+
+
+def _decode(name: str, number: int, data: bytes, encoding: str) -> tuple[Tensors, Any]:
+    """The tensors of the map with this field number, and the message for its other fields."""
+
+    def entries(message: Any) -> Any:
+        return getattr(message, message.DESCRIPTOR.fields_by_number[number].name)
+
+    if encoding == "json" or not large.is_bulky(data):
+        message = _parse(name, data, encoding)
+        found = entries(message)
+        return _tensors(found, lambda key: found[key].SerializeToString()), message
+    places, rest = large.split(data, number)
+    values, view = {}, memoryview(data)
+    for place in places:
+        parts, head = large.split(data, _VALUE, place)
+        for key in entries(_parse(name, wire.delimited(number, head), encoding)):
+            values[key] = [view[part] for part in parts]
+    return _tensors(values, lambda key: b"".join(values[key])), _parse(name, rest, encoding)
 
 
 def _parse(name: str, data: bytes, encoding: str) -> Any:
@@ -107,11 +127,11 @@ def _parse(name: str, data: bytes, encoding: str) -> Any:
         raise ValueError(str(error)[:300]) from error
 
 
-def _tensors(entries: Any) -> Tensors:
+def _tensors(names: Iterable[str], serialised: Callable[[str], bytes]) -> Tensors:
     tensors = {}
-    for name in sorted(entries):  # a map's own order differs between processes
+    for name in sorted(names):  # a map's own order differs between processes
         try:
-            tensors[name] = tensorproto.parse_tensor(entries[name].SerializeToString())
+            tensors[name] = tensorproto.parse_tensor(serialised(name))
         except ValueError as error:
             raise ValueError(f'tensor "{name}": {error}') from error
     return tensors

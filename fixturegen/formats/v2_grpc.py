@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fixturegen.core.case import ServedName
-from fixturegen.core.tensor import Tensor, Tensors
-from fixturegen.formats import v2_tensors
+from fixturegen.core.tensor import Buffer, Tensor, Tensors
+from fixturegen.formats import large, v2_tensors
 from fixturegen.formats.base import Piece, Request, require_sendable
 from fixturegen.formats.v2_tensors import DATATYPES, InferRequest
 from fixturegen.tensors import wire
@@ -80,13 +80,13 @@ def _raw(number: int, tensors: Tensors) -> list[Piece]:
 
 
 def decode_request(data: bytes) -> InferRequest:
-    message = parse(_REQUEST, data)
+    message, raw = _parse(_REQUEST, data, _RAW_INPUTS)
     outputs = tuple(output.name for output in message.outputs)
     v2_tensors.require_distinct(outputs)
     given = message.parameters.items()
     parameters = {key: value for key, choice in given for _, value in choice.ListFields()}
     return InferRequest(
-        _tensors(message.inputs, message.raw_input_contents),
+        _tensors(message.inputs, raw or message.raw_input_contents),
         outputs,
         v2_tensors.sequence_of(parameters),
         ServedName(message.model_name, message.model_version),
@@ -96,11 +96,17 @@ def decode_request(data: bytes) -> InferRequest:
 
 
 def decode_response(data: bytes) -> Tensors:
-    message = parse(_RESPONSE, data)
-    return _tensors(message.outputs, message.raw_output_contents)
+    message, raw = _parse(_RESPONSE, data, _RAW_OUTPUTS)
+    return _tensors(message.outputs, raw or message.raw_output_contents)
 
 
-def _tensors(entries: Any, raw: Sequence[bytes]) -> Tensors:
+def _parse(name: str, data: bytes, raw_field: int) -> tuple[Any, list[Buffer]]:
+    """The raw contents of a large message come apart from it, as views."""
+    places, rest = large.split(data, raw_field) if large.is_bulky(data) else ([], data)
+    return parse(name, rest), [memoryview(data)[place] for place in places]
+
+
+def _tensors(entries: Any, raw: Sequence[Buffer]) -> Tensors:
     v2_tensors.require_distinct(entry.name for entry in entries)
     if raw and len(raw) != len(entries):
         raise ValueError(f"it has {len(entries)} tensors, but raw contents for {len(raw)}")
@@ -113,7 +119,7 @@ def _tensors(entries: Any, raw: Sequence[bytes]) -> Tensors:
     return tensors
 
 
-def _tensor(entry: Any, raw: bytes | None) -> Tensor:
+def _tensor(entry: Any, raw: Buffer | None) -> Tensor:
     element, shape = v2_tensors.element_of(entry.datatype), checked_shape(entry.shape)
     typed = {field.name: values for field, values in entry.contents.ListFields()}
     if raw is not None:

@@ -1,24 +1,29 @@
 """The REST bodies: JSON, and the binary extension, which is JSON followed by tensor bytes."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from fixturegen.core.case import ServedName
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.formats import v2_tensors
 from fixturegen.formats.base import Body, Request
+from fixturegen.formats.large import LARGE_BYTES
 from fixturegen.formats.v2_tensors import DATATYPES, InferRequest, raw_pieces
 from fixturegen.tensors.arrays import flat_pieces
+from fixturegen.tensors.spans import whole
 from fixturegen.tensors.tensorproto import checked_shape
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
+_COMMA = re.compile(b",")
 _json = msgspec.json.encode
 _JSON_TYPES: dict[str, set[type]] = {
     "bool": {bool},
@@ -138,7 +143,7 @@ class _Response(Struct):
 
 
 def decode_request(data: bytes, headers: Mapping[str, str]) -> InferRequest:
-    message, tail = _parse(data, headers, _Request)
+    message, tail = _parse(data, headers, _Request, "inputs")
     if message.id and message.id.encode(errors="ignore").decode() != message.id:
         raise ValueError("its id holds half of a surrogate pair, so no reply could repeat it")
     v2_tensors.require_distinct(output.name for output in message.outputs or ())
@@ -158,26 +163,45 @@ def decode_request(data: bytes, headers: Mapping[str, str]) -> InferRequest:
 
 
 def decode_response(data: bytes, headers: Mapping[str, str]) -> Tensors:
-    message, tail = _parse(data, headers, _Response)
+    message, tail = _parse(data, headers, _Response, "outputs")
     return _tensors(message.outputs, tail)
 
 
-def _parse(data: bytes, headers: Mapping[str, str], shape: type[Struct]) -> tuple[Any, memoryview]:
+def _parse(
+    data: bytes, headers: Mapping[str, str], shape: type[Struct], key: str
+) -> tuple[Any, memoryview]:
     folded = {key.lower(): value for key, value in headers.items()}
     given = folded.get(HEADER_LENGTH.lower(), str(len(data))).strip()
     if not given.isdecimal() or len(given) > 18 or int(given) > len(data):
         raise ValueError(f'its {HEADER_LENGTH} is "{given[:40]}", but it has {len(data)} bytes')
-    text = data[: int(given)]
+    text, tail = memoryview(data)[: int(given)], memoryview(data)[int(given) :]
     try:
-        try:
-            document = msgspec.json.decode(text)
-        except msgspec.DecodeError:
-            document = json.loads(text)  # slower, but reads Triton's bare NaN and Infinity
-        return msgspec.convert(document, shape), memoryview(data)[len(text) :]
+        return msgspec.convert(_lazily(text, key) or _loads(text), shape), tail
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from error
+
+
+def _loads(text: Any) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            return json.loads(bytes(text))  # slower, but reads Triton's bare NaN and Infinity
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON: {str(error)[:200]}") from error
+
+
+def _lazily(text: memoryview, key: str) -> dict[str, Any] | None:
+    """A large document with each `data` unread, as a list takes 32 bytes for each number."""
+    if len(text) < LARGE_BYTES:
+        return None
+    try:
+        fields = msgspec.json.decode(text, type=dict[str, Raw])
+        entries = msgspec.json.decode(fields.pop(key), type=list[dict[str, Raw]])
+    except (msgspec.DecodeError, ValueError, KeyError, RecursionError):
+        return None
+    tensors = [{k: v if k == "data" else _loads(v) for k, v in e.items()} for e in entries]
+    return {name: _loads(value) for name, value in fields.items()} | {key: tensors}
 
 
 def _tensors(entries: Sequence[_Entry], tail: memoryview) -> Tensors:
@@ -188,9 +212,11 @@ def _tensors(entries: Sequence[_Entry], tail: memoryview) -> Tensors:
         try:
             element, shape = v2_tensors.element_of(entry.datatype), checked_shape(entry.shape)
             if size is None:
-                values = _flat(entry.data, element, shape)
-                tensors[entry.name] = v2_tensors.from_values(element, shape, values)
-            elif entry.data not in (None, []):
+                tensors[entry.name] = _from_data(entry.data, element, shape)
+            elif (_loads(entry.data) if isinstance(entry.data, Raw) else entry.data) not in (
+                None,
+                [],
+            ):
                 raise ValueError("it has both data and a binary_data_size")
             elif not 0 <= size <= len(tail):
                 raise ValueError(f"its binary_data_size is {size}, but {len(tail)} bytes are left")
@@ -202,6 +228,31 @@ def _tensors(entries: Sequence[_Entry], tail: memoryview) -> Tensors:
     if tail:
         raise ValueError(f"it has {len(tail)} bytes that belong to no tensor")
     return tensors
+
+
+def _from_data(data: Any, element: ElementType, shape: tuple[int, ...]) -> Tensor:
+    if isinstance(data, Raw):
+        with suppress(ValueError):  # reading it whole names the fault, or takes nested values
+            if element is not STRING:
+                return v2_tensors.from_raw(element, shape, _in_runs(memoryview(data), element))
+        data = _loads(data)
+    return v2_tensors.from_values(element, shape, _flat(data, element, shape))
+
+
+def _in_runs(text: memoryview, element: ElementType) -> memoryview:
+    """The bytes of a flat list of numbers."""
+    if text[:1] != b"[":
+        raise ValueError
+    numbers, start, end = bytearray(), 1, len(text) - 1
+    while start < end:
+        comma = _COMMA.search(text, start + LARGE_BYTES)
+        stop = comma.start() if comma else end
+        values = _loads(b"[%b]" % text[start:stop])
+        if not set(map(type, values)) <= _JSON_TYPES[element.kind]:
+            raise ValueError
+        numbers += whole(v2_tensors.from_values(element, (len(values),), values).data)
+        start = stop + 1
+    return memoryview(numbers).toreadonly()
 
 
 def _flat(data: Any, element: ElementType, shape: tuple[int, ...]) -> list[Any]:

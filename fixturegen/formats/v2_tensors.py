@@ -11,6 +11,7 @@ from fixturegen.core.case import ServedName
 from fixturegen.core.elements import BY_NAME, STRING, ElementType
 from fixturegen.core.tensor import Buffer, Tensor, describe
 from fixturegen.formats.base import InSequence, Piece, Request
+from fixturegen.formats.large import LARGE_BYTES
 from fixturegen.tensors.arrays import dtype_of
 
 DATATYPES = {
@@ -84,7 +85,7 @@ def from_raw(element: ElementType, shape: tuple[int, ...], data: Buffer) -> Tens
     if len(data) != (needed := element.byte_size(math.prod(shape))):
         what = describe(element.name, shape)
         raise ValueError(f"{what} needs {needed} bytes, but it has {len(data)}")
-    return Tensor(element, shape, bytes(data))
+    return Tensor(element, shape, bytes(data) if len(data) < LARGE_BYTES else data)
 
 
 def _split(data: Buffer, most: int) -> list[bytes]:
