@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_CODE
 from fixturegen.core.signature import Dim, Port, Signature
 from fixturegen.engines.skim import skim
@@ -12,6 +13,7 @@ from fixturegen.tensors import external
 from fixturegen.tensors.messages import parse
 from fixturegen.tensors.spans import open_message
 from fixturegen.tensors.tensorproto import byte_size, require_size
+from fixturegen.zoo.found import is_ort_file
 
 _PLAIN_ATTRIBUTES = frozenset({1, 2, 3, 6, 7, 8})
 """Numbers and strings, and lists of them."""
@@ -32,6 +34,11 @@ class Graph(Struct, frozen=True):
 
 
 def load_graph(path: str) -> Graph:
+    if is_ort_file(path):
+        from fixturegen.engines.ort_file import as_onnx
+
+        with as_onnx(path) as copy:
+            return replace(load_graph(copy), path=path)
     with open_message(path, "a valid ONNX model", "invalid-model") as (file, size):
         data, hollow = skim(file, size)
         model = parse("onnx.ModelProto", data)
