@@ -1,9 +1,10 @@
 """Opens a model: its file, its weights, its providers and its library."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from fixturegen.config.lookup import Config, merged
 from fixturegen.core.copying import replace
@@ -15,7 +16,10 @@ from fixturegen.engines.graph import Graph, load_graph
 from fixturegen.engines.randomness import has_random_operators
 from fixturegen.engines.registry import load_engine
 from fixturegen.engines.runtime import Runtime
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel, is_ort_file
+
+if TYPE_CHECKING:
+    from fixturegen.engines.served import Served
 
 _Setup = tuple[tuple[str, ...], str | None]
 """Providers, and a library's path."""
@@ -26,17 +30,18 @@ _NO_CARRIER = "No protocol carries one. Export the model with plain tensors, or 
 def open_model(found: ZooModel, config: Config, scratch: str | None = None) -> Iterator["Model"]:
     """An archive is unpacked below `scratch`, for as long as the model is open."""
     if not (archive := found.archive):
-        yield Model(found, config, load_graph(found.path))
+        yield _opened(found, config)
         return
     import tempfile
 
     from fixturegen.zoo.archive import unpack
 
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        unpack(archive, found.folder, folder)
-        unpacked = replace(found, folder=os.path.join(folder, found.folder), archive=None)
+        unpack(archive, found.repository if found.triton else found.folder, folder)
+        inner, repository = (os.path.join(folder, p) for p in (found.folder, found.repository))
+        unpacked = replace(found, folder=inner, repository=repository, archive=None)
         try:
-            model = Model(unpacked, config, load_graph(unpacked.path))
+            model = _opened(unpacked, config)
             model.unpacked_to = folder
             yield model
         except Fault as fault:
@@ -44,14 +49,38 @@ def open_model(found: ZooModel, config: Config, scratch: str | None = None) -> I
             raise type(fault)(fault.code, problem, fault.remedy) from fault
 
 
+def _second_engine(name: str, graph: Graph) -> Engine:
+    if is_ort_file(graph.path):
+        raise EngineError("only ONNX Runtime reads an .ort file", unimplemented=True)
+    return load_engine(name, graph)
+
+
+def _opened(found: ZooModel, config: Config) -> "Model":
+    if not found.triton:
+        return Model(found, config, load_graph(found.path))
+    from fixturegen.engines.served_ensemble import as_served
+
+    served = as_served(found.triton, found.repository)
+    return Model(found, config, served.graph, served=served)
+
+
 class Model:
-    """A graph, with the engines that are loaded for it as they are needed."""
+    """A graph, with the engines that are loaded for it as they are needed.
+
+    Under a Triton config, its signature and its engines are those of the model as it is served.
+    """
 
     unpacked_to: str | None = None
 
     def __init__(
-        self, found: ZooModel, config: Config, graph: Graph, case: str | None = None
+        self,
+        found: ZooModel,
+        config: Config,
+        graph: Graph,
+        case: str | None = None,
+        served: "Served | None" = None,
     ) -> None:
+        self.served = served
         self.found, self.config, self.graph, self.case = found, config, graph, case
         self._providers, self._library = setup = self._setup(case)
         self._by_setup = {setup: self}
@@ -64,13 +93,39 @@ class Model:
     def for_case(self, case: str | None) -> "Model":
         """The same, unless a rule gives this case other providers or another library."""
         if (setup := self._setup(case)) not in self._by_setup:
-            self._by_setup[setup] = type(self)(self.found, self.config, self.graph, case)
+            self._by_setup[setup] = type(self)(
+                self.found, self.config, self.graph, case, self.served
+            )
         return self._by_setup[setup]
 
     @property
     def files(self) -> tuple[str, ...]:
         """What it is read from besides its own file, relative to its folder."""
-        return self.graph.weight_files
+        if not self.served:
+            return self.graph.weight_files
+        # Where a folder is a link, ".." leads elsewhere than its path says.
+        start, root = map(os.path.realpath, (self.found.folder, self.found.repository))
+        paths = (os.path.relpath(os.path.join(root, name), start) for name in self.served.files)
+        return tuple(path.replace(os.sep, "/") for path in paths)
+
+    @property
+    def max_batch(self) -> int | None:
+        """The most rows that a request may have, if the server sets a limit."""
+        return self.served.max_rows if self.served else None
+
+    @property
+    def fixed_dims(self) -> dict[str, int]:
+        """The named dimensions that the graph leaves free, but the server does not."""
+        return self.served.fixed_dims if self.served else {}
+
+    @property
+    def takes_sequences(self) -> bool:
+        """If so, a request is a sequence of its own, unless its inputs include a `history`."""
+        return bool(self.served and self.served.config.takes_sequences)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.served.warnings if self.served else []
 
     def require_tensors(self) -> None:
         declared = self.graph.signature
@@ -82,10 +137,18 @@ class Model:
             remedy = self.graph.zipmap_remedy(port.name) or _NO_CARRIER
             raise Unsupported("non-tensor", problem, remedy)
 
-    def _load(self, **how: bool) -> Runtime:
-        return Runtime(self.graph, providers=self._providers, library=self._library, **how)
+    def _engine(self, load: Callable[[Graph], Engine]) -> Engine:
+        if not self.served:
+            return load(self.graph)
+        from fixturegen.engines.served_engine import ServedEngine
 
-    def _try(self, **how: bool) -> Runtime | EngineError:
+        return ServedEngine(self.served, load)
+
+    def _load(self, **how: bool) -> Engine:
+        providers, library = self._providers, self._library
+        return self._engine(lambda one: Runtime(one, providers=providers, library=library, **how))
+
+    def _try(self, **how: bool) -> Engine | EngineError:
         try:
             return self._load(**how)
         except EngineError as error:
@@ -93,12 +156,12 @@ class Model:
 
     def on(self, engine: str) -> Engine:
         """Loaded anew, with the optimisations that a server would have on."""
-        return (
-            self._load(tuned=True) if engine == "onnxruntime" else load_engine(engine, self.graph)
-        )
+        if engine == "onnxruntime":
+            return self._load(tuned=True)
+        return self._engine(partial(_second_engine, engine))
 
     @cached_property
-    def runtime(self) -> Runtime | EngineError:
+    def runtime(self) -> Engine | EngineError:
         return self._try()
 
     @cached_property
@@ -120,17 +183,21 @@ class Model:
     @cached_property
     def signature(self) -> Signature:
         """From ONNX Runtime, or from the graph if it cannot load the model."""
-        loaded = self.runtime
+        return self._signature_of(self.runtime)
+
+    def _signature_of(self, loaded: Engine | EngineError) -> Signature:
         return loaded.signature if isinstance(loaded, Runtime) else self.graph.signature
 
     @cached_property
     def unverified_signature(self) -> tuple[Signature, list[str]]:
         """The same without loading weights, and warnings."""
+        if self.served or is_ort_file(self.graph.path):
+            return self.graph.signature, []
         loaded = self._try(names_only=True)
         if isinstance(loaded, EngineError) and not loaded.unimplemented:
             loaded = self.runtime  # a few operators need their weights to load
-        if isinstance(loaded, Runtime):
-            return loaded.signature, []
+        if not isinstance(loaded, EngineError):
+            return self._signature_of(loaded), []
         if not loaded.unimplemented:
             from fixturegen.engines.reference import checker_complaint
 

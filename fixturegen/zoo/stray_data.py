@@ -1,14 +1,16 @@
 """Finds test data that lies beside a model, under a name that makes it no data set."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable
 
 from fixturegen.core.signature import Signature
 from fixturegen.zoo.found import ZooModel
 
 
-def passed_over(model: ZooModel, signature: Signature, used: Collection[str]) -> list[str]:
-    """A warning for each .npz of the model's tensors. `used` are the paths that rules name."""
+def passed_over(
+    model: ZooModel, signature: Signature, in_use: Callable[[], list[str]]
+) -> list[str]:
+    """A warning for each .npz of the model's tensors. `in_use` gives what its cases read."""
     names = () if model.archive else model.side_files
     paths = [os.path.join(model.folder, name) for name in names if name.lower().endswith(".npz")]
     return [
@@ -16,7 +18,7 @@ def passed_over(model: ZooModel, signature: Signature, used: Collection[str]) ->
         "Rename it to test_data_0.npz, or name it as `data` in a [[model]] rule"
         for path in paths
         if _is_data(_keys(path), signature)
-        and os.path.abspath(path) not in map(os.path.abspath, used)
+        and os.path.abspath(path) not in map(os.path.abspath, in_use())
     ]
 
 

@@ -1,0 +1,47 @@
+"""Holds a stored fixture against a model's Triton config, so that it can be run again."""
+
+from fixturegen.cases.reproduce import unlifted
+from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import Fault
+from fixturegen.engines.served import Served, refusal
+from fixturegen.engines.served_engine import history
+from fixturegen.formats.stored import stored_case
+from fixturegen.store.fixtures import Fixture, manifest_of
+
+_FORMAT = "v2"
+
+
+def as_asked(served: Served, stored: Fixture) -> Case | None:
+    """A stored case with its sequence's history, or None if a turn before it has no fixture.
+
+    It may have been built without a look at the config, and is stale if Triton would refuse it.
+    """
+    signature, case = served.graph.signature, stored_case(stored, _FORMAT)
+    lowered = unlifted(case, signature)
+    reason = refusal(served, lowered.inputs, lowered.outputs)
+    takes = {port.name for port in signature.inputs + signature.overridable}
+    if not {port.name for port in signature.inputs} <= case.inputs.keys() <= takes:
+        reason = "its config lists other inputs"
+    elif case.outputs.keys() != {port.name for port in signature.tensor_outputs}:
+        reason = "its config lists other outputs"
+    elif not all(tensor.shape for tensor in (*case.inputs.values(), *case.outputs.values())):
+        reason = "it holds a scalar"
+    elif served.config.takes_sequences and not case.turn:
+        reason = "it is no part of a sequence"
+    if reason:
+        problem = f"Triton would refuse this fixture: {reason}"
+        raise Fault("stale", problem, "Run `fixturegen build` without --check")
+    if not (turn := case.turn):
+        return case
+    before = {
+        record.turn.index: replace(stored, case=name, path=stored.path.with_name(name))
+        for name, record in manifest_of(stored).cases.items()
+        if record.turn and record.turn.sequence == turn.sequence and record.turn.index < turn.index
+    }
+    if len(before) < turn.index:
+        return None
+    earlier = [
+        unlifted(stored_case(before[index], _FORMAT), signature).inputs for index in sorted(before)
+    ]
+    return replace(case, inputs={**case.inputs, **history(earlier, turn.last)})
