@@ -1,7 +1,8 @@
-"""Installs each server, and runs it on 127.0.0.1 with an exported Triton repository."""
+"""Installs each server, and runs it on 127.0.0.1 with a Triton repository."""
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -18,6 +19,7 @@ from tests.slow.environments import venv
 
 HERE = Path(__file__).parent
 HOST = "127.0.0.1"
+_ONNX_BACKEND = 'backend: "onnxruntime"|platform: "onnxruntime_onnx"'
 
 
 @dataclass
@@ -92,7 +94,10 @@ def _triton_packages():
 
 
 def triton(repository):
-    """Changes the repository in place: the backend's name, and an adapter beside each model."""
+    """Changes the repository in place: the backend's name, and an adapter beside each model.
+
+    While it runs, a faults.json in the repository spoils it: {"gain": 1.02} or {"forgets": true}.
+    """
     packages = _triton_packages()
     home = packages / "pytriton/tritonserver"
     stub = home / "backends/python/triton_python_backend_stub"
@@ -104,10 +109,11 @@ def triton(repository):
         program.chmod(0o755)
     for folder in model_folders(repository):
         config = folder / "config.pbtxt"
-        before, after = config.read_text().split('backend: "onnxruntime"')
-        config.write_text(f'{before}backend: "python"{after}')
-        for model in folder.glob("*/model.onnx"):
-            shutil.copy(HERE / "triton_adapter.py", model.with_name("model.py"))
+        text = re.sub(_ONNX_BACKEND, 'backend: "python"', config.read_text())
+        named = r'parameters { key: "file" value { string_value: \1 } }'
+        config.write_text(re.sub(r'default_model_filename: (".*?")', named, text))
+        for version in folder.glob("[0-9]*"):
+            shutil.copy(HERE / "triton_adapter.py", version / "model.py")
     http, grpc = free_ports(2)
     command = [
         home / "bin/tritonserver",

@@ -13,17 +13,25 @@ import triton_python_backend_utils as backend
 
 class TritonPythonModel:
     def initialize(self, args):
+        config = json.loads(args["model_config"])
         self.folder = Path(args["model_repository"], args["model_version"])
-        self.session = session = ort.InferenceSession(self.folder / "model.onnx")
+        named = config["parameters"].get("file", {}).get("string_value", "model.onnx")
+        file = self.folder / named
+        self.session = session = ort.InferenceSession(
+            file / "model.onnx" if file.is_dir() else file
+        )
         inputs = [*session.get_inputs(), *session.get_overridable_initializers()]
         self.scalars = {value.name for value in inputs if not value.shape}
-        config = json.loads(args["model_config"])
         # The real backend's rule: an output's dims are exactly the session's, and a scalar is [1].
         shapes = {value.name: value.shape or [1] for value in session.get_outputs()}
-        for port in config["output"]:
+        for port in () if config["max_batch_size"] else config["output"]:
             dims = [dim if isinstance(dim, int) else -1 for dim in shapes[port["name"]]]
-            assert dims == port["dims"], f"{port} is {dims} in the model"
+            assert dims == port.get("reshape", {"shape": port["dims"]})["shape"], f"{port}: {dims}"
         self.outputs = [port["name"] for port in config["output"]]
+        # The Python backend gets the initial state from Triton, but cannot write the next one.
+        states = config.get("sequence_batching", {}).get("state", [])
+        self.carried = {state["output_name"]: state["input_name"] for state in states}
+        self.kept = {}
 
     def execute(self, requests):
         return [self.answer(request) for request in requests]
@@ -41,6 +49,18 @@ class TritonPythonModel:
         with open(self.folder / "requests.jsonl", "a") as log:
             heads = {name: array.ravel()[:8].tolist() for name, array in feeds.items()}
             print(json.dumps(heads), file=log)
-        results = self.session.run(self.outputs, feeds)
-        tensors = map(backend.Tensor, self.outputs, map(np.atleast_1d, results))
-        return backend.InferenceResponse(list(tensors))
+        faults = self.folder.parents[1] / "faults.json"
+        faults = json.loads(faults.read_text()) if faults.exists() else {}
+        sequence, starts = (
+            request.correlation_id(),
+            backend.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START,
+        )
+        if self.carried and not (request.flags() & starts or faults.get("forgets")):
+            feeds |= self.kept[sequence]
+        names = [*self.outputs, *self.carried]
+        results = dict(zip(names, self.session.run(names, feeds), strict=True))
+        self.kept[sequence] = {taken: results[given] for given, taken in self.carried.items()}
+        arrays = [np.atleast_1d(results[name]) for name in self.outputs]
+        if gain := faults.get("gain"):
+            arrays = [a * a.dtype.type(gain) if a.dtype.kind == "f" else a for a in arrays]
+        return backend.InferenceResponse(list(map(backend.Tensor, self.outputs, arrays)))
