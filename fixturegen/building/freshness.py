@@ -9,6 +9,7 @@ from fixturegen.cases.sources.base import Source
 from fixturegen.core.errors import Fault
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import CaseRecord, Group, Hashes, Manifest
+from fixturegen.zoo.triton_model import CONFIG_FILE
 
 
 class Drift(Struct, frozen=True):
@@ -40,6 +41,8 @@ class Freshness(Struct, frozen=True):
         paths, settings = job.depends_on(source, case)
         if drift := self._of_sources(job, paths, stored.sources):
             return drift
+        if job.options.check and CONFIG_FILE not in stored.settings:
+            settings.pop(CONFIG_FILE, None)  # the worker tells whether Triton takes it as it is
         for what in settings | stored.settings:
             if stored.settings.get(what) != settings.get(what):
                 return Drift("stale", f"its {what} changed")

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from fixturegen.building.options import PIPELINE, Options
 from fixturegen.cases.recipe import recipe_for
+from fixturegen.cases.sources import sources_of
 from fixturegen.cases.sources.base import Source
 from fixturegen.config.endpoint_rule import EndpointRule
 from fixturegen.config.lookup import Config
@@ -20,7 +21,8 @@ from fixturegen.store.fixtures import Fixture
 from fixturegen.store.hashing import Entries
 from fixturegen.store.manifest import CaseRecord, Group, Hashes, hash_of
 from fixturegen.store.staging import Stage
-from fixturegen.zoo.walk import MODEL_FILE, ZooModel
+from fixturegen.zoo.triton_model import CONFIG_FILE
+from fixturegen.zoo.walk import ZooModel
 
 Paths = dict[str, str]
 """Where files are, by their names in the manifest."""
@@ -54,11 +56,16 @@ class Job(Struct):
     def copies(self) -> dict[str, str]:
         """Each copy's original, apart from external weights, which only the model can name."""
         sides = (name for name in self.model.side_files if name.lower() != "manifest.json")
-        return {MODEL_FILE: self.model.file} | {name: name for name in sides}
+        return {self.model.copy_name: self.model.file} | {name: name for name in sides}
 
     @property
     def endpoints(self) -> tuple[EndpointRule, ...]:
         return self.config.endpoint_rules(self.model.id)
+
+    def files_in_use(self) -> list[str]:
+        sources = sources_of(self.model, self.config)
+        made = (self.depends_on(s, None if s.is_group else s.name) for s in sources)
+        return [path for paths, _ in made for path in paths.values()]
 
     def selects(self, case: str) -> bool:
         return selected(self.only, self.model.id, case)
@@ -80,6 +87,7 @@ class Job(Struct):
             "flags": [options.written, options.negative, options.scalars_as_1d],
             "[[endpoint]] rules": self.endpoints,
             "kind": source.settings,
+            CONFIG_FILE: self.model.triton,
         }
         hashes = {what: hash_of(value) for what, value in settings.items() if value}
         return self.paths(*source.files, *data_json) | named, hashes

@@ -169,12 +169,13 @@ class _Pipeline:
             purpose=draft.purpose,
             traits=draft.traits,
             provenance=draft.provenance,
-            turn=draft.turn,
+            turn=made.case.turn,
             layout={name: part.layout for name, part in parts.items() if part.layout is not None},
         )
         outcome = success(f"{job.model.id}/{draft.name}", "built", record, tuple(warnings))
-        if job.options.cross_check and not (draft.turn and draft.turn.index):
-            outcome = self._cross_check.check(made.case, made.tolerance, labelled, outcome)
+        if job.options.cross_check:
+            asked = replace(made.case, inputs={**draft.inputs, **draft.unsent})
+            outcome = self._cross_check.check(asked, made.tolerance, labelled, outcome)
         self.result.outcomes[draft.name] = outcome
 
     def _external_data(self, spans: list[FileSpan], known: Paths) -> Paths:
@@ -184,10 +185,10 @@ class _Pipeline:
         return self.watch.before_reading(self.job.paths(*(n.replace(os.sep, "/") for n in names)))
 
     def _again(self, source: Source, stored: Fixture) -> None:
-        record, case = record_of(stored), stored_case(stored)
+        record = record_of(stored)
+        case = self._as_asked(stored)
         outcome = success(stored.id, "unchanged", record)
-        # One that leans on the server's state or tokenizer has only its hashes to vouch for it.
-        if case.inputs.keys() == record.inputs.keys() and not (record.turn and record.turn.index):
+        if case:
             if self.job.options.check and "computed" in record.outputs.values():
                 require_reproduced(self.model.for_case(stored.case), case, record)
             if self.job.options.cross_check:
@@ -195,6 +196,15 @@ class _Pipeline:
                 labelled, _ = _top_classes(case, self.shop.recipe(source, stored.case))
                 outcome = self._cross_check.check(case, record.tolerance, labelled, outcome)
         self.result.outcomes[stored.case] = outcome
+
+    def _as_asked(self, stored: Fixture) -> Case | None:
+        if self.model.served:
+            from fixturegen.cases.served_check import as_asked
+
+            return as_asked(self.model.served, stored)
+        case = stored_case(stored)
+        # One that leans on the server's tokenizer has only its hashes to vouch for it.
+        return case if case.inputs.keys() == record_of(stored).inputs.keys() else None
 
     @cached_property
     def _cross_check(self) -> "CrossCheck":

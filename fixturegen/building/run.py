@@ -9,7 +9,7 @@ import xxhash
 from fixturegen.building.freshness import Drift, Freshness
 from fixturegen.building.guards import foreign_file, require_apart, require_no_link_into
 from fixturegen.building.job import Job, Result
-from fixturegen.building.naming import collisions, served_names
+from fixturegen.building.naming import collisions, served_names, shared_names
 from fixturegen.building.options import Options
 from fixturegen.building.update import Update, drifted, emptied, judged, skipped
 from fixturegen.cases.sources import sources_of
@@ -29,6 +29,7 @@ from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Group, Manifest
 from fixturegen.store.staging import Stage
 from fixturegen.store.tree import Tree
+from fixturegen.zoo.stray_data import passed_over
 from fixturegen.zoo.walk import Zoo, find_models, list_archive
 
 
@@ -53,8 +54,13 @@ def run(
         config = replace(config, path=config.path and os.path.abspath(config.path))
     tree = Tree(out)
     cache = StatCache.read(tree.cache_file)
-    found = find_models(zoo, config.data_owner, lambda path: cache.listing(path, list_archive))
-    if not found.models and not found.faults:
+    found = find_models(
+        zoo,
+        config.data_owner,
+        lambda path: cache.listing(path, list_archive),
+        triton=options.names_models,  # any other format is for another server
+    )
+    if not (found.models or found.faults or found.skipped):
         # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
         raise Fault("empty-zoo", f"{zoo} holds no .onnx model", "Check the path, and fetch the zoo")
     with nullcontext() if options.check else tree.locked():
@@ -72,6 +78,7 @@ class _Build:
         splits = (stray.rpartition("/") for stray in strays)
         self.strays = [case if last in folders else f"{case}{s}{last}" for case, s, last in splits]
         self.outcomes: list[Outcome] = []
+        self.warnings: list[str] = []
         self.ids: list[tuple[str, str | None]] = []
         self.made_up: list[tuple[str, str | None]] = []
         self._folders_in: dict[str, set[str]] = {}
@@ -119,12 +126,17 @@ class _Build:
         built = [model for model in zoo.models if not configs[model.id].skip_reason(model.id)]
         names = served_names(built, self.config)
         clashes = collisions(names) if options.names_models else {}
+        self.warnings += [] if options.names_models else shared_names(names)
         freshness = Freshness(self.tree.out, self.cache)
         updates = []
         for model_id, fault in zoo.faults:
             self.ids.append((model_id, None))
             if self._concerns_this_run(model_id):
                 self._set_aside(model_id, fault)
+        for model_id, code, reason in zoo.skipped:
+            self.ids.append((model_id, None))
+            if self._concerns_this_run(model_id):
+                self.outcomes.append(Outcome(model_id, "skipped", code, reason))
         for model in zoo.models:
             config, old = configs[model.id], self.old.get(model.id)
             sources = sources_of(model, config)
@@ -206,6 +218,7 @@ class _Build:
             self._note(update.id, update.job.to_build, result.groups)
         self.outcomes += update.outcomes
         if new:
+            self.warnings += passed_over(update.job.model, new.signature, update.job.files_in_use)
             self._apply(update.old, new, result.stage if result.records or result.copies else None)
 
     def _apply(self, old: Manifest | None, new: Manifest, stage: Stage | None) -> None:
@@ -244,7 +257,7 @@ class _Build:
         return warnings
 
     def _report(self, ids: list[tuple[str, str | None]]) -> Report:
-        warnings = self._name_strays() + self.config.unmatched(ids, self.made_up)
+        warnings = self.warnings + self._name_strays() + self.config.unmatched(ids, self.made_up)
         results = tuple(
             outcome
             if "verified_by" in outcome.details

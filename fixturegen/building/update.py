@@ -73,7 +73,7 @@ class Update:
             record, case_id = old.cases[case], f"{self.id}/{case}"
             self._current[case] = success(case_id, "unchanged", record)
             computed = options.check and options.verify and "computed" in record.outputs.values()
-            if computed or options.cross_check:
+            if computed or options.cross_check or (options.check and job.model.triton):
                 stored = Fixture(self.id, case, Path(self._fresh.out, case_id), old)
                 job.to_run_again.append((source, stored))
         return drift is not None

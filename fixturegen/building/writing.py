@@ -42,7 +42,8 @@ class Watch:
 
 def encode(job: Job, made: Made) -> tuple[dict[str, Encoded], list[str]]:
     """By format, and warnings."""
-    target = Target(job.served_as, job.options.scalars_as_1d, job.endpoints)
+    scalars_as_1d = job.options.scalars_as_1d or job.model.triton is not None
+    target = Target(job.served_as, scalars_as_1d, job.endpoints)
     parts, refusals, warnings = {}, {}, list[str]()
     for name in job.options.written:
         try:
