@@ -106,6 +106,17 @@ def _misfit(output: str, held: str, port: Port) -> Fault:
     return Fault("cannot-step", problem, "Set `carry` in a [[model]] rule, as output = input")
 
 
+def left_behind(signature: Signature, carry: Carry) -> list[str]:
+    """The inputs that are named like state, but that no output feeds."""
+    return [
+        port.name
+        for port in signature.inputs
+        if port.name not in carry.values()
+        and (_STATE.search(_stem(port.name, _EARLIER)) or _CACHE.search(port.name))
+        and not re.search("encoder|cross|use_|_pos|_len", port.name)
+    ]
+
+
 def token_input(signature: Signature, carry: Carry) -> str | None:
     """The input that takes a decoder's next token. None if the model is no decoder."""
     whole = [

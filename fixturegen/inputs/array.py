@@ -7,7 +7,7 @@ import tokenize
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import Fault, suggestion, unreadable
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import FileSpan, Tensor, describe
+from fixturegen.inputs.batches import require_within
 from fixturegen.tensors.arrays import Array, from_array
 from fixturegen.tensors.tensorproto import checked_shape, load_tensor
 
@@ -61,11 +62,9 @@ def load_npz(path: str, signature: Signature) -> tuple[Labelled, Labelled]:
         legacy = members.keys() <= {"inputs", "outputs"}
         if not legacy:
             _require_known(list(members), list(takes | gives), path)
-        arrays = {}
-        for key, member in members.items():
-            with archive.open(member) as stream:
-                header = _header(stream, member.file_size, _label(path, key))
-                arrays[key] = _values(stream, header)
+        arrays = {
+            key: _array(archive, member, _label(path, key)) for key, member in members.items()
+        }
         # A model may itself call its tensors "inputs" and "outputs".
         fitting = (k in ports and ports[k].takes_shape(a.shape) for k, a in arrays.items())
         if legacy and not all(fitting):
@@ -80,6 +79,23 @@ def load_npz(path: str, signature: Signature) -> tuple[Labelled, Labelled]:
     # An input that is passed straight through does not by itself make the outputs recorded.
     recorded = gives if named.keys() - takes.keys() else {}
     return [named[k] for k in takes if k in named], [named[k] for k in recorded if k in named]
+
+
+def named_arrays(
+    path: str, names: Container[str], limit: int
+) -> tuple[dict[str, Array], list[str]]:
+    """The arrays of an archive that have these names, and its other keys, which stay unread."""
+    with _opened(path, ".npz", b"PK") as file, zipfile.ZipFile(file) as archive:
+        members = _members(archive, path)
+        wanted = {key: member for key, member in members.items() if key in names}
+        require_within(path, sum(member.file_size for member in wanted.values()), limit, "bytes")
+        arrays = {key: _array(archive, member, _label(path, key)) for key, member in wanted.items()}
+    return arrays, [key for key in members if key not in wanted]
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str) -> Array:
+    with archive.open(member) as stream:
+        return _values(stream, _header(stream, member.file_size, label))
 
 
 def _label(path: str, key: str) -> str:

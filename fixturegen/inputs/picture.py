@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fixturegen.config.rules import InputRule
-from fixturegen.core import limits, sniff
+from fixturegen.core import limits
 from fixturegen.core.elements import BY_NAME, ElementType
-from fixturegen.core.errors import Fault, missing_extra, unreadable
+from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.core.signature import Dim, Port
 from fixturegen.core.tensor import Tensor, describe
+from fixturegen.inputs.files import require_readable
 from fixturegen.tensors.arrays import Array, dtype_of, from_array
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ Size = tuple[int, int]
 """Height, then width."""
 
 _MAX_PIXELS = 80_000_000
+_BILINEAR = 2  # in Pillow, which may not be installed
 # Listed, as Pillow hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -51,20 +53,16 @@ class _Frame:
 def load_image(path: str, rule: InputRule, port: Port) -> Tensor:
     """The picture at `path` as a value for `port`. A fixed batch holds copies of it."""
     try:
-        from PIL.Image import Resampling
-    except ImportError as error:
-        raise missing_extra("images", f"Reading the image {path}") from error
-    try:
         element = BY_NAME[port.type or "float32"]
         if element.kind not in ("float", "int", "uint") or element.bits < 8:
             raise ValueError("its type cannot hold pixels", "Give it a `file` instead")
         frame = _frame(port, rule)
-        picture = _read(path, _MODES[frame.channels])
+        picture = read_picture(path, _MODES[frame.channels])
         resized, cropped = _sizes((picture.height, picture.width), rule, frame)
         shape = frame.shape(cropped)
         _require_fit(resized, cropped, shape, element, port)
         top, left = (round((full - kept) / 2) for full, kept in zip(resized, cropped, strict=True))
-        picture = picture.resize(resized[::-1], Resampling.BILINEAR)
+        picture = picture.resize(resized[::-1], _BILINEAR)
         picture = picture.crop((left, top, left + cropped[1], top + cropped[0]))
         values = _normalised(np.asarray(picture).reshape(*cropped, -1), rule, element)
     except ValueError as error:
@@ -106,20 +104,17 @@ def _channel_count(dim: Dim) -> int | None:
     return dim if dim in _MODES else None
 
 
-def _read(path: str, mode: str) -> "Image":
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
+def read_picture(path: str, mode: str, *, over_white: bool = True) -> "Image":
     try:
-        with open(path, "rb") as file:
-            head = file.read(sniff.HEAD_BYTES)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    sniff.require_content(path, head)
+        from PIL import Image, ImageOps, UnidentifiedImageError
+    except ImportError as error:
+        raise missing_extra("images", f"Reading the image {path}") from error
+    require_readable(path)
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as opened:
             if opened.width * opened.height > _MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _converted(ImageOps.exif_transpose(opened) or opened, mode)
+            return _converted(ImageOps.exif_transpose(opened) or opened, mode, over_white)
     except Image.DecompressionBombError as error:
         problem = f"{path} has more than {_MAX_PIXELS:,} pixels"
         raise Fault("too-large", problem, "Scale it down") from error
@@ -131,7 +126,7 @@ def _read(path: str, mode: str) -> "Image":
         raise Fault("invalid-image", problem, "Save it again as PNG or JPEG") from error
 
 
-def _converted(picture: "Image", mode: str) -> "Image":
+def _converted(picture: "Image", mode: str, over_white: bool) -> "Image":
     from PIL import Image
 
     # Pillow would clip deep samples to 255, which leaves a white picture.
@@ -139,7 +134,7 @@ def _converted(picture: "Image", mode: str) -> "Image":
         picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
     elif picture.mode in ("I", "F"):
         raise ValueError("its 32-bit samples have no known range")
-    if picture.has_transparency_data and mode != "RGBA":
+    if over_white and picture.has_transparency_data and mode != "RGBA":
         # The colour under a transparent pixel is arbitrary, so show what a viewer shows.
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
@@ -164,6 +159,13 @@ def _sizes(size: Size, rule: InputRule, frame: _Frame) -> tuple[Size, Size]:
         resize = (size[0] * resize // min(size), size[1] * resize // min(size))
         crop = crop or (frame.height or resize[0], frame.width or resize[1])
     return resize or size, crop or resize or size
+
+
+def require_pixels(*sizes: Size) -> None:
+    for height, width in sizes:
+        if height * width > _MAX_PIXELS:
+            problem = f"a picture would have {height}x{width} pixels; the limit is {_MAX_PIXELS:,}"
+            raise Fault("too-large", problem, "Use one whose sides are more alike")
 
 
 def _require_fit(

@@ -1,6 +1,6 @@
 """The kinds of case. The build's parent imports these modules, so they import engines late."""
 
-from fixturegen.cases.sources import recorded, synthetic
+from fixturegen.cases.sources import data, recorded, steps, synthetic
 from fixturegen.cases.sources.base import Source
 from fixturegen.config.lookup import Config, merged
 from fixturegen.zoo.walk import ZooModel
@@ -9,6 +9,8 @@ from fixturegen.zoo.walk import ZooModel
 _KINDS = [
     recorded.find,
     synthetic.find,
+    data.find,
+    steps.find,
 ]
 
 

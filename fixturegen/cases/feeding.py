@@ -1,0 +1,105 @@
+"""Makes whole requests of the batches that a reader finds in a user's file."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
+
+from fixturegen.cases import stepping
+from fixturegen.cases.sources.base import Draft, Source
+from fixturegen.cases.workshop import Workshop
+from fixturegen.config.rules import InputRule, ModelRule
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import Fault
+from fixturegen.core.signature import Port
+from fixturegen.core.tensor import Tensors
+from fixturegen.engines.base import EngineError
+from fixturegen.engines.uses import trace
+from fixturegen.inputs.batches import RATE, Batch, Target
+
+
+def drafts_from(
+    shop: Workshop,
+    source: Source,
+    companions: Mapping[str, str],
+    read: Callable[[Target], Iterator[Batch]],
+) -> Iterator[tuple[Draft, Batch]]:
+    recipe, signature = shop.recipe(source), shop.model.graph.signature
+    rule = recipe.rule
+    ports = {port.name: _sized(port, rule) for port in signature.inputs + signature.overridable}
+    shop.warnings += recipe.unknown("input", rule.columns, list(ports))
+    carry = stepping.find_carry(signature, rule.carry)
+    # Tokens and their mask would be at odds with a cache that is made up.
+    has_cache = any(stepping.cache_axis(ports[name]) is not None for name in carry.values())
+
+    def whole(name: str, number: int, given: Tensors) -> Draft:
+        state = {}
+        if (rule.steps or has_cache) and given.keys().isdisjoint(carry.values()):
+            state = stepping.first_state(signature, carry, given)
+        state = {
+            n: tensor for n, tensor in state.items() if n not in given and n not in rule.inputs
+        }
+        draft = shop.make_up(source, name, number, {**given, **state})
+        origins = {
+            n: "synthetic" if n in state else draft.origins[n] for n in ports if n in draft.inputs
+        }
+        return replace(draft, inputs={n: draft.inputs[n] for n in origins}, origins=origins)
+
+    def runs(given: Tensors) -> bool:
+        try:
+            shop.model.run(whole(source.name, 0, given).inputs)
+        except (EngineError, Fault):
+            return False
+        return True
+
+    needed = (ports[port.name] for port in signature.inputs if port.name not in carry.values())
+    open_ports = tuple(port for port in needed if not gives_values(rule.inputs.get(port.name)))
+    batches = read(
+        Target(
+            ports,
+            open_ports,
+            rule,
+            companions,
+            signature.max_batch_size,
+            lambda: _sample_rates(shop),
+            runs,
+        )
+    )
+    first = list(islice(batches, 2))
+    for number, batch in enumerate(chain(first, batches)):
+        name = f"{source.name}_{number}" if len(first) > 1 else source.name
+        draft = whole(name, number, batch.tensors)
+        warnings = [*batch.warnings, *draft.warnings]
+        provenance = list(batch.provenance)
+        yield replace(draft, warnings=warnings, provenance=provenance, texts=batch.texts), batch
+
+
+def gives_values(rule: InputRule | None) -> bool:
+    sources = (rule.range, rule.fill, rule.values, rule.file, rule.image) if rule else ()
+    return any(source is not None for source in sources)
+
+
+def _sized(port: Port, rule: ModelRule) -> Port:
+    """With the sizes that rules give it. The data decides the batch, unless `shape` does."""
+    spec = rule.inputs.get(port.name)
+    if spec and spec.shape is not None and port.takes_shape(tuple(spec.shape)):
+        return replace(port, shape=tuple(spec.shape))
+    if not port.shape or len(port.shape) < 2:
+        return port
+    sizes = {dim: size for dim, size in rule.dims.items() if isinstance(size, int)}
+    later = (sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in port.shape[1:])
+    return replace(port, shape=(port.shape[0], *later))
+
+
+def _sample_rates(shop: Workshop) -> list[int]:
+    """From the model's metadata, or else those that its graph tests its rate input for."""
+    graph = shop.model.graph
+    noted = [entry.value for entry in graph.model.metadata_props if RATE.search(entry.key)]
+    if stated := [int(value) for value in noted if value.isdecimal()]:
+        return stated
+    compared = {
+        shop.flow.scalar(use.step.operand(1 - use.position), {})
+        for port in graph.signature.inputs
+        if RATE.search(port.name)
+        for use in trace(shop.flow, port.name)
+        if use.step.op == "Equal" and use.offset == 0
+    }
+    return sorted(int(rate) for rate in compared if rate)

@@ -1,0 +1,87 @@
+"""Runs a model step by step from one draft, and makes a draft of each step."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fixturegen.cases import stepping
+from fixturegen.cases.feeding import gives_values
+from fixturegen.cases.sources.base import Draft
+from fixturegen.config.rules import ModelRule
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import Fault
+from fixturegen.core.signature import Signature
+from fixturegen.core.tensor import Tensor
+from fixturegen.engines.base import EngineError
+from fixturegen.engines.model import Model
+from fixturegen.inputs.batches import Batch
+from fixturegen.store.manifest import InputOrigin
+from fixturegen.tensors.arrays import from_array, to_array
+
+
+def unrolled(
+    model: Model, start: Draft, rule: ModelRule, windows: Sequence[Batch] | None
+) -> Iterator[Draft]:
+    """`windows` are the later parts of a recording, if `start` holds the first."""
+    signature = model.graph.signature
+    carry = stepping.find_carry(signature, rule.carry)
+    made_up = {
+        name
+        for name, origin in start.origins.items()
+        if origin not in ("data", "recorded") and not gives_values(rule.inputs.get(name))
+    }
+    decodes = stepping.token_input(signature, carry) is not None
+    if not (carry or decodes or (windows is not None and not made_up)):
+        outputs = ", ".join(f'"{port.name}"' for port in signature.tensor_outputs[:10])
+        problem = f"`steps` is set, but it is not plain which of {outputs} feeds which input"
+        raise Fault("cannot-step", problem, 'Set `carry` in the rule: carry = { output = "input" }')
+    draft = _first(signature, carry, start, made_up)
+    last = (rule.steps or 1) - 1 if windows is None else len(windows)
+    for step in range(last + 1):
+        name = f"{start.name}_step_{step}"
+        try:
+            computed = model.for_case(name).run(draft.inputs)
+        except EngineError as error:
+            problem = f"ONNX Runtime fails on {name}: {error}"
+            raise Fault("run-failed", problem, "Check `carry`, or set fewer `steps`") from error
+        # Recorded outputs are still to be verified, and they are the ones that are stored.
+        yield replace(draft, name=name, computed={} if draft.recorded else computed)
+        if step == last:
+            return
+        inputs = stepping.next_inputs(
+            signature, carry, draft.inputs, {**computed, **draft.recorded}
+        )
+        changed = [n for n in inputs if inputs[n] is not draft.inputs.get(n)]
+        carried: dict[str, InputOrigin] = dict.fromkeys([*changed, *carry.values()], "carried")
+        if windows is not None:
+            inputs |= windows[step].tensors
+        elif not decodes:
+            inputs |= {n: _shifted(inputs[n]) for n in made_up if n not in carried}
+        draft = Draft(
+            name,
+            inputs,
+            draft.origins | carried,
+            purpose=f"This case goes on from the outputs of {name}.",
+            provenance=list(windows[step].provenance) if windows else start.provenance,
+        )
+
+
+def _first(signature: Signature, carry: stepping.Carry, start: Draft, made_up: set[str]) -> Draft:
+    """What the user gave stays. With a state of theirs, a decoder's mask and flag must too."""
+    if made_up.issuperset(name for name in carry.values() if name in start.inputs):
+        reset = stepping.first_inputs(signature, carry, start.inputs)
+    else:
+        state = stepping.first_state(signature, carry, start.inputs)
+        reset = {name: tensor for name, tensor in state.items() if name in carry.values()}
+    inputs = {n: reset.get(n, old) if n in made_up else old for n, old in start.inputs.items()}
+    warnings = [
+        f'input "{name}" is named like state, but no output feeds it: set `carry`'
+        for name in stepping.left_behind(signature, carry)
+        if name in made_up
+    ]
+    return replace(start, inputs=inputs, warnings=[*start.warnings, *warnings])
+
+
+def _shifted(tensor: Tensor) -> Tensor:
+    """Other values for the next step, which are as valid as these."""
+    return from_array(np.roll(to_array(tensor), 1)) if tensor.type.inexact else tensor

@@ -1,0 +1,136 @@
+"""What every reader of `data` is given and gives back, and how rows are dealt into cases."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from fixturegen.config.rules import ModelRule
+from fixturegen.core import limits
+from fixturegen.core.elements import BY_NAME, ElementType
+from fixturegen.core.errors import Fault
+from fixturegen.core.signature import Port
+from fixturegen.core.tensor import Tensor, Tensors, describe
+from fixturegen.tensors.arrays import Array, from_array
+
+LENGTHS = re.compile(r"(^|_)(seq)?len(gth)?s?$", re.I)
+RATE = re.compile(r"^(sr|fs|rate|sampl(e|ing)_?rate)$", re.I)
+_EXCERPT_CHARACTERS = 80
+_EXCERPT_ROWS = 10_000  # past this, excerpts would swell the manifest
+
+
+class Target(Struct, frozen=True):
+    """The model that data is read for."""
+
+    ports: Mapping[str, Port]
+    """Its inputs, with the sizes that `dims` and `shape` rules set."""
+    open_ports: tuple[Port, ...]
+    """Those that it needs, that hold no state, and that no rule gives values."""
+    rule: ModelRule
+    companions: Mapping[str, str]
+    """Where the files of `Kind.companions` and the `prepare` script are, if they exist."""
+    max_batch: int | None
+    sample_rates: Callable[[], list[int]]
+    """Those that the model itself shows that it takes."""
+    runs: Callable[[Tensors], bool]
+
+
+class Batch(Struct, frozen=True):
+    """The data of one case."""
+
+    tensors: Tensors
+    provenance: Sequence[str]
+    texts: tuple[str, ...] = ()
+    warnings: Sequence[str] = ()
+    windows: Sequence["Batch"] | None = None
+    """For a recording, what the later steps get."""
+
+
+def element_of(port: Port) -> ElementType:
+    return BY_NAME[port.type or "float32"]
+
+
+def fixed_size(port: Port, axis: int) -> int | None:
+    size = port.shape[axis] if port.shape else None
+    return size if isinstance(size, int) else None
+
+
+def mismatch(problem: str, remedy: str) -> Fault:
+    return Fault("data-mismatch", problem, remedy)
+
+
+def only_input(fitting: Sequence[Port], target: Target, path: str, what: str) -> Port:
+    if len(fitting) == 1:
+        return fitting[0]
+    listed = ", ".join(f'"{port.name}" is {port}' for port in fitting or target.ports.values())
+    if fitting:
+        remedy = "Give the others their values in `inputs` rules, or use `prepare`"
+        raise mismatch(f"{path}: several inputs could take {what}: {listed}", remedy)
+    remedy = "Turn the file into the model's inputs with a `prepare` function"
+    raise mismatch(f"{path}: no input is free to take {what}: {listed}", remedy)
+
+
+def place_of(path: str, place: str, excerpt: str = "", rows: int = 1) -> str:
+    """One row's provenance, such as `rows.csv line 3: 41, Cork`."""
+    where = f"{os.path.basename(path)} {place}".strip()
+    if excerpt and rows <= _EXCERPT_ROWS:
+        more = "..." if len(excerpt) > _EXCERPT_CHARACTERS else ""
+        where += f": {' '.join(excerpt[:_EXCERPT_CHARACTERS].split())}{more}"
+    return (
+        "".join(c if c.isprintable() else "?" for c in where) if not where.isprintable() else where
+    )
+
+
+def require_within(path: str, amount: int, limit: int, unit: str) -> None:
+    if amount > limit:
+        problem = f"{path} comes to {amount:,} {unit} or more, and the limit is {limit:,}"
+        raise Fault("too-large", problem, "Keep a sample of it: fixtures are meant to be committed")
+
+
+def deal(
+    path: str, count: int, fixed: int | None, target: Target
+) -> Iterator[tuple[Sequence[int], list[str]]]:
+    """The rows of each case, and warnings. `fixed` is the one batch size that the model takes."""
+    if not count:
+        raise Fault("invalid-data", f"{path} holds no rows", "Add some, or take it out of `data`")
+    wanted, most = target.rule.batch, fixed or target.max_batch
+    if wanted and most and (wanted != fixed if fixed else wanted > most):
+        takes = f"{'exactly' if fixed else 'at most'} {most}"
+        raise mismatch(f"`batch` is {wanted}, but the model takes {takes}", "Take out `batch`")
+    size = wanted or most or count
+    if (cases := -(-count // size)) > limits.DATA_CASES:
+        problem = f"{path} would make {cases:,} cases, and the limit is {limits.DATA_CASES:,}"
+        raise Fault("too-large", problem, "Keep fewer rows, or set a larger `batch`")
+    for start in range(0, count, size):
+        rows = range(start, min(start + size, count))
+        if fixed and len(rows) < fixed:
+            warning = f"the model takes {fixed} rows at once, so the last {len(rows)} are repeated"
+            yield [rows[index % len(rows)] for index in range(fixed)], [warning]
+        else:
+            yield rows, []
+
+
+def fixed_batch(port: Port, row_rank: int) -> int | None:
+    """The rows that an input must get at once. With no axis for them, that is one."""
+    return 1 if port.shape is not None and len(port.shape) <= row_rank else fixed_size(port, 0)
+
+
+def shaped(path: str, rows: Array, port: Port) -> Tensor:
+    """Rows as an input. Flat rows fill its other axes in order; any others must fit as they are."""
+    shape = rows.shape
+    if port.shape is not None and len(port.shape) == rows.ndim - 1 and len(rows) == 1:
+        shape = shape[1:]
+    elif port.shape and len(port.shape) > rows.ndim <= 2:
+        sizes = [dim if isinstance(dim, int) else 1 for dim in port.shape[1:]]
+        if not isinstance(port.shape[-1], int):
+            sizes[-1] = math.prod(shape[1:]) // max(math.prod(sizes), 1)
+        if math.prod(sizes) == math.prod(shape[1:]):
+            shape = (len(rows), *sizes)
+    if not port.takes_shape(shape):
+        given = describe(element_of(port).name, shape)
+        problem = f'{path} gives {given} for input "{port.name}", which is {port}'
+        raise mismatch(problem, "Make the data fit that shape, with `columns` or `prepare`")
+    return from_array(np.ascontiguousarray(rows).reshape(shape))

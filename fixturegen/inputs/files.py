@@ -1,0 +1,53 @@
+"""Opens a user's data file, within the limits."""
+
+import json
+import os
+from typing import Any
+
+from fixturegen.core import limits, sniff
+from fixturegen.core.errors import Fault, unreadable
+from fixturegen.inputs.batches import require_within
+
+
+def require_readable(path: str) -> int:
+    """Its size in bytes."""
+    try:
+        with open(path, "rb") as file:
+            sniff.require_content(path, file.read(sniff.HEAD_BYTES))
+            return os.fstat(file.fileno()).st_size
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def read_text(path: str, newline: str | None = None) -> str:
+    require_within(path, require_readable(path), limits.DATA_BYTES, "bytes")
+    remedy = "Save it with the encoding UTF-8"
+    try:
+        with open(path, encoding="utf-8-sig", newline=newline) as file:
+            text = file.read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Fault("invalid-data", f"{path} line {line} is not UTF-8 text", remedy) from error
+    if "\0" in text:
+        raise Fault("invalid-data", f"{path} is not UTF-8 text: it holds NUL bytes", remedy)
+    breaks = max(text.count("\n"), text.count("\r"))
+    require_within(path, breaks - 1, limits.DATA_ROWS, "rows")  # a header is no row
+    return text
+
+
+def read_lines(path: str) -> list[tuple[int, str]]:
+    """Those that are not blank, each after its number."""
+    # Not splitlines(), which also breaks at characters that a sentence may hold.
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return [(number, line) for number, line in lines if line.strip()]
+
+
+def read_settings(path: str | None) -> dict[str, Any]:
+    """A JSON object, such as Hugging Face keeps beside a model. Nulls are left out."""
+    if path is None:
+        return {}
+    try:
+        return {k: v for k, v in json.loads(read_text(path)).items() if v is not None}
+    except (ValueError, AttributeError, RecursionError) as error:
+        problem = f"{path} is not a JSON object: {error}"
+        raise Fault("invalid-data", problem, "Copy it again from the model's source") from error

@@ -1,0 +1,102 @@
+"""Reads arrays that are named after a model's inputs, as a service may log them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from fixturegen.core import limits
+from fixturegen.core.errors import nearest
+from fixturegen.core.signature import Port
+from fixturegen.core.tensor import Tensor, describe
+from fixturegen.inputs.array import named_arrays
+from fixturegen.inputs.batches import (
+    Batch,
+    Target,
+    deal,
+    element_of,
+    fixed_size,
+    mismatch,
+    place_of,
+    require_within,
+)
+from fixturegen.inputs.exact import Misfit, from_numpy
+from fixturegen.tensors.arrays import Array, from_array
+
+
+def read(path: str, target: Target) -> Iterator[Batch]:
+    arrays, surplus = named_arrays(path, target.ports, limits.DATA_BYTES)
+    return batches(path, "", arrays, surplus, target)
+
+
+def batches(
+    path: str, part: str, arrays: Mapping[str, Array], surplus: Sequence[str], target: Target
+) -> Iterator[Batch]:
+    """`part` says which of a file's sets of arrays this is, if it has several."""
+    label = f"{path} {part}".strip()
+    if not arrays:
+        held, names = (", ".join(f'"{key}"' for key in keys) for keys in (surplus, target.ports))
+        problem = f"{label} holds {held or 'nothing'}, and the model's inputs are {names}"
+        raise mismatch(problem, "Name each array after its input")
+    ports = {name: port for name, port in target.ports.items() if name in arrays}
+    typed = {name: _typed(label, arrays[name], port) for name, port in ports.items()}
+    require_within(label, sum(a.nbytes for a in typed.values()), limits.DATA_BYTES, "bytes")
+    unused = [_surplus(place_of(path, part), key, target) for key in surplus]
+    by_row = _by_row(typed, ports)
+    if not by_row:
+        tensors = {name: _fitted(label, typed[name], port) for name, port in ports.items()}
+        yield Batch(tensors, [place_of(path, part)], warnings=unused)
+        return
+    count = len(typed[by_row[0]])
+    require_within(label, count, limits.DATA_ROWS, "rows")
+    for rows, warnings in deal(label, count, fixed_size(ports[by_row[0]], 0), target):
+        tensors = {
+            name: _fitted(label, typed[name][rows] if name in by_row else typed[name], port)
+            for name, port in ports.items()
+        }
+        provenance = [place_of(path, f"{part} row {row}".strip()) for row in rows]
+        yield Batch(tensors, provenance, warnings=unused + warnings)
+
+
+def _by_row(arrays: Mapping[str, Array], ports: Mapping[str, Port]) -> list[str]:
+    """The arrays whose first axis counts the rows. Each case gets the others whole."""
+    ranked = {
+        name: array
+        for name, array in arrays.items()
+        if array.ndim and len(array) and array.ndim == len(ports[name].shape or array.shape)
+    }
+    free = [name for name in ranked if fixed_size(ports[name], 0) is None]
+    # A lone fixed axis holds features, so more of them are a fault and no second row.
+    batched = [n for n in ranked if ranked[n].ndim > 1 or fixed_size(ports[n], 0) == 1]
+    if not (lead := next(iter(free + batched), None)):
+        return []
+    size = fixed_size(ports[lead], 0)
+    return [
+        name
+        for name, array in ranked.items()
+        if len(array) == len(ranked[lead]) and fixed_size(ports[name], 0) == size
+    ]
+
+
+def _surplus(place: str, key: str, target: Target) -> str:
+    close = nearest(key, target.ports)
+    hint = f'. Did you mean "{close}"?' if close else ""
+    return f'{place} holds "{key}", which is no input of the model, so it is left out{hint}'
+
+
+def _typed(label: str, array: Array, port: Port) -> Array:
+    try:
+        return from_numpy(array, element_of(port))
+    except Misfit as misfit:
+        at = [int(index) for index in np.unravel_index(misfit.index, array.shape)]
+        problem = f'{label}: "{port.name}" at {at} does not fit its input: {misfit.problem}'
+        raise mismatch(problem, misfit.remedy) from None
+
+
+def _fitted(label: str, array: Array, port: Port) -> Tensor:
+    if not port.takes_shape(array.shape):
+        given = describe(element_of(port).name, array.shape)
+        how = "with the batch axis" if port.takes_shape((1, *array.shape)) else "in that shape"
+        raise mismatch(
+            f'{label} gives {given} for input "{port.name}", which is {port}', f"Give it {how}"
+        )
+    return from_array(array)

@@ -1,0 +1,182 @@
+"""Tables as `data`: as spreadsheets save them, exactly or not at all."""
+
+import io
+import json
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from tests.support.data_zoo import assert_refused, record, stored, write
+from tests.support.own_data import DataZoo, echo
+
+MIXED = echo(id="int64[n]", code="string[n,1]", spend="float[n,1]")
+WIDE = echo(x="float[n,3]")
+BIG = 2**53 + 1
+ROWS = {"id": [BIG, -2, 3], "code": ["007", "", 'é, "a"'], "spend": [1.5, None, -1e3]}
+CLEAN = f'id,code,spend\n{BIG},007,1.5\n-2,,\n3,"é, ""a""",-1e3\n'
+
+
+def separated(mark):
+    return CLEAN.replace(",", mark).replace(f"é{mark}", "é,")
+
+
+def json_lines(columns):
+    rows = zip(*columns.values(), strict=True)
+    return "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+
+
+def parquet(columns):
+    pyarrow.parquet.write_table(pyarrow.table(columns), file := io.BytesIO())
+    return file.getvalue()
+
+
+FORMS = {
+    "clean.csv": CLEAN,
+    "windows.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old_mac.csv": CLEAN.replace("\n", "\r"),
+    "gaps.csv": "\n,,\n" + CLEAN.replace("\n", "\n\n,,\n \n"),
+    "semicolons.csv": separated(";"),
+    "tabs.csv": separated("\t"),
+    "tabs.tsv": separated("\t"),
+    "capitals.csv": CLEAN.replace("id,code,spend", "ID,Code,SPEND"),
+    "spaced.csv": f'id, code, spend\n{BIG}, 007, 1.5\n-2, , \n3, "é, ""a""", -1e3\n',
+    "trailing.csv": CLEAN.replace("\n", ",\n"),
+    "reordered.csv": f'spend;a, b, c, d;code;id\n1.5;;007;{BIG}.0\nNaN;;;-2\n-1000;;"é, ""a""";+3',
+    "lines.jsonl": "\ufeff" + json_lines(ROWS).replace("\n", "\r\n\r\n"),
+    "stored.parquet": parquet(ROWS | {"unused": [b"", b"", b""]}),
+}
+HEAD = "id,code,spend\n1,a,1\n"
+REFUSED = {
+    "comma.csv": ("id;code;spend\n1;a;1,5", 'line 2, column "spend"', "decimal comma"),
+    "bare_comma.csv": (HEAD + "2,b,1,5", "line 3 has 4", "decimal comma"),
+    "thousands.csv": ("id;code;spend;tax\n1;a;1.250;0,5", 'column "spend"', "thousands"),
+    "short.csv": (HEAD + "2,b", "line 3 has 2"),
+    "title.csv": ("Sales\n\n" + HEAD, "title", "line 3"),
+    "wide_title.csv": ("Sales;;\n" + HEAD.replace(",", ";"), "title", "line 2"),
+    "word.csv": (HEAD + '2,"b\nc",1\n\n3,d,n/a', 'line 6, column "spend"', '"n/a"'),
+    "underscore.csv": (HEAD + "1_0,a,1", "not a number"),
+    "no_id.csv": (HEAD + ",b,1", 'line 3, column "id"', "empty"),
+    "half.csv": (HEAD + "2.5,b,1", "int64 cannot hold 2.5"),
+    "vast.csv": (HEAD + f"{2**63},b,1", "int64 cannot hold"),
+    "shortened.csv": (HEAD + "9.0072E+15,b,1", "lost digits"),
+    "overflow.csv": (HEAD + "2,b,1e39", "float32 cannot hold"),
+    "past_doubles.csv": (HEAD + "2,b,1e999", "float32 cannot hold"),
+    "rounded.csv": (HEAD + "2,b,16777217", "exactly"),
+    "twice.csv": ("id,code,spend,spend\n1,a,1,2", "columns 3 and 4"),
+    "folded.csv": ("id,code,Spend,SPEND\n1,a,1,2", "columns 3 and 4"),
+    "joined.csv": (HEAD + HEAD, "line 3 repeats the header"),
+    "quote.csv": (HEAD + '2,"b,1\n3,c,1', "line 3", "quote"),
+    "latin.csv": ((HEAD + "2,é,1").encode("latin-1"), "line 3", "UTF-8"),
+    "utf16.csv": (HEAD.encode("utf-16-le"), "UTF-8"),
+    "no_rows.csv": ("id,code,spend\n", "no rows"),
+    "others.csv": ("a,b\n1,2", "fit no input", "columns ="),
+    "long.csv": (HEAD + "\n" * 1_000_000, "1,000,000"),
+    "text.jsonl": (json_lines(ROWS | {"id": [1, "2", 3]}), 'line 2, column "id"', "text"),
+    "number.jsonl": (json_lines(ROWS | {"code": ["a", 7, "c"]}), "7 is not text"),
+    "lacking.jsonl": ('{"id": 1, "code": ""}\n' + json_lines(ROWS), 'line 1 has no column "spend"'),
+    "cut.jsonl": (json_lines(ROWS)[:-3], "line 3 is not a JSON object"),
+    "doubles.parquet": (parquet(ROWS | {"id": [1.0, 2.0, 1e17]}), "row 3", "lost digits"),
+    "cut.parquet": (parquet(ROWS)[:-9], "Parquet"),
+    "sheet.xlsx": ("PK", ".csv", "prepare"),
+}
+FIVE = "a,b,c\n" + "".join(f"{n},{n}.5,-{n}\n" for n in range(1, 6))
+FIVE_ROWS = np.array([[n, n + 0.5, -n] for n in range(1, 6)], "f4")
+WHOLE = {
+    "all": (FIVE, ""),
+    "named_like_the_input": (FIVE.replace("a,", "x,"), ""),
+    "pandas_index": ("," + FIVE.replace("\n", "\n0,")[:-2], ""),
+    "listed": (FIVE.replace("a,b,c", "r,Q,p"), 'columns = { x = ["r", "q", "p"] }'),
+}
+WIDE_REFUSED = {
+    "headless": (FIVE[6:], "", "no header"),
+    "titled": ("Sales,,\n" + FIVE, "", "title"),
+    "misspelt": (FIVE, 'columns = { x = ["a", "bb", "c"] }', 'Did you mean "b"'),
+    "too_few": (FIVE, 'columns = { x = ["a", "b"] }', "float32[5,2]"),
+    "no_such_input": (FIVE, 'columns = { xx = "a" }', 'Did you mean "x"'),
+}
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    zoo = DataZoo(tmp_path_factory.mktemp("tables"))
+    for file, content in (FORMS | {file: told[0] for file, told in REFUSED.items()}).items():
+        zoo.add(file, MIXED, {"rows" + file[file.index(".") :]: content})
+    for name, (text, keys, *_) in (WHOLE | WIDE_REFUSED).items():
+        zoo.add(name, WIDE, {"rows.csv": text}, keys)
+    zoo.add("pairs", WIDE, {"rows.csv": FIVE}, "batch = 2")
+    zoo.add("fixed", echo(x="float[2,3]"), {"rows.csv": FIVE})
+    zoo.add("fixed_otherwise", echo(x="float[2,3]"), {"rows.csv": FIVE}, "batch = 3")
+    zoo.add("unbatched", echo(x="float[3]"), {"rows.csv": FIVE})
+    zoo.add("lists", WIDE, {"rows.jsonl": json_lines({"x": FIVE_ROWS.tolist()})})
+    zoo.add("stored_lists", WIDE, {"rows.parquet": parquet({"x": FIVE_ROWS.tolist()})})
+    zoo.add("ragged", WIDE, {"rows.jsonl": json_lines({"x": [[1, 2, 3], [1, 2]]})})
+    zoo.add("lone", echo(x="float[n]", on="bool[n]"), {"rows.csv": 'x\n1\n\n""\n2\n'})
+    zoo.add("truth", echo(on="bool[n]"), {"rows.csv": "on\nTRUE\nfalse\n1\n"})
+    zoo.add("lacking", MIXED, {"rows.csv": "id,Spends\n1,2\n3,4\n5,6"}, 'inputs.code.fill = "z"')
+    zoo.build(expect=1)
+    return zoo
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gives_the_same_tensors(zoo, name):
+    arrays = stored(zoo.out / name / "rows")
+    assert (arrays["id"].tolist(), arrays["code"].ravel().tolist()) == (ROWS["id"], ROWS["code"])
+    np.testing.assert_array_equal(
+        arrays["spend"], np.float32([[1.5], [np.nan], [-1e3]]), strict=True
+    )
+    assert zoo.cases(name) == ["rows"] and not zoo.warnings(f"{name}/rows")
+
+
+@pytest.mark.parametrize("name", [*REFUSED, *WIDE_REFUSED])
+def test_a_refusal_names_its_cause(zoo, name):
+    words = REFUSED[name][1:] if name in REFUSED else WIDE_REFUSED[name][2:]
+    result = zoo.run.results[f"{name}/rows"]
+    assert result["status"] == "failed" and all(word in result["message"] for word in words), result
+    assert not list((zoo.out / name).rglob("request.*"))
+
+
+@pytest.mark.parametrize("name", [*WHOLE, "lists", "stored_lists"])
+def test_one_input_takes_several_columns(zoo, name):
+    np.testing.assert_array_equal(stored(zoo.out / name / "rows")["x"], FIVE_ROWS, strict=True)
+
+
+def test_rows_are_dealt_into_cases(zoo):
+    def dealt(name):
+        return [stored(zoo.out / name / case)["x"][..., 0].tolist() for case in zoo.cases(name)]
+
+    assert zoo.cases("pairs") == ["rows_0", "rows_1", "rows_2"]
+    assert dealt("pairs") == [[1, 2], [3, 4], [5]]
+    assert dealt("fixed") == [[1, 2], [3, 4], [5, 5]]
+    assert "repeated" in zoo.warnings("fixed/rows_2") and not zoo.warnings("fixed/rows_1")
+    assert dealt("unbatched") == [1, 2, 3, 4, 5]
+    assert_refused(zoo.run, zoo.out, "fixed_otherwise", "data-mismatch", "exactly 2")
+    assert_refused(zoo.run, zoo.out, "ragged", "data-mismatch", "line 2", "[2]", "[3]")
+
+
+def test_a_table_of_one_column(zoo):
+    np.testing.assert_array_equal(stored(zoo.out / "lone/rows")["x"], [1, np.nan, 2])
+    assert stored(zoo.out / "truth/rows")["on"].tolist() == [True, False, True]
+
+
+def test_the_manifest_tells_where_each_value_came_from(zoo):
+    case = zoo.out / "lacking/rows"
+    assert record(case)["inputs"] == {"id": "data", "code": "configured", "spend": "synthetic"}
+    assert stored(case)["code"].tolist() == [["z"]] * 3 and stored(case)["spend"].shape == (3, 1)
+    assert '"Spends"' in zoo.warnings("lacking/rows")
+    assert record(zoo.out / "gaps.csv/rows")["provenance"][0] == f"rows.csv line 8: {BIG}, 007, 1.5"
+
+
+def test_a_bad_value_keeps_the_old_fixtures(tmp_path):
+    zoo = DataZoo(tmp_path)
+    zoo.add("m", WIDE, {"rows.csv": FIVE}, "batch = 2")
+    zoo.build()
+    write(zoo.zoo / "m/rows.csv", FIVE.replace("1,1.5", "9,9").replace("5.5", "many"))
+    assert 'line 6, column "b"' in zoo.build(expect=1).said
+    kept = [stored(zoo.out / f"m/rows_{number}")["x"] for number in range(3)]
+    np.testing.assert_array_equal(np.concatenate(kept), FIVE_ROWS)
+    zoo.build("--check", expect=1)
+    write(zoo.zoo / "m/rows.csv", FIVE.replace("5,5.5,-5\n", ""))
+    zoo.build()
+    assert sorted(path.name for path in (zoo.out / "m").glob("rows*")) == ["rows_0", "rows_1"]
