@@ -9,6 +9,7 @@ from fixturegen.cases.workshop import Workshop
 from fixturegen.config.rules import InputRule, ModelRule
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
+from fixturegen.core.patterns import is_literal
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import EngineError
@@ -25,7 +26,9 @@ def drafts_from(
     recipe, signature = shop.recipe(source), shop.model.graph.signature
     rule = recipe.rule
     ports = {port.name: _sized(port, rule) for port in signature.inputs + signature.overridable}
-    shop.warnings += recipe.unknown("input", rule.columns, list(ports))
+    rules = shop.model.config.model_rules(shop.model.found.id)
+    meant = frozenset(name for rule in rules if is_literal(rule.match) for name in rule.columns)
+    shop.warnings += replace(recipe, meant=meant).unknown("input", rule.columns, list(ports))
     carry = stepping.find_carry(signature, rule.carry)
     # Tokens and their mask would be at odds with a cache that is made up.
     has_cache = any(stepping.cache_axis(ports[name]) is not None for name in carry.values())

@@ -1,5 +1,6 @@
 """Gives data an input's type. A decimal may round to the nearest float; nothing else may change."""
 
+import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -37,7 +38,9 @@ def _parsed(index: int, cell: str, element: ElementType) -> Any:
     if _WHOLE.fullmatch(cell):
         return int(cell)
     if _DECIMAL.fullmatch(cell):
-        return float(cell) if element.inexact else Decimal(cell)
+        # As a float, a number that is out of range would pass for 0 or infinity.
+        quick = element.inexact and 0 < abs(number := float(cell)) < math.inf
+        return number if quick else Decimal(cell)
     if cell.lower() in _TRUTH:
         return _TRUTH[cell.lower()]
     if _COMMA.fullmatch(cell):
@@ -65,7 +68,8 @@ def from_values(values: Sequence[Any], element: ElementType) -> Array:
     for index, (value, held) in enumerate(
         zip(values, typed.real.astype("f8").tolist(), strict=True)
     ):
-        if type(value) is int and value != held:
+        lost = type(value) is Decimal and held in (0, math.inf, -math.inf)
+        if (type(value) is int or lost) and value != held:
             raise _cannot_hold(index, value, element)
     return typed
 

@@ -93,6 +93,7 @@ def add_arrays(zoo):
     twins = dict.fromkeys(["a/log.npz", "b/log.npz"], saved(np.savez, x=X))
     zoo.add("twins", LOGGED, twins, data="**/*.npz")
     zoo.add("absent", LOGGED, data="logs/*.npz")
+    zoo.add("unnamed", LOGGED, keys="batch = 2")
     for name, text in {"cases": "1\n2\n", "one": "-", "nothing": "-", "cased": "-"}.items():
         files = {"in.dat": text, "prep.py": SCRIPT}
         zoo.add(name, echo(x="float[n,2]"), files, f'prepare = "{name}/prep.py:{name}"')
@@ -214,6 +215,10 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_refused(zoo, name):
     assert_refused(zoo.run, zoo.out, name, *REFUSED[name])
+
+
+def test_a_key_that_needs_data_is_not_passed_over(zoo):
+    assert zoo.run.results["unnamed/data"]["code"] == "no-data"
 
 
 def test_a_change_rebuilds_its_own_cases_alone(tmp_path):

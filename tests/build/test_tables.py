@@ -165,7 +165,7 @@ def test_the_manifest_tells_where_each_value_came_from(zoo):
     assert record(case)["inputs"] == {"id": "data", "code": "configured", "spend": "synthetic"}
     assert stored(case)["code"].tolist() == [["z"]] * 3 and stored(case)["spend"].shape == (3, 1)
     assert '"Spends"' in zoo.warnings("lacking/rows")
-    assert record(zoo.out / "gaps.csv/rows")["provenance"][0] == f"rows.csv line 8: {BIG}, 007, 1.5"
+    assert record(zoo.out / "gaps.csv/rows")["provenance"][0] == f"rows.csv line 7: {BIG}, 007, 1.5"
 
 
 def test_a_bad_value_keeps_the_old_fixtures(tmp_path):

@@ -8,6 +8,7 @@ from fixturegen.cases.sources.synthetic import Synthetic
 from fixturegen.config.lookup import Config
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Fault
+from fixturegen.core.patterns import is_literal
 from fixturegen.inputs import locate
 from fixturegen.inputs.kinds import KINDS, PREPARED, Kind, kind_of
 from fixturegen.zoo.walk import ZooModel
@@ -65,7 +66,7 @@ class Data(Source, frozen=True):
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
     if rule.data is None:
-        return found
+        return [*found, *_without_data(model, config)]
     kept = [source for source in found if rule.cases or not isinstance(source, Synthetic)]
     patterns = [rule.data] if isinstance(rule.data, str) else rule.data
     files, faults = locate.data_files(patterns, config)
@@ -84,6 +85,16 @@ def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) 
             batch = tuple(paths[start : start + size])
             sources.append(Data(names[batch[0]], batch, kind, companions))
     return [*kept, *sources]
+
+
+def _without_data(model: ZooModel, config: Config) -> list[Source]:
+    """A rule with a glob may be meant for other models, which have data."""
+    for rule in config.model_rules(model.id):
+        for key in ("columns", "batch", "tokenizer", "prepare"):
+            if getattr(rule, key) and is_literal(rule.match):
+                problem = f"a rule sets `{key}`, but none sets `data`"
+                return [Data("data", problem=Fault("no-data", problem, "Add it, or take that out"))]
+    return []
 
 
 def _files_per_case(kind: Kind, paths: Sequence[str], model: ZooModel, rule: ModelRule) -> int:
