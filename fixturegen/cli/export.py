@@ -25,6 +25,13 @@ def command() -> None:
 @click.option(
     "--zoo", type=click.Path(), help="The models, unless OUT was built with --copy-model."
 )
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=600.0,
+    metavar="S",
+    help="Seconds to load each model. Default: 600.",
+)
 @options.config
 @options.only
 @options.reporting
@@ -34,13 +41,14 @@ def _triton(
     dest: str,
     zoo: str | None,
     config: str | None,
+    timeout: float,
     only: tuple[str, ...],
 ) -> Report:
     """Write a Triton model repository, with the fixtures in OUT as warm-up."""
     from fixturegen.export.sources import Sources
     from fixturegen.export.triton import export_triton
 
-    return export_triton(out, dest, sources=Sources(zoo, config), only=only)
+    return export_triton(out, dest, sources=Sources(zoo, config), only=only, timeout=timeout)
 
 
 @command.command("perf-analyzer", epilog=options.examples(_PERF_ANALYZER))

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from fixturegen.cli import options
+from fixturegen.report.console import printable
 
 _PORT = click.IntRange(0, 65535)
 
@@ -36,14 +37,17 @@ _PORT = click.IntRange(0, 65535)
 @options.allow_library
 @options.verbose
 def command(out: str, http: int | None, grpc: int | None, **settings: Any) -> None:
-    """Serve the fixtures in OUT in both protocols, until interrupted.
+    """Serve the fixtures in OUT in every protocol, until interrupted.
 
     Without --http and --grpc, it serves HTTP on port 8000 and gRPC on 8001. It prints each URL on a
     line of its own once it is ready.
     """
     from fixturegen.serve.run import serving
 
-    with serving(out, ports={"http": http, "grpc": grpc}, **settings) as urls:
+    def warn(text: str) -> None:
+        click.echo(printable(f"warning: {text}"), err=True)
+
+    with serving(out, ports={"http": http, "grpc": grpc}, warn=warn, **settings) as urls:
         click.echo("\n".join(urls))
         click.echo("Serving. Press Ctrl-C to stop", err=True)
         while True:

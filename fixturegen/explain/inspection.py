@@ -14,7 +14,8 @@ from fixturegen.explain import documents, models, places
 from fixturegen.explain.commands import Addresses, commands
 from fixturegen.explain.documents import Document, Message, read_document
 from fixturegen.explain.values import listing, quoted, summary
-from fixturegen.formats.stored import stored_case
+from fixturegen.formats import DEFAULT
+from fixturegen.formats.stored import doubts, stored_case, stored_models
 from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
 
 TensorLines = Callable[[str, Tensor], Iterator[str]]
@@ -104,7 +105,8 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
     yield f"files  {' '.join(name for name in record.files if name not in refused)}"
     if refused:
         yield f"requests to refuse  {' '.join(dict.fromkeys(refused.values()))}"
-    yield from (f"warning: {warning}" for warning in record.warnings)
+    warnings = (*record.warnings, *doubts(stored_models([fixture], DEFAULT)))
+    yield from (f"warning: {warning}" for warning in warnings)
     for name, tensor in case.inputs.items():
         head, *rest = summary(f"input {quoted(name)}", tensor)
         yield from ("", f"{head}  {record.inputs.get(name, '')}", *rest)
@@ -142,6 +144,7 @@ def _tree(fixtures: list[Fixture]) -> Iterator[str]:
             if record.purpose:
                 yield f"    {record.purpose}"
             yield from (f"    warning: {warning}" for warning in record.warnings)
+    yield from (f"warning: {doubt}" for doubt in doubts(stored_models(fixtures, DEFAULT)))
     yield f"models: {len({fixture.model for fixture in fixtures}):,}, cases: {len(fixtures):,}"
 
 

@@ -45,7 +45,7 @@ class Destination:
                     self._require_folders(name)
                     moves.append((staged, path))
                 elif (found := StatCache().hash(str(path)) if path.is_file() else "") != new[name]:
-                    if found != old.get(name):
+                    if found != old.get(name) or path.is_symlink():
                         raise _conflict(path)
                     moves.append((staged, path))
                 elif name not in old:  # equal, but the user's: DEST may be the zoo itself
@@ -65,7 +65,7 @@ class Destination:
 
     def _prune(self, path: Path, digest: str) -> None:
         inside = path.is_file() and path.resolve().is_relative_to(self._root.resolve())
-        if inside and StatCache().hash(str(path)) == digest:
+        if inside and not path.is_symlink() and StatCache().hash(str(path)) == digest:
             path.unlink()
             with suppress(OSError):
                 path.parent.rmdir()

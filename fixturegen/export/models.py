@@ -1,5 +1,6 @@
 """Exports a built tree's models, one served name at a time."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
@@ -8,7 +9,7 @@ from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
 from fixturegen.export.destination import Files, destination
 from fixturegen.formats import v2
-from fixturegen.formats.stored import StoredModel, stored_models
+from fixturegen.formats.stored import StoredModel, doubts, stored_models
 from fixturegen.formats.v2_tensors import DATATYPES
 from fixturegen.store.fixtures import Fixture, open_fixtures
 from fixturegen.store.manifest import FILE_NAME
@@ -33,7 +34,8 @@ def triton_case(model: StoredModel, fixture: Fixture) -> Case:
 
 def export_models(out: str, dest: str, only: Iterable[str], kind: str, files: Exporter) -> Report:
     names: dict[str, list[StoredModel]] = {}
-    for model in stored_models(open_fixtures(out, only=only), v2.FORMAT.name):
+    models = stored_models(open_fixtures(out, only=only), v2.FORMAT.name)
+    for model in models:
         names.setdefault(model.served_as.name, []).append(model)
     if not names:
         remedy = "Give the OUT of `fixturegen build`, and check --only"
@@ -58,9 +60,9 @@ def export_models(out: str, dest: str, only: Iterable[str], kind: str, files: Ex
                 )
                 for model in versions
             ]
-    if all(result.status not in (*SUCCESSES, "failed") for result in results):
-        return Report(tuple(results), error=Fault("no-fixtures", "no model could be exported"))
-    return Report(tuple(results))
+    nothing = all(result.status not in (*SUCCESSES, "failed") for result in results)
+    error = Fault("no-fixtures", "no model could be exported") if nothing else None
+    return Report(tuple(results), tuple(doubts(models, only)), error)
 
 
 def _require_sound(versions: Sequence[StoredModel]) -> None:
@@ -68,10 +70,15 @@ def _require_sound(versions: Sequence[StoredModel]) -> None:
     for model in versions:
         manifest, served = model.manifest, model.manifest.served_as
         # The name and the version become paths.
-        named = re.fullmatch(r"(?!\.+/)[A-Za-z0-9._-]+/[0-9]*", f"{served.name}/{served.version}")
-        if not named or not manifest.intact:
+        named = re.fullmatch(r"(?!\.+/)[^/\\\0]+/[0-9]*", f"{served.name}/{served.version}")
+        if not named or os.path.splitdrive(served.name)[0] or not manifest.intact:
             path = model.folder / FILE_NAME
             raise Fault("altered", f"{path} has changed since it was built", _REBUILD)
+        if problem := model.outdated():
+            raise Fault("stale", problem, "Run `fixturegen build` without --only")
+        if not manifest.signature.outputs:
+            problem = f"{model.id} is a recording of JSON, which has no tensors"
+            raise Unsupported("no-tensors", problem, "Leave it out with --only")
         if (number := int(model.version)) in seen:
             problem = f'{seen[number]} and {manifest.model} are both served as "{served.name}"'
             raise Fault("name-collision", problem, "Give one a `served_as` in a [[model]] rule")

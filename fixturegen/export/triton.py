@@ -1,9 +1,12 @@
 """A Triton model repository, with each fixture's inputs as warm-up."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from functools import partial
 
+from fixturegen.children.child import Child, Died
+from fixturegen.children.launch import Launcher
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import Report
@@ -24,19 +27,45 @@ _SCALARS = (
 )
 
 
-def export_triton(out: str, dest: str, *, sources: Sources, only: Iterable[str]) -> Report:
-    return export_models(out, dest, only, "triton", partial(_files, sources))
+def export_triton(
+    out: str, dest: str, *, sources: Sources, only: Iterable[str], timeout: float
+) -> Report:
+    with closing(Child(Launcher(quiet=True))) as child:
+        files = partial(_files, sources, partial(_shapes, child, timeout))
+        return export_models(out, dest, only, "triton", files)
+
+
+def _shapes(child: Child, seconds: float, graph: Graph) -> Shapes:
+    for port in graph.signature.outputs:
+        if not port.is_tensor:
+            # The backend checks every output, listed or not, and its refusal stops the server.
+            problem = f'output "{port.name}" is no tensor ({port}), so Triton would not load it'
+            remedy = graph.zipmap_remedy(port.name) or "Export the model with plain tensors"
+            raise Unsupported("triton-cannot-load", problem, remedy)
+    try:
+        return child.call(Shapes, graph.path, seconds=seconds)
+    except Died as death:
+        remedy = "Raise --timeout" if death.code == "timeout" else "Mend the model"
+        problem = f"loading {graph.path} as Triton would {death.problem}"
+        raise Fault(death.code, problem, f"{remedy}, or leave it out with --only") from death
 
 
 def _files(
-    sources: Sources, name: str, versions: Sequence[StoredModel], warnings: Warnings
+    sources: Sources,
+    shapes_of: Callable[[Graph], Shapes],
+    name: str,
+    versions: Sequence[StoredModel],
+    warnings: Warnings,
 ) -> Files:
     numbers = [int(model.version) for model in versions]
     declared: list[Ports] = []
     warmups = []
     for number, model in zip(numbers, versions, strict=True):
+        if model.manifest.maker != "build":
+            problem = f"{model.id} was recorded from a server, so there is no model to export"
+            raise Unsupported("missing-model", problem, "Leave it out with --only")
         with sources.graph(model) as graph:
-            shapes, ports = Shapes(graph), Ports()
+            shapes, ports = shapes_of(graph), Ports()
             yield from _model_files(f"{name}/{number}", graph)
         for index, fixture in enumerate(model.fixtures):
             case = triton_case(model, fixture)

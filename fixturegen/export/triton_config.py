@@ -7,12 +7,10 @@ from typing import Any
 
 from google.protobuf.text_encoding import CEscape
 
-from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Unsupported
 from fixturegen.core.tensor import Tensor, Tensors, describe
 from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph
-from fixturegen.formats.v2_tensors import DATATYPES
+from fixturegen.formats.v2_tensors import DATATYPES, config_type
 
 
 @dataclass(frozen=True)
@@ -32,14 +30,14 @@ class Shapes:
     The backend demands exactly these, and inference may make them tighter than the graph declares.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, path: str) -> None:
         import onnxruntime as ort
 
         options = ort.SessionOptions()
         options.log_severity_level = 4
         try:
             session = ort.InferenceSession(
-                os.path.abspath(graph.path), options, ["CPUExecutionProvider"], enable_fallback=0
+                os.path.abspath(path), options, ["CPUExecutionProvider"], enable_fallback=0
             )
         except Exception as error:
             # One model that does not load stops Triton from starting at all.
@@ -56,7 +54,14 @@ class Shapes:
     def declare(self, side: str, tensors: Tensors) -> Ports:
         ports = {}
         for name, tensor in tensors.items():
-            dims, shape = self._dims[side].get(name, (0,)), tensor.shape or (1,)
+            if name not in self._dims[side]:
+                raise Unsupported(
+                    "triton-shape",
+                    f'a case overrides the initializer "{name}", but below IR version 4 ONNX '
+                    "Runtime holds initializers constant, so Triton has no such input",
+                    "Save the model with IR version 4 or later, or leave the case out with --only",
+                )
+            dims, shape = self._dims[side][name], tensor.shape or (1,)
             pairs = zip(dims, shape, strict=False)
             if 0 in dims or len(dims) != len(shape) or any(d not in (-1, n) for d, n in pairs):
                 found = describe(tensor.type.name, dims)
@@ -81,7 +86,7 @@ def _dims(values: Iterable[Any]) -> dict[str, tuple[int, ...]]:
 
 
 def _data_type(tensor: Tensor) -> str:
-    return "TYPE_STRING" if tensor.type is STRING else f"TYPE_{DATATYPES[tensor.type.name]}"
+    return config_type(DATATYPES[tensor.type.name])
 
 
 def _quoted(text: str) -> str:

@@ -111,6 +111,8 @@ class Format(ABC):
     """Whether a server tells models apart by their served names, which then must differ."""
     lifts_scalars = False
     """Whether --scalars-as-1d applies."""
+    uses_endpoints = False
+    """Whether [[endpoint]] rules shape its files."""
     untyped = False
     """Whether it reads any JSON, so that only a file's folder shows that it is of this format."""
     optional_encodings: ClassVar[Mapping[str, tuple[str, str]]] = {}

@@ -3,17 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from fixturegen.core import limits
-from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_NAME, STRING
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import FileSpan, Tensor, Tensors
-from fixturegen.formats import format_named
-from fixturegen.formats.base import Encoded, InSequence, Request, Target
-
-
-def encode_negative(case: Case, signature: Signature, format_name: str, target: Target) -> Encoded:
-    return format_named(format_name).encode_negative(case, signature, target)
+from fixturegen.formats.base import InSequence, Request
 
 
 def faulty(

@@ -1,6 +1,6 @@
 """Reads a fixture's tensors back, and shows a built tree as a server sees it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 
@@ -9,11 +9,12 @@ import xxhash
 from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
+from fixturegen.core.patterns import matches
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats import format_named
 from fixturegen.formats.v2_tensors import raw_pieces
-from fixturegen.store.fixtures import Fixture, manifest_of
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.tensors.spans import whole
 
 
@@ -28,9 +29,12 @@ def stored_case(fixture: Fixture, preferred: str | None = None) -> Case:
         raise Fault("invalid-fixture", problem, "Run `fixturegen build` again") from error
 
 
-def digest(tensors: Tensors) -> bytes:
-    """Equal for equal names, types, shapes and bits, whatever their order and encoding."""
-    state = xxhash.xxh3_128()
+def digest(tensors: Tensors, earlier: bytes = b"", last: bool = False) -> bytes:
+    """Equal for equal names, types, shapes and bits, whatever their order and encoding.
+
+    In a sequence, `earlier` is the digest of the request before.
+    """
+    state = xxhash.xxh3_128(bytes([last]) + earlier)
     for name, tensor in sorted(tensors.items()):
         state.update(ascii((name, str(tensor))).encode())
         for piece in raw_pieces(tensor):
@@ -47,6 +51,7 @@ class StoredModel:
         self.id, self.served_as = self.manifest.model, self.manifest.served_as
         # A model without versions is version 1, as in a Triton repository.
         self.version = self.served_as.version or "1"
+        self.keeps_state = any(record.turn for record in self.manifest.cases.values())
 
     def case(self, fixture: Fixture) -> Case:
         return stored_case(fixture, self.format_name)
@@ -56,7 +61,32 @@ class StoredModel:
 
     @cached_property
     def by_inputs(self) -> dict[bytes, Fixture]:
-        return {digest(self.case(f).inputs): f for f in reversed(self.fixtures)}
+        """By their digest. A sequence ends where a request is missing."""
+        found: dict[bytes, Fixture] = {}
+        digests: dict[tuple[str, int], bytes] = {}
+        for fixture in self.in_order():
+            inputs, turn = self.case(fixture).inputs, record_of(fixture).turn
+            if not turn:
+                found.setdefault(digest(inputs), fixture)
+            elif (earlier := digests.get((turn.sequence, turn.index - 1), b"")) or not turn.index:
+                key = digests[turn.sequence, turn.index] = digest(inputs, earlier, turn.last)
+                found.setdefault(key, fixture)
+        return found
+
+    def in_order(self) -> list[Fixture]:
+        """With each sequence's fixtures together, from its first."""
+
+        def place(fixture: Fixture) -> tuple[str, int]:
+            return (turn.sequence, turn.index) if (turn := record_of(fixture).turn) else ("", 0)
+
+        return sorted(self.fixtures, key=place)
+
+    def outdated(self) -> str | None:
+        """Names the cases that are of an earlier model, as `build --only` can leave them."""
+        own = set(self.manifest.sources.values())
+        cases = [f.case for f in self.fixtures if not own <= set(record_of(f).sources.values())]
+        listed = ", ".join(cases[:5]) + (", ..." if len(cases) > 5 else "")
+        return f"{self.id} has cases that were built before it changed: {listed}" if cases else None
 
     @cached_property
     def lifted(self) -> set[str]:
@@ -79,9 +109,22 @@ class StoredModel:
             return tuple(replace(p, shape=(1,)) if p.name in self.lifted else p for p in ports)
 
         own = self.manifest.signature
-        return Signature(sent(own.inputs), sent(own.tensor_outputs), sent(own.overridable))
+        sides = sent(own.inputs), sent(own.tensor_outputs), sent(own.overridable)
+        return Signature(*sides, own.max_batch_size)
 
 
 def stored_models(fixtures: Iterable[Fixture], format_name: str) -> list[StoredModel]:
     folders = groupby(fixtures, lambda fixture: fixture.path.parent)
     return [StoredModel(list(cases), format_name) for _, cases in folders]
+
+
+def doubts(models: Sequence[StoredModel], only: Iterable[str] = ()) -> Iterator[str]:
+    """Why these may not be the fixtures that the user takes them for."""
+    for pattern in only:
+        if not any(matches(pattern, model.id, f.case) for model in models for f in model.fixtures):
+            yield f'--only "{pattern}" matches nothing'
+    for model in models:
+        if not model.manifest.intact:
+            yield f"the manifest in {model.folder} was edited, or comes from another release"
+        elif problem := model.outdated():
+            yield problem

@@ -241,13 +241,13 @@ def _from_data(data: Any, element: ElementType, shape: tuple[int, ...]) -> Tenso
 
 def _in_runs(text: memoryview, element: ElementType) -> memoryview:
     """The bytes of a flat list of numbers."""
-    if text[:1] != b"[":
+    if text[0] != ord("["):
         raise ValueError
     numbers, start, end = bytearray(), 1, len(text) - 1
     while start < end:
         comma = _COMMA.search(text, start + LARGE_BYTES)
         stop = comma.start() if comma else end
-        values = _loads(b"[%b]" % text[start:stop])
+        values = _loads(b"[%b]" % bytes(text[start:stop]))
         if not set(map(type, values)) <= _JSON_TYPES[element.kind]:
             raise ValueError
         numbers += whole(v2_tensors.from_values(element, (len(values),), values).data)

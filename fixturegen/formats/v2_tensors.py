@@ -65,6 +65,11 @@ def raw_pieces(tensor: Tensor) -> list[Piece]:
     return [b"".join(_LENGTH.pack(len(text)) + text for text in tensor.strings)]
 
 
+def config_type(datatype: str) -> str:
+    """As Triton's model configuration names it."""
+    return "TYPE_STRING" if datatype == "BYTES" else f"TYPE_{datatype}"
+
+
 def element_of(datatype: str) -> ElementType:
     if datatype not in _ELEMENTS:
         raise ValueError(f'its datatype "{datatype[:40]}" is none of {", ".join(_ELEMENTS)}')

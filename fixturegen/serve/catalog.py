@@ -1,7 +1,10 @@
 """The served models, and which of them a request is for."""
 
+import threading
 from collections.abc import Callable, Iterable
+from typing import Any
 
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import Request
@@ -10,7 +13,9 @@ from fixturegen.formats.stored import StoredModel, digest
 from fixturegen.serve import recorded
 from fixturegen.serve.refusal import Refusal, invalid
 
-Backend = Callable[[StoredModel, Request], Tensors]
+Backend = Callable[[StoredModel, Request, Any], tuple[Tensors, Any]]
+"""It takes what it kept of the sequence so far, or None, and gives what to keep now."""
+_OPEN_SEQUENCES = 1024
 
 
 class Catalog:
@@ -19,6 +24,8 @@ class Catalog:
     def __init__(self, models: Iterable[StoredModel], live: Backend | None) -> None:
         self.models, self.live = list(models), live
         self._versions: dict[str, dict[str, StoredModel]] = {}
+        self._sequences: dict[tuple[StoredModel, int | str], Any] = {}
+        self._lock = threading.Lock()
         for model in self.models:
             _ = model.by_inputs  # an altered fixture stops the start
             name = model.served_as.name
@@ -47,7 +54,25 @@ class Catalog:
     def answer(self, model: StoredModel, request: Request) -> Tensors:
         if objection := _objection(model, request):
             raise objection
-        return (self.live or recorded.answer)(model, request)
+        backend, place = self.live or recorded.answer, request.sequence
+        if not model.keeps_state:
+            return backend(model, replace(request, sequence=None), None)[0]
+        if not place:
+            problem = f"{model.id} keeps state, so a request needs a sequence_id"
+            raise invalid(problem, "Send it as a parameter of a v2 request")
+        key = model, place.id
+        if (
+            earlier := None if place.start else self._sequences.get(key)
+        ) is None and not place.start:
+            raise invalid(f"sequence {place.id!r} is not open", "Begin it with sequence_start")
+        outputs, kept = backend(model, request, earlier)
+        with self._lock:
+            self._sequences.pop(key, None)
+            if not place.end:
+                self._sequences[key] = kept
+            if len(self._sequences) > _OPEN_SEQUENCES:  # clients may never end theirs
+                del self._sequences[next(iter(self._sequences))]
+        return outputs
 
     def meant_by(self, request: Request) -> StoredModel:
         """The model of a request that names none, if its tensors leave no doubt."""
@@ -85,6 +110,8 @@ def _objection(model: StoredModel, request: Request) -> Refusal | None:
             return invalid(f'{model.id} has no input "{name}"', suggestion(name[:200], ports))
         if not ports[name].takes(tensor):
             return invalid(f'input "{name}" is {tensor}, but {model.id} takes {ports[name]}')
+        if (most := signature.max_batch_size) and not 1 <= (tensor.shape or (1,))[0] <= most:
+            return invalid(f'input "{name}" is {tensor}, but {model.id} takes 1 to {most} rows')
     for port in signature.inputs:
         if port.name not in request.inputs:
             return invalid(f'input "{port.name}" of {model.id}, {port}, is missing')
@@ -96,7 +123,7 @@ def _objection(model: StoredModel, request: Request) -> Refusal | None:
 
 
 def _agree(models: Iterable[StoredModel], request: Request) -> bool:
-    answers = (digest(recorded.answer(model, request)) for model in models)
+    answers = (digest(recorded.answer(model, request)[0]) for model in models)
     first = next(answers)
     return all(answer == first for answer in answers)
 

@@ -10,17 +10,18 @@ import grpc
 from fixturegen.serve.face import Call, Face, Handler, joined
 from fixturegen.serve.refusal import log, refusal_for
 
-_THREADS = 4
 _CODES = {400: grpc.StatusCode.INVALID_ARGUMENT, 404: grpc.StatusCode.NOT_FOUND}
 
 
 @contextmanager
-def listening(faces: Sequence[Face], host: str, port: int, limit: int) -> Iterator[int]:
+def listening(
+    faces: Sequence[Face], host: str, port: int, limit: int, threads: int
+) -> Iterator[int]:
     """Serve in the background, and give the port. `host` is as in a URL."""
     # Under gRPC's default, two servers could share a port, and each get some of the requests.
     options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", limit)]
     services = [_service(face, *method) for face in faces for method in face.methods().items()]
-    server = grpc.server(ThreadPoolExecutor(_THREADS), services, options=options)
+    server = grpc.server(ThreadPoolExecutor(threads), services, options=options)
     try:
         port = server.add_insecure_port(f"{host}:{port}")
     except RuntimeError as error:

@@ -15,11 +15,11 @@ from fixturegen.core.case import ServedName
 from fixturegen.serve.face import Call, Face, Handler, joined
 from fixturegen.serve.refusal import Refusal, invalid, log, refusal_for
 
-_THREADS = 4
-
 
 @contextmanager
-def listening(faces: Sequence[Face], host: str, port: int, limit: int) -> Iterator[int]:
+def listening(
+    faces: Sequence[Face], host: str, port: int, limit: int, threads: int
+) -> Iterator[int]:
     """Serve in the background, and give the port. `host` is as in a URL."""
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     listener = socket.create_server((host.strip("[]"), port), family=family)
@@ -29,7 +29,7 @@ def listening(faces: Sequence[Face], host: str, port: int, limit: int) -> Iterat
     runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=1)
     # In a thread of its own, so that Ctrl-C never lands inside a handler.
     loop = asyncio.new_event_loop()
-    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    loop.set_default_executor(ThreadPoolExecutor(threads))
     loop.run_until_complete(runner.setup())
     loop.run_until_complete(web.SockSite(runner, listener).start())
     threading.Thread(target=loop.run_forever, daemon=True).start()

@@ -11,15 +11,24 @@ from fixturegen.serve.refusal import Refusal
 from fixturegen.tensors.compare import compare
 
 
-def answer(model: StoredModel, request: Request) -> Tensors:
-    fixture = model.by_inputs.get(digest(request.inputs))
+def answer(
+    model: StoredModel, request: Request, earlier: bytes | None = None
+) -> tuple[Tensors, bytes]:
+    """What it keeps of a sequence is one digest."""
+    key = digest(request.inputs, earlier or b"", bool(request.sequence and request.sequence.end))
+    fixture = model.by_inputs.get(key)
+    if fixture is None and request.sequence:
+        problem = (
+            f"no sequence of {model.id} has these inputs, and this sequence_end, at this place"
+        )
+        raise Refusal(400, "no-fixture", problem, "Send a stored one in order, or serve with --zoo")
     if fixture is None:
         raise unknown([model], request)
     outputs = model.case(fixture).outputs
     if absent := [name for name in request.outputs if name not in outputs]:
         problem = f'{fixture.id} holds no output "{absent[0]}"'
         raise Refusal(400, "no-fixture", problem, "Serve with --zoo to compute it")
-    return {name: outputs[name] for name in model.wanted(request.outputs) if name in outputs}
+    return {name: outputs[name] for name in model.wanted(request.outputs) if name in outputs}, key
 
 
 def unknown(models: Sequence[StoredModel], request: Request) -> Refusal:

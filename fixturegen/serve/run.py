@@ -3,13 +3,14 @@
 import logging
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module, util
 
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, missing_extra
 from fixturegen.core.limits import MESSAGE_BYTES
-from fixturegen.formats.stored import stored_models
+from fixturegen.formats import DEFAULT
+from fixturegen.formats.stored import doubts, stored_models
 from fixturegen.serve.catalog import Catalog
 from fixturegen.serve.face import FACES, face_named
 from fixturegen.serve.live import Live
@@ -17,6 +18,8 @@ from fixturegen.serve.refusal import log
 from fixturegen.store.fixtures import open_fixtures
 
 _DEFAULT_PORTS = {"http": 8000, "grpc": 8001}
+_THREADS = 4
+_LIVE_THREADS = 256  # a request holds one while it waits for its model
 
 
 @contextmanager
@@ -31,6 +34,7 @@ def serving(
     max_request_mib: int,
     allow_library: bool,
     verbose: bool,
+    warn: Callable[[str], None],
 ) -> Iterator[list[str]]:
     """Serve in the background, and give the URLs. `ports` is by transport."""
     chosen = {name: port for name, port in ports.items() if port is not None} or _DEFAULT_PORTS
@@ -45,8 +49,10 @@ def serving(
         raise Fault("no-fixtures", problem, "Give the OUT of `fixturegen build`")
     limit = min(max_request_mib * 2**20, MESSAGE_BYTES)
     with ExitStack() as stack:
-        models = [fixture.model for fixture in fixtures]
-        live = Live(zoo, config, models, allow_library) if zoo else None
+        models = stored_models(fixtures, DEFAULT)
+        for warning in doubts(models, only):
+            warn(warning)
+        live = Live(zoo, config, models, allow_library, warn) if zoo else None
         if live:
             stack.callback(live.close)
         faces = []
@@ -54,12 +60,12 @@ def serving(
             face = face_named(name)
             served = filter(face.serves, stored_models(fixtures, name))
             faces.append(face(Catalog(served, live.answer if live else None)))
-        urls = []
+        urls, threads = [], _LIVE_THREADS if live else _THREADS
         for transport, port in chosen.items():
             listening = import_module(f"fixturegen.serve.over_{transport}").listening
             try:
                 address = _address(host)
-                bound = stack.enter_context(listening(faces, address, port, limit))
+                bound = stack.enter_context(listening(faces, address, port, limit, threads))
             except (OSError, UnicodeError) as error:
                 raise EnvironmentFault(
                     "cannot-listen",

@@ -5,12 +5,11 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-from fixturegen.core.signature import Port
 from fixturegen.formats import v2, v2_grpc, v2_rest
 from fixturegen.formats.base import Body
-from fixturegen.formats.v2_tensors import DATATYPES
 from fixturegen.serve.face import Call, Face, Handler, as_json
 from fixturegen.serve.refusal import Refusal, invalid
+from fixturegen.serve.v2_config import datatype, described, model_config
 from fixturegen.tensors.messages import message_class, parse
 
 # Triton's extensions that change what an output means, so that ignoring them would mislead.
@@ -28,9 +27,12 @@ class V2Face(Face):
             "/v2/health/live": lambda _: {"live": True},
             "/v2/health/ready": lambda _: {"ready": True},
         }
-        routes: dict[tuple[str, str], Handler] = {}
+        routes: dict[tuple[str, str], Handler] = {
+            ("POST", "/v2/repository/index"): lambda _: as_json(self._index())
+        }
         for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
             queries |= {model: self._metadata, f"{model}/ready": self._ready}
+            queries[f"{model}/config"] = self._config
             routes["POST", f"{model}/infer"] = self._infer
         return routes | {("GET", path): partial(_over_rest, q) for path, q in queries.items()}
 
@@ -41,6 +43,8 @@ class V2Face(Face):
             "ServerMetadata": _server_metadata,
             "ModelReady": self._is_ready,
             "ModelMetadata": self._metadata,
+            "ModelConfig": lambda asked: {"config": self._config(asked)},
+            "RepositoryIndex": lambda _: {"models": self._index()},
         }
         methods: dict[str, Handler] = {n: partial(_over_grpc, n, q) for n, q in queries.items()}
         methods["ModelInfer"] = self._infer
@@ -62,9 +66,18 @@ class V2Face(Face):
             "name": asked.name,
             "versions": self.catalog.versions(asked.name),
             "platform": "onnx_onnxv1",
-            "inputs": list(map(_port, signature.inputs)),
-            "outputs": list(map(_port, signature.outputs)),
+            "inputs": list(map(described, signature.inputs)),
+            "outputs": list(map(described, signature.outputs)),
         }
+
+    def _config(self, asked: Any) -> Any:
+        return model_config(self.catalog.named(asked.name, asked.version))
+
+    def _index(self) -> Any:
+        return [
+            {"name": model.served_as.name, "version": model.version, "state": "READY"}
+            for model in self.catalog.models
+        ]
 
     def _infer(self, call: Call) -> Body:
         """REST has a route; gRPC names the model in the message."""
@@ -80,7 +93,7 @@ class V2Face(Face):
         outputs = self.catalog.answer(model, request)
         binary = outputs.keys() if request.binary is None else request.binary
         for name, tensor in outputs.items():
-            _datatype(name, tensor.type.name)
+            datatype(name, tensor.type.name)
             if route and name not in binary and (obstacle := v2_rest.json_obstacle(tensor)):
                 problem = f'output "{name}" holds {obstacle}, which JSON cannot carry portably'
                 remedy = "Ask for it with binary_data, or use gRPC"
@@ -108,17 +121,3 @@ def _over_grpc(name: str, reply: Reply, call: Call) -> Body:
 def _server_metadata(_: object) -> Any:
     version = metadata.version("onnx-fixturegen")
     return {"name": "fixturegen", "version": version, "extensions": ["binary_tensor_data"]}
-
-
-def _datatype(name: str, type_name: str | None) -> str:
-    if type_name not in DATATYPES:
-        problem = f'the v2 protocol has no datatype for "{name}", which is {type_name or "untyped"}'
-        raise Refusal(400, "unsupported-type", problem, "Use the ort protocol")
-    return DATATYPES[type_name]
-
-
-def _port(port: Port) -> dict[str, Any]:
-    # The protocol cannot say that a rank is unknown.
-    dims = (None,) if port.shape is None else port.shape
-    shape = [dim if isinstance(dim, int) else -1 for dim in dims]
-    return {"name": port.name, "datatype": _datatype(port.name, port.type), "shape": shape}
