@@ -6,7 +6,7 @@ from fixturegen.cases.recipe import Recipe
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.verify import Verdict, verify
-from fixturegen.core.case import Case
+from fixturegen.core.case import Case, Turn
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
@@ -42,7 +42,8 @@ def make_case(model: Model, draft: Draft, recipe: Recipe, *, check: bool) -> Mad
     # Refuse now what could not be written, before an engine loads it.
     require_sendable("request", [tensor.data for tensor in inputs.values()])
     require_sendable("response", [tensor.data for tensor in recorded.values()])
-    warnings += draft.warnings + [
+    warnings += model.warnings + draft.warnings
+    warnings += [
         f'output "{port.name}" is left out: no protocol carries a {port.kind}'
         + (f"\n{remedy}" if (remedy := model.graph.zipmap_remedy(port.name)) else "")
         for port in signature.outputs
@@ -71,7 +72,8 @@ def make_case(model: Model, draft: Draft, recipe: Recipe, *, check: bool) -> Mad
     tolerance = tolerances(outputs, rules, varying)
     if rules and (misfits := compare_all(outputs, outputs, tolerance, inputs)):
         raise Fault(misfits[0].code, misfits[0].message)
-    case = Case(draft.inputs, outputs, draft.texts, draft.turn)
+    alone = Turn(draft.name, 0, True) if model.takes_sequences else None
+    case = Case(draft.inputs, outputs, draft.texts, draft.turn or alone)
     return Made(case, signature, tolerance, verdict.verification, [*warnings, *verdict.warnings])
 
 

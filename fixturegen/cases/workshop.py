@@ -87,7 +87,11 @@ class Workshop:
         ports = {port.name: port for port in signature.inputs + signature.overridable}
         dims = sorted({d for p in ports.values() for d in p.shape or () if isinstance(d, str)})
         warnings = recipe.unknown("input", rule.inputs, list(ports))
-        warnings += recipe.unknown("dimension", rule.dims, dims)
+        warnings += recipe.unknown("dimension", rule.dims, [*dims, *self.model.fixed_dims])
+        for name, size in self.model.fixed_dims.items():
+            if name in recipe.meant and rule.dims.get(name, size) not in (size, [size]):
+                problem = f'`dims` sets "{name}" to {rule.dims[name]}, but config.pbtxt to {size}'
+                raise Fault("invalid-input-rule", problem, f'Take "{name}" out of `dims`')
         rule = replace(
             rule,
             inputs={n: spec for n, spec in rule.inputs.items() if n in ports and n not in given},

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
 import msgspec
 
@@ -127,7 +127,7 @@ def _as_typed(control: re.Match[str]) -> str:
 
 
 def _rule(entry: Any, kind: type[msgspec.Struct], where: str) -> Any:
-    fields = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    fields = kind.__struct_fields__
     for key in entry if isinstance(entry, dict) else ():
         if key not in fields:
             hint = suggestion(key, fields)
@@ -140,7 +140,7 @@ def _rule(entry: Any, kind: type[msgspec.Struct], where: str) -> Any:
         problem, _, at = str(error).partition(" - at `$.")
         key, remedy = re.split(r"\W", at)[0], _SEE_DOCS
         if problem.startswith("Invalid enum value"):
-            remedy = suggestion(str(entry[key]), _words(fields[key]))
+            remedy = suggestion(str(entry[key]), _words(get_type_hints(kind)[key]))
         elif problem.startswith("Expected `str` matching"):
             problem = "it may hold only A-Z a-z 0-9 . _ -" if key == "served_as" else "it is empty"
         problem = problem.replace("Object missing required field", "it needs the key")

@@ -33,9 +33,14 @@ class Recorded(Source, frozen=True):
         from fixturegen.cases.bind import bind
 
         model = shop.model.for_case(self.name)
-        signature = model.signature if shop.verify else model.unverified_signature[0]
         with_outputs = shop.recipe(self).rule.outputs != "computed"
-        yield bind(model.found.folder, self.data, signature, with_outputs)
+        if model.served:
+            from fixturegen.cases.served_data import bind_served
+
+            yield bind_served(model.served, model.found.folder, self.data, with_outputs)
+        else:
+            signature = model.signature if shop.verify else model.unverified_signature[0]
+            yield bind(model.found.folder, self.data, signature, with_outputs)
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
