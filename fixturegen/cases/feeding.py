@@ -61,7 +61,7 @@ def drafts_from(
             open_ports,
             rule,
             companions,
-            signature.max_batch_size,
+            shop.model.max_batch,
             lambda: _sample_rates(shop),
             runs,
         )

@@ -7,11 +7,12 @@ import numpy as np
 from fixturegen.cases import stepping
 from fixturegen.cases.feeding import gives_values
 from fixturegen.cases.sources.base import Draft
+from fixturegen.cases.sources.sequences import as_sequence
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Signature
-from fixturegen.core.tensor import Tensor
+from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.model import Model
 from fixturegen.inputs.batches import Batch
@@ -23,20 +24,39 @@ def unrolled(
     model: Model, start: Draft, rule: ModelRule, windows: Sequence[Batch] | None
 ) -> Iterator[Draft]:
     """`windows` are the later parts of a recording, if `start` holds the first."""
-    signature = model.graph.signature
-    carry = stepping.find_carry(signature, rule.carry)
     made_up = {
         name
         for name, origin in start.origins.items()
         if origin not in ("data", "recorded") and not gives_values(rule.inputs.get(name))
     }
+    later = (rule.steps or 1) - 1 if windows is None else len(windows)
+    if not model.takes_sequences:
+        return _carrying(model, start, rule, later, made_up, windows)
+    drafts = [replace(start, name=f"{start.name}_step_0")]
+    for step in range(later):
+        inputs = _moved_on(drafts[-1].inputs, made_up, windows[step] if windows else None)
+        provenance = list(windows[step].provenance) if windows else start.provenance
+        name = f"{start.name}_step_{step + 1}"
+        drafts.append(Draft(name, inputs, start.origins, provenance=provenance))
+    return iter(as_sequence(start.name, drafts))
+
+
+def _carrying(
+    model: Model,
+    start: Draft,
+    rule: ModelRule,
+    last: int,
+    made_up: set[str],
+    windows: Sequence[Batch] | None,
+) -> Iterator[Draft]:
+    signature = model.graph.signature
+    carry = stepping.find_carry(signature, rule.carry)
     decodes = stepping.token_input(signature, carry) is not None
     if not (carry or decodes or (windows is not None and not made_up)):
         outputs = ", ".join(f'"{port.name}"' for port in signature.tensor_outputs[:10])
         problem = f"`steps` is set, but it is not plain which of {outputs} feeds which input"
         raise Fault("cannot-step", problem, 'Set `carry` in the rule: carry = { output = "input" }')
     draft = _first(signature, carry, start, made_up)
-    last = (rule.steps or 1) - 1 if windows is None else len(windows)
     for step in range(last + 1):
         name = f"{start.name}_step_{step}"
         try:
@@ -53,10 +73,8 @@ def unrolled(
         )
         changed = [n for n in inputs if inputs[n] is not draft.inputs.get(n)]
         carried: dict[str, InputOrigin] = dict.fromkeys([*changed, *carry.values()], "carried")
-        if windows is not None:
-            inputs |= windows[step].tensors
-        elif not decodes:
-            inputs |= {n: _shifted(inputs[n]) for n in made_up if n not in carried}
+        if windows or not decodes:
+            inputs = _moved_on(inputs, made_up - carried.keys(), windows[step] if windows else None)
         draft = Draft(
             name,
             inputs,
@@ -82,6 +100,9 @@ def _first(signature: Signature, carry: stepping.Carry, start: Draft, made_up: s
     return replace(start, inputs=inputs, warnings=[*start.warnings, *warnings])
 
 
-def _shifted(tensor: Tensor) -> Tensor:
-    """Other values for the next step, which are as valid as these."""
-    return from_array(np.roll(to_array(tensor), 1)) if tensor.type.inexact else tensor
+def _moved_on(inputs: Tensors, made_up: set[str], window: Batch | None) -> dict[str, Tensor]:
+    """With a recording's next window, or else with other made-up floats that are as valid."""
+    if window:
+        return {**inputs, **window.tensors}
+    floats = (name for name in made_up if inputs[name].type.inexact)
+    return {**inputs, **{name: from_array(np.roll(to_array(inputs[name]), 1)) for name in floats}}

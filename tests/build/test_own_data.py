@@ -17,7 +17,8 @@ LINES = "\ufeffa b c\r\n\r\n \r\nb\r\n"
 BERT = echo(
     **dict.fromkeys(["input_ids", "attention_mask", "token_type_ids", "position_ids"], "int64[n,t]")
 )
-FOUR_PLACES = """(int64[n,t] input_ids) => (int64[n,t] y) <int64[1,4] places = {0,1,2,3}, int64[2] zero = {0,0}>
+FOUR_PLACES = """(int64[n,t] input_ids) => (int64[n,t] y)
+<int64[1,4] places = {0,1,2,3}, int64[2] zero = {0,0}>
 { size = Shape(input_ids) used = Slice(places, zero, size) y = Add(input_ids, used) }"""
 X = np.arange(6.0).reshape(3, 2)
 LOGGED = echo(x="float[n,2]", k="int32", w="float[3]")

@@ -26,7 +26,7 @@ CACHED = f"""(int64[n,t] input_ids, int64[n,total] attention_mask, int64[n,t] po
     all = Concat <axis = 1> (past_0, input_ids)
     present_0 = Mul(all, attention_mask)
     present_encoder = If(use_cache_branch) <
-        then_branch = later () => (float[0,1] none) {{ none = Constant <value = float[0,1] {{}}> () }},
+        then_branch = later () => (float[0,1] no) {{ no = Constant <value = float[0,1] {{}}> () }},
         else_branch = first () => (float[n,t] made) {{ made = Cast <to = 1> (input_ids) }}
     >
 }}"""

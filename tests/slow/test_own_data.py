@@ -33,7 +33,19 @@ PUBLISHED = (
     "facebook/dinov2-small",
     "facebook/detr-resnet-50",
 )
-CLASSES = "ViT Siglip DeiT Beit Blip Segformer CLIP Bit MobileNetV1 MobileNetV2 ConvNext".split()
+CLASSES = [
+    "ViT",
+    "Siglip",
+    "DeiT",
+    "Beit",
+    "Blip",
+    "Segformer",
+    "CLIP",
+    "Bit",
+    "MobileNetV1",
+    "MobileNetV2",
+    "ConvNext",
+]
 PIXELS = "(float[n,3,h,w] pixel_values) => (float[n,3,1,1] y) { y = GlobalMaxPool(pixel_values) }"
 
 
