@@ -55,6 +55,14 @@ def _second_engine(name: str, graph: Graph) -> Engine:
     return load_engine(name, graph)
 
 
+def _way_to(path: str, folder: str) -> str:
+    if (way := os.path.relpath(path, folder)).startswith(os.pardir):
+        # From a folder that is a link, ".." leads elsewhere than its path says.
+        above, name = os.path.split(path)
+        way = os.path.relpath(os.path.join(os.path.realpath(above), name), os.path.realpath(folder))
+    return way.replace(os.sep, "/")
+
+
 def _opened(found: ZooModel, config: Config) -> "Model":
     if not found.triton:
         return Model(found, config, load_graph(found.path))
@@ -103,10 +111,8 @@ class Model:
         """What it is read from besides its own file, relative to its folder."""
         if not self.served:
             return self.graph.weight_files
-        # Where a folder is a link, ".." leads elsewhere than its path says.
-        start, root = map(os.path.realpath, (self.found.folder, self.found.repository))
-        paths = (os.path.relpath(os.path.join(root, name), start) for name in self.served.files)
-        return tuple(path.replace(os.sep, "/") for path in paths)
+        paths = (os.path.join(self.found.repository, name) for name in self.served.files)
+        return tuple(_way_to(path, self.found.folder) for path in paths)
 
     @property
     def max_batch(self) -> int | None:

@@ -78,6 +78,16 @@ class Runtime:
             outputs=tuple(outputs[output.name] for output in self._session.get_outputs()),
         )
 
+    @property
+    def inferred(self) -> Signature:
+        """The signature with the shapes that the session works out for the outputs."""
+        shapes = {value.name: value.shape for value in self._session.get_outputs()}
+        outputs = (
+            replace(port, shape=tuple(shapes[port.name])) if shapes[port.name] else port
+            for port in self.signature.outputs
+        )
+        return replace(self.signature, outputs=tuple(outputs))
+
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
         # `run` cannot return the types that NumPy lacks. OrtValues can, but hold no strings.
         raw = any(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Protocol
 
 from fixturegen.core.copying import replace
@@ -10,7 +11,8 @@ from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import Engine, EngineError
 from fixturegen.engines.graph import Graph, load_graph
-from fixturegen.engines.served_ports import Comparison, Wired, completed, is_fixed, with_sizes
+from fixturegen.engines.runtime import Runtime
+from fixturegen.engines.served_ports import Comparison, Wired, is_fixed, with_sizes
 from fixturegen.engines.served_state import Moment, control_value, initial_value
 from fixturegen.zoo.triton_model import TritonModel
 
@@ -70,13 +72,13 @@ class ServedOnnx:
         weights = (f"{os.path.dirname(config.file)}/{name}" for name in own.weight_files)
         firsts = (state.initial_file for state in config.states if state.initial_file)
         self.files = [config.file, *weights, *firsts]
-        declared = own.signature
         complete = config.inputs and config.outputs
+        declared = own.signature if complete else _inferred(own)
         size = config.max_batch_size or (0 if complete else _completed_batch(declared))
         self._batched = size > 0
         self.max_rows = (1 if config.sequence_batching else size) if size else None
         both = Comparison(os.path.join(repository, config.config), own.path, size)
-        self.inputs, self.outputs = self._wire(both)
+        self.inputs, self.outputs = self._wire(both, declared)
         self.initial = {
             state.input.name: initial_value(state, repository, self._batched)
             for state in config.states
@@ -85,11 +87,14 @@ class ServedOnnx:
         if self.max_rows == 1:
             rows = (wired.port.shape[0] for wired in self.inputs.values() if wired.port.shape)
             self.fixed_dims |= {dim: 1 for dim in rows if isinstance(dim, str)}
-        self.graph = replace(own, signature=self._signature(size))
+        reshaped = [name for name, wired in self.inputs.items() if wired.inner != wired.outer]
+        self.graph = replace(_behind_reshapes(own, reshaped), signature=self._signature(size))
         self.warnings = both.warnings + self._doubts()
 
-    def _wire(self, both: Comparison) -> tuple[dict[str, Wired], dict[str, Wired]]:
-        config, declared = self.config, self.own.signature
+    def _wire(
+        self, both: Comparison, declared: Signature
+    ) -> tuple[dict[str, Wired], dict[str, Wired]]:
+        config = self.config
         takes = declared.inputs + declared.overridable
         own = [state.input for state in config.states] + [flag.input for flag in config.controls]
         supplied = {both.wired("input", listed, takes).port.name for listed in own}
@@ -101,9 +106,9 @@ class ServedOnnx:
                 raise Unsupported("sequence-id", problem, "Add a [[skip]] rule")
         asked = [port for port in declared.inputs if port.name not in supplied]
         inputs = [both.wired("input", listed, takes) for listed in config.inputs]
-        inputs = inputs or [completed(port, self._batched) for port in asked]
+        inputs = inputs or [both.completed("input", port) for port in asked]
         outputs = [both.wired("output", listed, declared.outputs) for listed in config.outputs]
-        outputs = outputs or [completed(port, self._batched) for port in declared.outputs]
+        outputs = outputs or [both.completed("output", port) for port in declared.outputs]
         by_name = {wired.port.name: wired for wired in inputs if wired.port.name not in supplied}
         for port in asked:
             if port.name not in by_name:
@@ -172,7 +177,26 @@ class ServedOnnx:
         return outputs
 
 
+def _behind_reshapes(graph: Graph, inputs: list[str]) -> Graph:
+    """So that one who reads the graph does not take the axes on the wire for an operator's."""
+    if not inputs:
+        return graph
+    model, inner = deepcopy(graph.model), {name: f"{name} reshaped" for name in inputs}
+    for node in model.graph.node:
+        node.input[:] = [inner.get(name, name) for name in node.input]
+    for name in inputs:
+        model.graph.node.add(op_type="Reshape", input=[name], output=[inner[name]])
+    return replace(graph, model=model)
+
+
+def _inferred(graph: Graph) -> Signature:
+    """Triton completes a config from a session's shapes."""
+    try:
+        return Runtime(graph, names_only=True).inferred
+    except EngineError:
+        return graph.signature
+
+
 def _completed_batch(declared: Signature) -> int:
-    shapes = [port.shape for port in declared.inputs]
-    shapes += [port.shape for port in declared.outputs if port.shape is not None]
+    shapes = (port.shape for port in declared.inputs + declared.outputs)
     return _COMPLETED_BATCH if all(shape and not is_fixed(shape[0]) for shape in shapes) else 0

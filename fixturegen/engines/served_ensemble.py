@@ -6,14 +6,21 @@ from typing import Any
 
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, suggestion
-from fixturegen.core.signature import Port, Signature
+from fixturegen.core.signature import Dim, Port, Signature
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.engines.base import Engine, EngineError
 from fixturegen.engines.graph import Graph, subgraphs
 from fixturegen.engines.served import Served, ServedOnnx, require_accepted
-from fixturegen.engines.served_ports import as_listed, compatible, is_fixed, with_sizes
+from fixturegen.engines.served_ports import (
+    Wired,
+    compatible,
+    inner_dims,
+    is_fixed,
+    on_the_wire,
+    with_sizes,
+)
 from fixturegen.engines.served_state import Moment
-from fixturegen.zoo.triton_model import Member, TritonModel
+from fixturegen.zoo.triton_model import Listed, Member, TritonModel
 
 _End = tuple[str, Port, bool]
 """One end of a tensor's way: whose it is, as what they declare it, and whether they batch."""
@@ -34,12 +41,18 @@ class ServedEnsemble:
         self.fixed_dims: dict[str, int] = {}
         size = config.max_batch_size
         self.max_rows = min(size, *(served.max_rows or size for served in members)) or None
-        self.graph = _joined(self._path, self._signature(), self._steps)
+        self._inputs, self._outputs = self._wire()
+        takes, gives = (
+            tuple(with_sizes(wired.port, {}, self.max_rows == 1) for wired in side.values())
+            for side in (self._inputs, self._outputs)
+        )
+        self.graph = _joined(self._path, Signature(takes, gives, max_batch_size=size), self._steps)
 
-    def _signature(self) -> Signature:
+    def _wire(self) -> tuple[dict[str, Wired], dict[str, Wired]]:
+        """Follow each tensor from step to step, and require that its two ends agree."""
         config, batched = self.config, self.config.max_batch_size > 0
         given: dict[str, _End] = {
-            listed.name: ("the ensemble", as_listed(listed, batched), batched)
+            listed.name: ("the ensemble", _inside(listed, batched), batched)
             for listed in config.inputs
         }
         inputs = {name: port for name, (_, port, _) in given.items()}
@@ -59,14 +72,14 @@ class ServedEnsemble:
             for own, shared in member.outputs:
                 port = self._port(name, "output", own, declared.tensor_outputs)
                 given[shared] = name, port, limit > 0
-        outputs = [as_listed(listed, batched) for listed in config.outputs]
-        for port in outputs:
+        outputs = {listed.name: _inside(listed, batched) for listed in config.outputs}
+        for port in outputs.values():
             self._connect(port.name, given[port.name], ("the ensemble", port, batched))
         takes, gives = (
-            tuple(with_sizes(port, {}, self.max_rows == 1) for port in ports)
-            for ports in (inputs.values(), outputs)
+            {one.name: on_the_wire(one, batched, ports[one.name].shape or ()) for one in listed}
+            for listed, ports in ((config.inputs, inputs), (config.outputs, outputs))
         )
-        return Signature(takes, gives, max_batch_size=config.max_batch_size)
+        return takes, gives
 
     def _mismatch(self, problem: str, remedy: str = "Make the two agree") -> Fault:
         return Fault("triton-config-mismatch", f"{self._path} {problem}", remedy)
@@ -90,11 +103,11 @@ class ServedEnsemble:
 
     def answer(self, engines: Mapping[str, Engine], inputs: Tensors, moment: Moment) -> Tensors:
         require_accepted(self, inputs, {})
-        known = dict(inputs)
+        known = {name: self._inputs[name].to_graph(tensor) for name, tensor in inputs.items()}
         for member, served in self._steps:
             declared = served.graph.signature
-            ports = {port.name: port for port in declared.inputs + declared.overridable}
-            feeds = {own: _handed(known[shared], ports[own]) for own, shared in member.inputs}
+            shapes = {port.name: port.shape for port in declared.inputs + declared.overridable}
+            feeds = {own: _handed(known[shared], shapes[own]) for own, shared in member.inputs}
             try:
                 results = served.answer(engines, feeds, moment)
             except EngineError as error:
@@ -102,9 +115,17 @@ class ServedEnsemble:
                 raise EngineError(cause, unimplemented=error.unimplemented) from error
             for own, shared in member.outputs:
                 known[shared] = replace(results[own], shape=results[own].shape or (1,))
-        outputs = {p.name: _handed(known[p.name], p) for p in self.graph.signature.outputs}
+        outputs = {
+            name: w.to_wire(_handed(known[name], w.inner)) for name, w in self._outputs.items()
+        }
         require_accepted(self, inputs, outputs)
         return outputs
+
+
+def _inside(listed: Listed, batched: bool) -> Port:
+    """One of an ensemble's own ports, as its steps see it."""
+    shape = [None if dim == -1 else dim for dim in inner_dims(listed, batched)]
+    return Port(listed.name, listed.type, ("batch", *shape[1:]) if batched else tuple(shape))
 
 
 def _lifted(port: Port) -> Port:
@@ -120,9 +141,9 @@ def _narrowed(port: Port, taker: Port) -> Port:
     return replace(port, shape=tuple(shape))
 
 
-def _handed(tensor: Tensor, port: Port) -> Tensor:
+def _handed(tensor: Tensor, dims: Sequence[Dim] | None) -> Tensor:
     """With a batch axis of one row added or dropped, where only one side has it."""
-    shape, rank = tensor.shape, len(tensor.shape if port.shape is None else port.shape)
+    shape, rank = tensor.shape, len(tensor.shape if dims is None else dims)
     while len(shape) > rank and shape[0] == 1:
         shape = shape[1:]
     return replace(tensor, shape=(1,) * (rank - len(shape)) + shape, name=None)

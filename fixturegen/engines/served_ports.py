@@ -11,6 +11,11 @@ from fixturegen.core.signature import Dim, Port
 from fixturegen.core.tensor import Tensor, describe
 from fixturegen.zoo.triton_model import Dims, Listed
 
+_BATCH_AXIS = (
+    "Make the two agree. With a max_batch_size above 0, the model's first axis must be free, "
+    "and `dims` leave it out"
+)
+
 
 class Wired(Struct, frozen=True):
     """A port as a client sees it, and how the server reshapes it for the graph."""
@@ -52,9 +57,19 @@ def compatible(first: Port, second: Port) -> bool:
     return len(types) < 2 and (unknown or _agree(first.shape or (), second.shape or ()))
 
 
-def as_listed(listed: Listed, batched: bool) -> Port:
-    dims = (None if dim == -1 else dim for dim in listed.dims)
-    return Port(listed.name, listed.type, ("batch",) * batched + tuple(dims))
+def inner_dims(listed: Listed, batched: bool) -> Dims:
+    """As the config says that the model has them."""
+    return (-1,) * batched + (listed.dims if listed.reshape is None else listed.reshape)
+
+
+def on_the_wire(listed: Listed, batched: bool, declared: Sequence[Dim]) -> Wired:
+    """The axes that the config leaves free get their names or sizes from the model's shape."""
+    outer, inner = (-1,) * batched + listed.dims, inner_dims(listed, batched)
+    free = (dim for size, dim in zip(inner, declared, strict=True) if size == -1)
+    shape = [next(free) if size == -1 else size for size in outer]
+    if batched and shape[0] is None:
+        shape[0] = "batch"
+    return Wired(Port(listed.name, listed.type, tuple(shape)), outer, inner)
 
 
 class Comparison:
@@ -74,33 +89,38 @@ class Comparison:
         if (port := by_name.get(listed.name)) is None:
             said = f'lists the {role} "{listed.name}"'
             raise self.contradiction(said, "has none so named", suggestion(listed.name, by_name))
-        batch = (-1,) * bool(self._max_batch_size)
-        outer = batch + listed.dims
-        inner = outer if listed.reshape is None else batch + listed.reshape
-        if port.shape == () and outer == (1,) and inner in ((), (1,)):
-            outer = inner = ()  # Triton has no scalars. It is the format that writes this as [1].
+        batched = self._max_batch_size > 0
+        inner = inner_dims(listed, batched)
+        if port.shape == () and listed.dims == (1,) and inner in ((), (1,)) and not batched:
+            # Triton has no scalars. It is the format that writes this one as [1].
+            listed, inner = replace(listed, dims=(), reshape=None), ()
         declared = (None,) * len(inner) if port.shape is None else port.shape
-        # Exporters often declare one row for an output that has as many as the inputs.
-        rigid = batch and role == "input" and declared and is_fixed(declared[0])
+        rigid = batched and role == "input" and declared and is_fixed(declared[0])
         if rigid or not port.is_tensor or not compatible(Port("", listed.type, inner), port):
             raise self._differs(role, listed, inner, port)
-        pairs = list(zip(inner, declared, strict=True))
         if role == "input":
-            self._note_sizes(listed.name, pairs[len(batch) :])
-        free = (dim for size, dim in pairs if size == -1)
-        shape = [next(free) if size == -1 else size for size in outer]
-        if batch and not isinstance(shape[0], str):
-            shape[0] = "batch"
-        return Wired(Port(listed.name, listed.type, tuple(shape)), outer, inner)
+            self._note_sizes(listed.name, list(zip(inner, declared, strict=True))[batched:])
+        else:  # exporters often declare one row for an output that has as many as the inputs
+            declared = tuple(None if is_fixed(dim) else dim for dim in declared)
+        return on_the_wire(listed, batched, declared)
+
+    def completed(self, role: str, port: Port) -> Wired:
+        """What Triton makes of a port that the config leaves to it."""
+        if not self._max_batch_size or port.shape is None:
+            return Wired(port)
+        if not port.shape or (role == "input" and is_fixed(port.shape[0])):
+            said = f"has max_batch_size {self._max_batch_size}"
+            raise self.contradiction(said, f'has "{port.name}" as {port}', _BATCH_AXIS)
+        if len(port.shape) > 1:
+            return Wired(port)
+        return Wired(replace(port, shape=(*port.shape, 1)), (-1, 1), (-1,))  # a row has a rank
 
     def _differs(self, role: str, listed: Listed, inner: Dims, port: Port) -> Fault:
         said = f'makes {role} "{listed.name}" {describe(listed.type, inner)}'
-        remedy = ""
-        if self._max_batch_size:
-            said += f", with max_batch_size {self._max_batch_size}"
-            remedy = "Make the two agree. With a max_batch_size above 0, the model's first axis "
-            remedy += "must be free, and `dims` leave it out"
-        return self.contradiction(said, f"has {port}", remedy)
+        if not self._max_batch_size:
+            return self.contradiction(said, f"has {port}")
+        said += f", with max_batch_size {self._max_batch_size}"
+        return self.contradiction(said, f"has {port}", _BATCH_AXIS)
 
     def _note_sizes(self, name: str, pairs: Sequence[tuple[int, Dim]]) -> None:
         for size, dim in pairs:
@@ -116,13 +136,6 @@ class Comparison:
     def fixed_dims(self) -> dict[str, int]:
         """The graph's named dimensions to which the config gives one size."""
         return {name: min(sizes) for name, sizes in self._sizes.items() if len(sizes) == 1}
-
-
-def completed(port: Port, batched: bool) -> Wired:
-    """What Triton makes of a port that the config leaves to it. It knows no rows of rank 0."""
-    if batched and port.shape and len(port.shape) == 1:
-        return Wired(replace(port, shape=(*port.shape, 1)), (-1, 1), (-1,))
-    return Wired(port)
 
 
 def with_sizes(port: Port, sizes: dict[str, int], one_row: bool) -> Port:

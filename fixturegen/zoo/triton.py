@@ -77,12 +77,12 @@ class Repository:
         if policy.HasField("all"):
             return present
         if policy.HasField("specific"):
-            wanted = sorted(set(policy.specific.versions))
-            served = [version for version in wanted if version in present]
+            served = [version for version in present if version in policy.specific.versions]
         else:
             count = policy.latest.num_versions if policy.HasField("latest") else 1
-            served = wanted = present[max(len(present) - count, 0) :]
-        if not served or served != wanted:
+            served = present[max(len(present) - count, 0) :]
+        if not served:
+            wanted = list(policy.specific.versions)
             problem = f"serves the versions {wanted}, but the folder holds {present}"
             raise invalid(self._path(name), problem, "Mend its version_policy")
         return served

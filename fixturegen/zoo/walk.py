@@ -116,10 +116,6 @@ class _Walk(Struct):
         named = [name for name, folder in folders.items() if holds_model(folder)]
         return named if any(map(holds_model, configured)) else []
 
-    def _count(self) -> int:
-        """Of what decides ids. An .ort file that appears changes no other model's."""
-        return sum(not is_ort_file(model.file) for model in self.zoo.models) + len(self.zoo.faults)
-
     def _folder(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
         name = folder_id or own_name
         if folder.fault:
@@ -127,9 +123,11 @@ class _Walk(Struct):
         files = model_files(folder)
         alone = len(files) == 1
         if not self.archive and any(map(_ARCHIVE.fullmatch, folder.files)):
-            before = self._count()
+            models, faults = len(self.zoo.models), len(self.zoo.faults)
             self._archives(path, folder, folder_id)
-            alone = alone and before == self._count()
+            # An .ort file changes no other model's id.
+            added = [model for model in self.zoo.models[models:] if not is_ort_file(model.file)]
+            alone = alone and not added and faults == len(self.zoo.faults)
         data_sets = data_sets_in(path, folder)
         if files:
             ids = {file: name if alone else _below(folder_id, _stem(file)) for file in files}

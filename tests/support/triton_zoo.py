@@ -126,6 +126,12 @@ def rarer_models(repo):
     (repo / "warm_sum/initial_state").mkdir()
     WARM.tofile(repo / "warm_sum/initial_state/warm.bin")
     controlled(repo / "controlled")
+    scale(repo / "no_rows/1/model.onnx", "3")
+    config(repo / "no_rows", 0, more="version_policy { specific { versions: [ 1, 7 ] } }")
+    chain(repo / "mixed", "no_rows", "pinned")
+    chain(repo / "mixed_without_rows", "pinned", "no_rows", batch=0)
+    x, y = ([port(name, "3, 1", more="reshape { shape: [ 3 ] }")] for name in "xy")
+    chain(repo / "columns", "pinned", "pinned", inputs=x, outputs=y)
     chain(repo / "nested", "twice", "pinned", batch=2)
     chain(repo / "summing", "latest_only", "running_sum", batch=1)
     body = "<float[2,3] table = {1, 2, 3, 4, 5, 6}> { y = Gather(table, x) }"
