@@ -221,3 +221,68 @@ def test_a_clone_of_lfs_pointers_gets_one_summary(tmp_path):
     run = build(tmp_path / "zoo", tmp_path / "out", expect=1)
     assert [result["code"] for result in run.results.values()] == ["lfs-pointer"] * 40
     assert run.said.count("git lfs pull") == 1 and len(run.stdout.splitlines()) < 12, run.said
+
+
+def as_ort(source, target):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(target), 4
+    target.parent.mkdir(parents=True, exist_ok=True)
+    onnxruntime.InferenceSession(source, options)
+
+
+def test_ort_files(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    source = model(zoo / "both") / "model.onnx"
+    for name in ("both/model.ort", "both/mobile.ort", "alone/net.ort", "flat/a.ort", "flat/b.ORT"):
+        as_ort(source, zoo / name.lower())
+        (zoo / name.lower()).rename(zoo / name)
+    data_set(zoo / "alone")
+    lookup = "(int64[16] x) => (float[16] y) <float[2] table = {5, 7}> { y = Gather(table, x) }"
+    as_ort(model(tmp_path, lookup) / "model.onnx", zoo / "lookup/model.ort")
+    data_set(zoo / "wrong")
+    as_ort(model(tmp_path, ABS) / "model.onnx", zoo / "wrong/model.ort")
+    write(zoo / "cut/model.ort", (zoo / "alone/net.ort").read_bytes()[:200])
+    write(zoo / "pointer/model.ort", LFS_POINTER)
+    run = build(zoo, out, "--copy-model", expect=1)
+    assert run.statuses[f"both/{SYNTHETIC}"] == "built"
+    assert [key for key, s in run.statuses.items() if s == "skipped"] == ["both/mobile.ort"]
+    assert made(run, "flat") == [f"a/{SYNTHETIC}", f"b/{SYNTHETIC}"]
+    assert_stored(out / "alone" / SET, x=X, y=-X)
+    assert (out / "alone/model.ort").read_bytes() == (zoo / "alone/net.ort").read_bytes()
+    assert set(stored(out / "lookup" / SYNTHETIC)["y"]) == {5, 7}
+    assert_refused(run, out, "wrong", "value-mismatch")
+    assert_refused(run, out, "cut", "invalid-model", "model.ort")
+    assert_refused(run, out, "pointer", "lfs-pointer")
+    unverified = build(zoo / "alone/net.ort", tmp_path / "one", "--no-verify", "--strict")
+    assert unverified.statuses == {f"net/{SET}": "built"}
+
+
+def test_data_under_another_name_is_named_on_every_run(tmp_path):
+    folder = model(tmp_path / "zoo/net")
+    build(folder.parent, tmp_path / "out", "--strict")
+    np.savez(folder / "io.npz", x=X, y=-X)
+    np.savez(folder / "sample.npz", x=X, note=1)
+    np.savez(folder / "statistics.npz", mean=X)
+    write(folder / "broken.npz", b"PK")
+    run = build(folder.parent, tmp_path / "out")
+    assert run.counts == {"unchanged": 1}
+    assert [
+        name for name in ("io", "sample", "statistics", "broken") if f"{name}.npz" in run.said
+    ] == [
+        "io",
+        "sample",
+    ]
+
+
+def test_names_without_latin_letters(tmp_path):
+    zoo = tmp_path / "zoo"
+    for name in ("a/b", "a_b", "猫"):
+        model(zoo / name)
+    build(zoo, tmp_path / "out", "--strict")
+    model(zoo / "犬")
+    assert "served_as" in build(zoo, tmp_path / "out").said
+    build(zoo, tmp_path / "out", "--strict", expect=1)
+    write(zoo / "fixturegen.toml", '[[model]]\nmatch = "犬"\nserved_as = "dog"\n')
+    build(zoo, tmp_path / "out", "--strict")
