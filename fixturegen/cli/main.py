@@ -18,6 +18,7 @@ from fixturegen.report.console import print_error
 _VERBS = {
     "build": "build",
     "import": "import_",
+    "record": "record",
     "replay": "replay",
     "export": "export",
     "serve": "serve",

@@ -59,9 +59,9 @@ def _require_template(request: str) -> None:
             f"`request` is not JSON ({error}). A placeholder has double quotes too: {example}"
         ) from error
     for text in texts:
-        if text.startswith("$") and not is_placeholder(text):
-            if close := nearest(text.partition(".")[0], PLACEHOLDERS):
-                raise ValueError(f'`request` holds "{text}". Is that meant to be "{close}"?')
+        unknown = text.startswith("$") and not is_placeholder(text)
+        if unknown and (close := nearest(text.partition(".")[0], PLACEHOLDERS)):
+            raise ValueError(f'`request` holds "{text}". Is that meant to be "{close}"?')
     if not any(map(is_placeholder, texts)):
         raise ValueError(
             "`request` would be the same for every case, as none of its strings is exactly "

@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # the command line needs NAMES, and must start fast
 NAMES = (
     "ort",
     "v2",
+    "json",
 )
 DEFAULT = NAMES[0]
 

@@ -15,6 +15,7 @@ from fixturegen.tensors.spans import whole
 FACES = (
     "ort",
     "v2",
+    "json",
 )
 """Each is the `FACE` of NAME_face.py. Where two have one route, the later has it."""
 

@@ -1,0 +1,129 @@
+"""Writes a case as its [[endpoint]] rule says."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fixturegen.config.endpoint_rule import ONE_INPUT, is_placeholder
+from fixturegen.core.case import Case
+from fixturegen.core.elements import STRING
+from fixturegen.core.errors import Fault, Unsupported, suggestion
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.formats import format_named
+from fixturegen.formats.base import Encoded, Piece, Request, Target
+from fixturegen.formats.json import layout
+from fixturegen.formats.json.documents import ANY, Path, parse, pointer_to
+from fixturegen.formats.json.endpoints import merged
+from fixturegen.formats.json.layout import Layout, Slot
+from fixturegen.formats.json.slots import document_of, nested
+from fixturegen.tensors.arrays import flat_pieces
+
+_ELSEWHERE = "Test this case in another format, or add a [[skip]] rule"
+
+
+def encode(case: Case, target: Target) -> Encoded:
+    rule = merged(target.endpoints, case.outputs)
+    if not rule or not (rule.path or rule.request or rule.outputs):
+        raise Unsupported(
+            "no-endpoint",
+            "no [[endpoint]] rule says what this model's JSON looks like",
+            "Add one to fixturegen.toml: docs/servers.md has rules to copy",
+        )
+    if not (rule.path and rule.request and rule.outputs):
+        lacking = [key for key in ("path", "request", "outputs") if not getattr(rule, key)]
+        raise _invalid(f"it lacks `{lacking[0]}`", "Set `path`, `request` and `outputs`")
+    if case.turn:
+        problem = "its server keeps state by sequence, which an [[endpoint]] cannot name"
+        raise Unsupported("unsupported-value", problem, _ELSEWHERE)
+    template = _Template(case)
+    request = template.filled(parse(rule.request), ())
+    slots = [_slot("output", name, at, case.outputs) for name, at in rule.outputs.items()]
+    try:
+        response = document_of(case.outputs, slots)
+    except ValueError as error:
+        raise _invalid(str(error), "Give each output a place of its own in `outputs`") from error
+    files: dict[str, Iterable[Piece]] = {
+        layout.REQUEST: [msgspec.json.encode(request)],
+        layout.RESPONSE: [msgspec.json.encode(response)],
+    }
+    if unsent := {name: t for name, t in case.inputs.items() if name not in template.slots}:
+        kept = format_named("ort").encode_request(Request(unsent, ()), "pb", target)
+        files[layout.UNSENT] = kept[0]
+    places = Layout(rule.ready, tuple(template.slots.values()), tuple(slots))
+    return Encoded(files, [layout.exchange_at(rule.path)], layout=msgspec.to_builtins(places))
+
+
+class _Template:
+    """Fills in a rule's `request`, and notes where each input went."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.slots: dict[str, Slot] = {}
+
+    def filled(self, value: Any, path: Path) -> Any:
+        if isinstance(value, dict):
+            return {key: self.filled(part, (*path, key)) for key, part in value.items()}
+        if isinstance(value, list):
+            return [self.filled(part, (*path, index)) for index, part in enumerate(value)]
+        if not isinstance(value, str) or not is_placeholder(value):
+            return value
+        if value == "$inputs":
+            return {name: self._input(name, (*path, name)) for name in self.case.inputs}
+        if value == "$rows":
+            return self._rows(path)
+        if value == "$texts":
+            return self._texts()
+        return self._input(value.removeprefix(ONE_INPUT), path)
+
+    def _input(self, name: str, path: Path) -> Any:
+        self.slots[name] = _slot("input", name, pointer_to(path), self.case.inputs)
+        if 0 in (tensor := self.case.inputs[name]).shape[:-1]:
+            problem = f'input "{name}" is {tensor}, and empty lists cannot show that shape'
+            raise Unsupported("unsupported-value", problem, _ELSEWHERE)
+        return nested(tensor)
+
+    def _rows(self, path: Path) -> list[dict[str, Any]]:
+        inputs = self.case.inputs
+        counts = {tensor.shape[:1] for tensor in inputs.values()}
+        if len(counts) != 1 or counts & {(), (0,)}:
+            held = ", ".join(f'"{name}" is {tensor}' for name, tensor in inputs.items())
+            problem = f'"$rows" needs inputs with the same rows, but {held or "there is none"}'
+            raise Unsupported("unsupported-value", problem, 'Use "$inputs", or set `dims`')
+        columns = [self._input(name, (*path, ANY, name)) for name in inputs]
+        return [dict(zip(inputs, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _texts(self) -> list[str]:
+        if not self.case.texts:
+            raise Unsupported(
+                "no-texts",
+                'the request has "$texts", but this case was not made from a text file',
+                'Set data = "FILE.txt" in a [[model]] rule, or add a [[skip]] rule for the case',
+            )
+        return list(self.case.texts)
+
+
+def _slot(role: str, name: str, pointer: str, tensors: Tensors) -> Slot:
+    if name not in tensors:
+        raise _invalid(f'the case has no {role} "{name}"', suggestion(name, tensors))
+    tensor = tensors[name]
+    if obstacle := _obstacle(tensor):
+        problem = f'{role} "{name}" holds {obstacle}, which JSON cannot carry portably'
+        raise Unsupported("unsupported-value", problem, _ELSEWHERE)
+    return Slot(name, pointer, tensor.type.name, tensor.shape)
+
+
+def _obstacle(tensor: Tensor) -> str | None:
+    if tensor.type is STRING:
+        valid = all(text.decode("utf-8", "ignore").encode() == text for text in tensor.strings)
+        return None if valid else "strings that are not UTF-8"
+    if tensor.type.kind == "complex" or tensor.type.bits < 8:
+        return f"{tensor.type.name} values"
+    if tensor.type.inexact and not all(np.isfinite(piece).all() for piece in flat_pieces(tensor)):
+        return "NaN or infinity"
+    return None
+
+
+def _invalid(problem: str, remedy: str) -> Fault:
+    return Fault("invalid-endpoint", f"the [[endpoint]] rule does not fit: {problem}", remedy)

@@ -1,0 +1,54 @@
+"""What a manifest says of a case's JSON files."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from fixturegen.core.case import Exchange
+from fixturegen.core.elements import BY_NAME
+from fixturegen.core.errors import Fault
+from fixturegen.store.fixtures import Fixture, record_of
+
+NAME = "json"
+REQUEST, RESPONSE = "json/request.json", "json/response.json"
+UNSENT = "json/unsent_inputs.pb"
+"""The inputs that the server is to make itself, such as the tokens of `$texts`."""
+
+Mark = Literal["changing", "ignored"]
+"""A field is checked for its type alone, or not at all."""
+
+
+class Slot(Struct, frozen=True):
+    """A tensor's place in a document."""
+
+    name: str
+    pointer: str
+    type: str
+    shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if self.type not in BY_NAME:
+            raise ValueError(f'"{self.type}" is no element type')
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    ready: str | None = None
+    inputs: tuple[Slot, ...] = ()
+    outputs: tuple[Slot, ...] = ()
+    """A recording has none: its whole reply counts."""
+    marks: dict[str, Mark] = {}
+    """By JSON pointer, in which `*` stands for any index or key."""
+
+
+def layout_of(fixture: Fixture) -> Layout:
+    try:
+        return msgspec.convert(record_of(fixture).layout.get(NAME), Layout)
+    except msgspec.ValidationError as error:
+        problem = f"the manifest's layout of {fixture.id} is damaged: {error}"
+        raise Fault("invalid-manifest", problem, "Build or record it again") from error
+
+
+def exchange_at(path: str) -> Exchange:
+    headers = {"Content-Type": "application/json"}
+    return Exchange(NAME, "json", REQUEST, RESPONSE, http_path=path, headers=headers)

@@ -1,0 +1,1 @@
+"""`fixturegen record`: stores what a running server answers, with its noise measured."""

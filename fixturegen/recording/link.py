@@ -1,0 +1,67 @@
+"""The server that is recorded."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from fixturegen.clients.address import Address
+from fixturegen.clients.refusals import refusal_fault
+from fixturegen.clients.transport import Reply, garbled, transport_to
+from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.formats.base import Answer, Query
+from fixturegen.recording.echoes import Echoes
+
+REPLY_BYTES = 256 * 2**20
+_POLL_SECONDS = 0.1
+
+
+class Link:
+    def __init__(self, address: Address) -> None:
+        self.address, self.echoes = address, Echoes(address)
+        self._transport = transport_to(address)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _send(self, route: str, body: bytes | None, headers: Mapping[str, str]) -> Reply:
+        seconds = self.address.connection.timeout
+        try:
+            return self._transport.send(route, body, headers, REPLY_BYTES, seconds)
+        except Fault as fault:
+            if fault.code != "reply-too-large":
+                raise
+            problem = f"the reply is over {REPLY_BYTES >> 20} MiB, the limit for a recording"
+            raise Fault(fault.code, problem, "Ask for less at once") from fault
+
+    def answer(self, route: str, body: bytes, headers: Mapping[str, str]) -> Reply:
+        """Raise a Fault for anything but an answer."""
+        reply = self._send(route, body, headers)
+        if reply.refusal:
+            raise refusal_fault(reply, len(body))
+        return reply
+
+    def query(self, query: Query[Answer], *, post: bool = False) -> Answer:
+        reply = self._send(query.path, query.body if post or self.address.is_grpc else None, {})
+        try:
+            return query.read(reply.status, reply.body)
+        except ValueError as error:
+            raise refusal_fault(reply, 0) if reply.refusal else self.garbled(error) from error
+
+    def garbled(self, error: Exception) -> Fault:
+        return garbled(self.address.quoted(error))
+
+    def wait(self, seconds: float, ready: Query[bool | None] | None) -> None:
+        """Raise EnvironmentFault if it is not up in time."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                self._transport.reach()
+                with suppress(Fault):
+                    if not seconds or not ready or self.query(ready) is not False:
+                        return
+                problem = f"{self.address} is still not ready after {seconds:g} s"
+                raise EnvironmentFault("not-ready", problem, "See its log, or raise --wait")
+            except EnvironmentFault:
+                if time.monotonic() >= deadline:
+                    raise
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,143 @@
+"""Puts a recording into OUT, and replaces nothing but an earlier recording of it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from msgspec import Struct
+
+from fixturegen.core.case import ServedName
+from fixturegen.core.errors import Fault
+from fixturegen.core.limits import MANIFEST_BYTES
+from fixturegen.core.outcome import Outcome, failure
+from fixturegen.core.signature import Signature
+from fixturegen.core.tolerance import Tolerance
+from fixturegen.formats.base import Encoded
+from fixturegen.store.manifest import (
+    FILE_NAME,
+    CaseRecord,
+    InputOrigin,
+    Manifest,
+    encode,
+    read_manifest,
+)
+from fixturegen.store.staging import Stage
+from fixturegen.store.tree import Tree
+from fixturegen.tensors.spans import whole
+
+_SEGMENT = r"[^./\\\x00-\x1f\x7f\ud800-\udfff][^/\\\x00-\x1f\x7f\ud800-\udfff]*"
+_NAME_BYTES = 255
+_ELSEWHERE = "Record into another OUT, or under another --name"
+
+
+class Recorded(Struct, frozen=True):
+    """One case, ready to be stored."""
+
+    encoded: Encoded
+    tolerance: dict[str, Tolerance]
+    inputs: dict[str, InputOrigin] = {}
+    warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    details: Mapping[str, object] = {}
+    purpose: str = ""
+    traits: dict[str, str] = {}
+
+
+def is_usable_id(model_id: str) -> bool:
+    return all(
+        re.fullmatch(_SEGMENT, part) and len(part.encode()) <= _NAME_BYTES and part != FILE_NAME
+        for part in model_id.split("/")
+    )
+
+
+class Shelf:
+    """The folder of one recording. The tree's lock must be held."""
+
+    def __init__(self, tree: Tree, model_id: str) -> None:
+        self._tree, self.id = tree, model_id
+        self._folder = os.path.join(tree.out, model_id)
+        self.earlier = _manifest_in(self._folder)
+        if self.earlier and (self.earlier.maker, self.earlier.model) != ("record", model_id):
+            problem = f"{self._folder} holds {self.earlier.model}, from `{self.earlier.maker}`"
+            raise Fault("name-clash", problem, _ELSEWHERE)
+        for above in PurePosixPath(model_id).parents:
+            manifest = _manifest_in(os.path.join(tree.out, above))
+            if manifest and PurePosixPath(model_id).relative_to(above).parts[0] in manifest.cases:
+                problem = f"{self._folder} would lie in a case of {manifest.model}"
+                raise Fault("name-clash", problem, _ELSEWHERE)
+
+    def store(
+        self,
+        served_as: ServedName,
+        signature: Signature,
+        results: Mapping[str, Recorded | Fault],
+    ) -> list[Outcome]:
+        """A case that failed keeps its earlier recording. If all failed, nothing changes."""
+        stage, cases, outcomes = Stage(self._tree.staging), {}, []
+        for case, result in results.items():
+            if isinstance(result, Recorded):
+                cases[case] = _staged(stage, case, result)
+                outcomes.append(_success(f"{self.id}/{case}", result))
+                continue
+            if self.earlier and case in self.earlier.cases:
+                cases[case] = self.earlier.cases[case]
+                problem = f"{result.problem}\nIts earlier recording is kept"
+                result = type(result)(result.code, problem, result.remedy)
+            outcomes.append(failure(f"{self.id}/{case}", result))
+        if any(isinstance(result, Recorded) for result in results.values()):
+            manifest = Manifest(self.id, served_as, signature, {}, cases, maker="record")
+            self._require_room(manifest.files)
+            if len(encode(manifest)) > MANIFEST_BYTES:
+                problem = f"the manifest of {self.id} would be over {MANIFEST_BYTES >> 20} MiB"
+                raise Fault("too-large", problem, "Record fewer requests, or `ignore` more fields")
+            self._tree.publish(manifest, stage)
+        return outcomes
+
+    def _require_room(self, names: Iterable[str]) -> None:
+        ours = self.earlier.files if self.earlier else {}
+        for name in (name for name in names if name not in ours):
+            case = os.path.join(self._folder, name.partition("/")[0])
+            taken = [os.path.join(self._folder, name), os.path.join(case, FILE_NAME)]
+            folders = (os.path.join(self._folder, above) for above in PurePosixPath(name).parents)
+            taken += [path for path in folders if os.path.islink(path) or not os.path.isdir(path)]
+            for path in filter(os.path.lexists, taken):
+                problem = f"{path} is in the way, and `record` did not write it"
+                raise Fault("foreign-file", problem, "Move it away, or choose another OUT")
+
+
+def _manifest_in(folder: str) -> Manifest | None:
+    if not os.path.lexists(path := os.path.join(folder, FILE_NAME)):
+        return None
+    try:
+        return read_manifest(path)
+    except Fault as fault:
+        raise Fault(fault.code, fault.problem, "Move it away, or choose another OUT") from fault
+
+
+def _staged(stage: Stage, case: str, recorded: Recorded) -> CaseRecord:
+    encoded = recorded.encoded
+    return CaseRecord(
+        inputs=recorded.inputs,
+        outputs=dict.fromkeys(recorded.tolerance, "served"),
+        tolerance=recorded.tolerance,
+        verification="served",
+        exchanges=list(encoded.exchanges),
+        files={
+            name: stage.write(f"{case}/{name}", map(whole, pieces))
+            for name, pieces in encoded.files.items()
+        },
+        sources={},
+        settings={},
+        warnings=[warning.partition("\n")[0] for warning in recorded.warnings],
+        purpose=recorded.purpose,
+        traits=recorded.traits,
+        layout={} if encoded.layout is None else {encoded.exchanges[0].format: encoded.layout},
+    )
+
+
+def _success(case_id: str, recorded: Recorded) -> Outcome:
+    details = {"verified_by": None, **recorded.details}
+    details |= {"purpose": recorded.purpose} if recorded.purpose else {}
+    warnings, notes = tuple(recorded.warnings), tuple(recorded.notes)
+    return Outcome(case_id, "built", warnings=warnings, details=details, notes=notes)

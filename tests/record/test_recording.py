@@ -1,0 +1,387 @@
+"""`record --requests`, and what the other verbs make of a recording."""
+
+import base64
+import itertools
+import json
+import random
+import shutil
+import subprocess
+import time
+import urllib.request
+import uuid
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from fixturegen import open_fixtures
+from tests.record.servers import json_server, lines_file
+from tests.support.cli import COMMAND, ROOT, build, fixturegen, reported, tree
+from tests.support.servers import serving
+
+BIG = 2**53 + 1
+BODIES = [{"text": text} for text in ("a dog", "the café is shut", "seven geese")]
+JITTER, COUNTER = random.Random(0), itertools.count(10**6)
+
+
+def ranking(call):
+    """A healthy server, with all that changes in a real one's replies."""
+    size = len(call.body["text"])
+
+    def noisy(value):
+        return value * (1 + JITTER.uniform(-1e-4, 1e-4))
+
+    return {
+        "request_id": str(uuid.uuid4()),
+        "served": next(COUNTER),
+        "at": time.time(),
+        "created": int(time.time()),
+        "day": datetime.now(UTC).strftime("%Y-%m-%d"),
+        "latency_ms": 100 + JITTER.random(),
+        "spans": {uuid.uuid4().hex: 1},
+        "version": "7",
+        "user": BIG + 2 * size,
+        "rate": noisy(1e-6 * size),
+        "items": [
+            {"id": uuid.uuid4().hex, "label": label, "score": noisy(size / 20 / rank)}
+            for rank, label in enumerate(("cat", "dog", "goose"), 1)
+        ],
+        "pair": [time.time(), noisy(size / 3), 2**70 + size, None],
+        "vector": [[0, noisy(size / 7), 1e-9 * JITTER.random()]],
+    }
+
+
+def altered(change):
+    def answer(call):
+        reply = ranking(call)
+        change(reply)
+        return reply
+
+    return answer
+
+
+def record(url, out, bodies, *flags, **options):
+    file = lines_file(out.with_name("bodies.jsonl"), bodies)
+    return reported("record", url, out, "--requests", file, *flags, **options)
+
+
+def config(folder, text):
+    (folder / "rules.toml").write_text(text, "utf-8")
+    return "--config", folder / "rules.toml"
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    out = tmp_path_factory.mktemp("recording") / "out"
+    with json_server(ranking) as server:
+        run = record(f"{server.url}/v1/rank", out, BODIES)
+    return SimpleNamespace(out=out, run=run, calls=server.calls)
+
+
+@pytest.fixture
+def out(made, tmp_path):
+    return shutil.copytree(made.out, tmp_path / "out")
+
+
+def test_what_changes_is_listed_and_the_rest_is_served(made):
+    assert made.run.statuses == {f"rank/request_{n}": "built" for n in range(3)}
+    changing = {"/request_id", "/served", "/at", "/created", "/day", "/latency_ms", "/spans"}
+    for result in made.run.results.values():
+        assert set(result["changing"]) == changing | {"/items/*/id", "/pair/0"}
+        assert result["warnings"] == []
+    assert '"/items/*/id"' in made.run.stdout
+    manifest = json.loads((made.out / "rank/manifest.json").read_text())
+    case = manifest["cases"]["request_0"]
+    assert manifest["format_version"] > 1
+    assert {case["verification"], *case["outputs"].values()} == {"served"}
+    for body in BODIES:
+        times = [call.at for call in made.calls if call.body == body]
+        assert times[1] - times[0] > 1
+
+
+def test_a_healthy_canary_passes_100_replays_years_later(made):
+    def later(reply):
+        reply.update(at=reply["at"] + 1e8, day="2099-01-01", latency_ms=3)
+        reply["pair"][0] += 1e8
+
+    with json_server(altered(later)) as server:
+        run = reported("replay", made.out, server.url, "--repeat", 100)
+    assert run.counts == {"passed": 3}
+    assert [call.path for call in server.calls if call.body].count("/v1/rank") >= 300
+
+
+def gain(reply):
+    for item in reply["items"]:
+        item["score"] *= 1.02
+
+
+FAULTS = {
+    "label": (lambda r: r["items"][1].update(label="fox"), "value-mismatch", "/items/1/label"),
+    "lost-row": (lambda r: r["items"].pop(), "shape-mismatch", '"/items" is a list of 2'),
+    "big-integer": (lambda r: r.update(user=r["user"] - 1), "value-mismatch", "/user"),
+    "rounded-integer": (lambda r: r.update(user=float(r["user"])), "value-mismatch", "/user"),
+    "huge-integer": (
+        lambda r: r["pair"].insert(2, r["pair"].pop(2) + 1),
+        "value-mismatch",
+        "/pair",
+    ),
+    "gain": (gain, "value-mismatch", "/items/0/score"),
+    "small-rate": (lambda r: r.update(rate=r["rate"] * 1.02), "value-mismatch", "/rate"),
+    "beside-a-clock": (
+        lambda r: r["pair"].insert(1, r["pair"].pop(1) * 1.02),
+        "value-mismatch",
+        "",
+    ),
+    "integer-among-floats": (lambda r: r["vector"][0].__setitem__(0, 1), "value-mismatch", ""),
+    "nan": (lambda r: r.update(rate=float("nan")), "value-mismatch", "/rate"),
+    "null": (lambda r: r.update(rate=None), "type-mismatch", "is null"),
+    "type-of-an-id": (lambda r: r.update(request_id=5), "type-mismatch", "/request_id"),
+    "lost-id": (lambda r: r.pop("request_id"), "missing-output", "/request_id"),
+    "new-key": (lambda r: r.update(debug=True), "surplus-output", "/debug"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_broken_canary_fails(made, fault):
+    change, code, words = FAULTS[fault]
+    with json_server(altered(change)) as server:
+        run = reported("replay", made.out, server.url, expect=1)
+    assert run.counts == {"failed": 3}
+    for result in run.results.values():
+        assert result["code"] == code and words in result["message"]
+
+
+def test_rules_adjust_a_replay(made, tmp_path):
+    def newer(reply):
+        gain(reply)
+        reply.update(version="8", debug=True)
+
+    rules = """
+        [[endpoint]]
+        match = "rank"
+        ignore = ["/version", "/debug"]
+        [[tolerance]]
+        match = "rank"
+        output = "/items"
+        rtol = 0.5
+    """
+    with json_server(altered(newer)) as server:
+        fixturegen("replay", made.out, server.url, *config(tmp_path, rules))
+        server.answer = altered(FAULTS["big-integer"][0])
+        wide = '[[tolerance]]\nmatch = "**"\nrtol = 0.5'
+        fixturegen("replay", made.out, server.url, *config(tmp_path, wide), expect=1)
+        nothing = '[[endpoint]]\nmatch = "**"\nignore = ["/*"]'
+        run = fixturegen("replay", made.out, server.url, *config(tmp_path, nothing), expect=1)
+    assert "nothing-to-check" in run.said
+
+
+def test_rules_given_to_record_are_stored_and_idle_ones_are_named(tmp_path):
+    rules = """
+        [[endpoint]]
+        match = "rank"
+        ignore = ["/version", "/verison"]
+        [[tolerance]]
+        match = "rank"
+        output = "/items/*/score"
+        rtol = 0.05
+        [[tolerance]]
+        match = "rank"
+        output = "/rat"
+        rtol = 0.05
+    """
+    with json_server(ranking) as server:
+        run = record(f"{server.url}/rank", tmp_path / "out", BODIES, *config(tmp_path, rules))
+        server.answer = altered(lambda reply: (gain(reply), reply.pop("version")))
+        fixturegen("replay", tmp_path / "out", server.url)
+    ignore, tolerance = run.report["warnings"]
+    assert '"/verison"' in ignore and 'Did you mean "/rate"' in tolerance
+
+
+def test_one_flipping_label_leaves_the_others_checked(tmp_path):
+    flips = itertools.cycle("ab")
+
+    def answer(call):
+        return {"label": next(flips) if call.body == 0 else "c", "n": call.body}
+
+    with json_server(answer) as server:
+        run = record(f"{server.url}/p", tmp_path / "out", [0, 1, 2])
+        server.answer = lambda call: {"label": "z", "n": call.body}
+        again = reported("replay", tmp_path / "out", server.url, expect=1)
+    assert "unsteady-field" in run.results["p/request_0"]["warnings"][0]
+    assert again.counts == {"passed": 1, "failed": 2}
+
+
+def test_answers_that_prove_little_are_called_weak_or_refused(tmp_path):
+    def answer(call):
+        if call.body == "random":
+            return {"sample": [JITTER.random() for _ in range(50)]}
+        return {"job": uuid.uuid4().hex, "status": "queued"}
+
+    with json_server(answer) as server:
+        run = record(f"{server.url}/p", tmp_path / "out", [1, 2, "random"], expect=1)
+    assert run.results["p/request_2"]["code"] == "nothing-to-check"
+    assert "weak-fixture: p gave every request the same answer" in run.report["warnings"][0]
+
+
+def test_no_error_is_stored_and_an_earlier_recording_stays(out):
+    asked = itertools.count()
+    errors = {
+        "a dog": lambda call: (503, {}) if next(asked) == 3 else ranking(call),
+        "the café is shut": lambda call: {"error": "model not loaded"},
+        "page": lambda call: b"<html>Sign in</html>",
+        "refused": lambda call: (422, {"detail": "too long"}),
+        "deep": lambda call: b"[" * 300 + b"1" + b"]" * 300,
+    }
+    before = tree(out)
+    with json_server(lambda call: errors.get(call.body["text"], ranking)(call)) as server:
+        more = [{"text": text} for text in ("page", "refused", "deep")]
+        run = record(f"{server.url}/v1/rank", out, BODIES + more, expect=1)
+        server.answer = ranking
+        assert reported("replay", out, server.url).counts == {"passed": 3}
+    codes = [
+        "unavailable",
+        "error-reply",
+        None,
+        "invalid-reply",
+        "request-refused",
+        "invalid-reply",
+    ]
+    assert [result["code"] for result in run.results.values()] == codes
+    assert "line 5" in run.results["rank/request_4"]["message"]
+    after = tree(out)
+    assert after.keys() == before.keys()
+    changed = {name for name in after if after[name] != before[name]}
+    assert changed == {"rank/manifest.json", "rank/request_2/json/response.json"}
+
+
+def test_a_run_that_is_killed_loses_nothing(out, tmp_path):
+    before, file = tree(out), lines_file(tmp_path / "bodies.jsonl", BODIES[:1])
+
+    def answer(call):
+        if len(server.calls) == 4:
+            process.kill()
+        return ranking(call)
+
+    with json_server(answer) as server:
+        command = [*COMMAND, "record", f"{server.url}/v1/rank", out, "--requests", file]
+        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        assert process.wait(120) and tree(out) == before
+        assert record(f"{server.url}/v1/rank", out, BODIES[:1]).counts == {"built": 1}
+    assert [fixture.id for fixture in open_fixtures(out)] == ["rank/request_0"]
+
+
+def test_no_credential_is_stored_or_reported_even_if_echoed(tmp_path):
+    secrets = ["tok/en+0123456789", "k3y9x", "pass-w0rd-77", "qu3ry-t0ken-55", "90817263"]
+    basic = base64.b64encode(f"me:{secrets[2]}".encode()).decode()
+
+    def answer(call):
+        echo = {"headers": dict(call.headers), "url": call.path, "pin": int(call.headers["Pin"])}
+        echo["by_key"] = {call.headers["X-Token"]: 1}
+        echo["who"] = base64.b64decode(call.headers["Authorization"].split()[1]).decode()
+        if call.body == "refuse":
+            return 401, echo
+        return {"error": echo} if call.body == "hide" else {"n": call.body, "debug": echo}
+
+    flags = [f"X-Token: Bearer {secrets[0]}", f"X-Key: {secrets[1]}", f"Pin: {secrets[4]}"]
+    flags = [word for header in flags for word in ("--header", header)]
+    flags += ["--junit", tmp_path / "report.xml", "--html", tmp_path / "report.html"]
+    with json_server(answer) as server:
+        root, query = server.url.replace("//", f"//me:{secrets[2]}@"), f"?token={secrets[3]}"
+        bodies = [1, 2, "refuse", "hide", {"key": secrets[0]}]
+        run = record(f"{root}/p{query}", tmp_path / "out", bodies, *flags, expect=1)
+        assert {call.path for call in server.calls} == {f"/p{query}"}
+        (tmp_path / "bodies.jsonl").unlink()
+        written = [path.read_text("utf-8") for path in tmp_path.rglob("*") if path.is_file()]
+        again = reported("replay", tmp_path / "out", root + query, *flags)
+    assert run.counts == {"built": 2, "failed": 3} and again.counts == {"passed": 2}
+    assert run.results["p/request_4"]["code"] == "holds-credential"
+    everything = "".join([*written, run.said, json.dumps(run.report), again.said])
+    assert [secret for secret in (*secrets, basic) if secret in everything] == []
+
+
+def test_it_replaces_nothing_that_is_not_its_own(out):
+    build(ROOT / "sample_zoo", out)
+    model = next(fixture for fixture in open_fixtures(out) if fixture.model != "rank")
+    (out / "mine/request_0/json").mkdir(parents=True)
+    (out / "mine/request_0/json/response.json").write_text("my own")
+    before = tree(out)
+    refusals = {
+        ("/p", "--name", model.model): "name-clash",
+        ("/p", "--name", model.id): "name-clash",
+        ("/v2/rank",): "name-clash",
+        ("/mine",): "foreign-file",
+        ("/p", "--name", "../up"): "invalid-name",
+        ("/",): "invalid-name",
+    }
+    with json_server(ranking) as server:
+        for (path, *flags), code in refusals.items():
+            run = record(server.url + path, out, BODIES, *flags, expect=None)
+            assert run.code and run.report["error"]["code"] == code
+    assert tree(out) == before
+
+
+def test_build_leaves_a_recording_alone(made, out):
+    build(ROOT / "sample_zoo", out)
+    build(ROOT / "sample_zoo", out, "--check")
+    assert tree(out / "rank") == tree(made.out / "rank")
+
+
+def test_a_file_as_windows_saves_it_gives_the_same_recording(tmp_path):
+    lines = ['{"text": "é\u2028"}', f'{{"n": {BIG}, "x": 1.10}}']
+    (tmp_path / "plain").write_bytes("\n".join(lines).encode())
+    (tmp_path / "windows").write_bytes(("\r\n" + "\r\n \r\n".join(lines)).encode("utf-8-sig"))
+    with json_server(lambda call: call.body) as server:
+        for name in ("plain", "windows"):
+            out = tmp_path / f"{name}.out"
+            fixturegen("record", f"{server.url}/p/", out, "--requests", tmp_path / name)
+    assert {call.path for call in server.calls} == {"/p/"}
+    assert tree(tmp_path / "plain.out") == tree(tmp_path / "windows.out")
+    assert (out / "p/request_1/json/request.json").read_text() == lines[1]
+    assert open_fixtures(out)[1].outputs["/n"].item() == BIG
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b'{"a": 1}\n\n{"a": }\n', "line 3"),
+        (b'{\n "a": 1\n}\n', "line of its own"),
+        ('{"a": 1}'.encode("utf-16"), "not UTF-8"),
+        (b"\n", "0 bodies"),
+        (b"1\n" * 10_001, "1 to 10,000"),
+    ],
+    ids=["broken", "indented", "utf-16", "empty", "too-many"],
+)
+def test_a_bad_file_is_refused_before_anything_is_sent(tmp_path, content, words):
+    (tmp_path / "bodies").write_bytes(content)
+    with json_server(ranking) as server:
+        flags = "--requests", tmp_path / "bodies"
+        run = fixturegen("record", f"{server.url}/p", tmp_path / "out", *flags, expect=2)
+    assert words in run.said and not server.calls and not (tmp_path / "out").exists()
+
+
+def test_serve_answers_as_recorded(made):
+    with serving(made.out) as server:
+        assert reported("replay", made.out, server.http).counts == {"passed": 3}
+        other_spelling = json.dumps(BODIES[1], indent=2).encode()
+        with urllib.request.urlopen(f"{server.http}/v1/rank", other_spelling) as reply:
+            assert json.load(reply)["user"] == BIG + 2 * len(BODIES[1]["text"])
+
+
+def test_inspect_shows_the_fields(made):
+    said = fixturegen("inspect", made.out / "rank/request_0").stdout
+    assert "/items/*/score" in said and str(BIG + 10) in said and "/v1/rank" in said
+    assert "goose" in fixturegen("inspect", made.out / "rank/request_0/json/response.json").stdout
+    assert "request_2" in fixturegen("inspect", made.out).stdout
+
+
+def test_diff_passes_noise_and_fails_a_change(made, tmp_path):
+    def answer(call):
+        change = {"a dog": lambda reply: None, "seven geese": gain}
+        return altered(change.get(call.body["text"], lambda r: r.update(empty=[])))(call)
+
+    with json_server(answer) as server:
+        record(f"{server.url}/v1/rank", tmp_path / "new", BODIES)
+    run = reported("diff", made.out, tmp_path / "new", expect=1)
+    assert list(run.statuses.values()) == ["passed", "failed", "failed"]
+    assert "/empty" in run.results["rank/request_1"]["message"]
+    assert "/items/*/score" in run.results["rank/request_2"]["message"]
