@@ -1,21 +1,24 @@
-"""One test for each fixture. Until --fixturegen is given, it adds no test and imports nothing."""
+"""One test for each case or sequence. Without --fixturegen, it adds and imports nothing."""
 
+import warnings
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from fixturegen.core.outcome import Outcome
-    from fixturegen.replaying.server import Server
+    from fixturegen.replaying.fixture import Fixture
+    from fixturegen.replaying.piecemeal import Piecemeal
     from fixturegen.replaying.settings import Settings
-    from fixturegen.store.fixtures import Fixture
+    from fixturegen.replaying.units import Unit
 
 _ARGUMENT = "fixturegen_case"
-_FIXTURES = pytest.StashKey["list[Fixture]"]()
-_REPLAYER = pytest.StashKey["_Replayer"]()
-_REPLAY_OPTIONS = ("format", "config", "header", "ca_file", "wait", "timeout")
+_FIXTURES: "pytest.StashKey[list[Fixture]]" = pytest.StashKey()
+_REPLAYER: "pytest.StashKey[Piecemeal]" = pytest.StashKey()
+_CHOSEN: "pytest.StashKey[dict[str, list[Unit]]]" = pytest.StashKey()
+_FILES = ("ca_file", "cert_file", "key_file")
+_REPLAY_OPTIONS = ("format", "config", "header", *_FILES, "authority", "wait", "timeout", "strict")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,8 +29,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fixturegen-config", metavar="FILE", help="Rules file, instead of fixturegen.toml.")
     add("--fixturegen-header", action="append", metavar="K:V", help="Send this header too.")
     add("--fixturegen-ca-file", metavar="FILE", help="Trust these PEM certificates for TLS.")
+    add("--fixturegen-cert-file", metavar="FILE", help="Show this PEM client certificate for TLS.")
+    add("--fixturegen-key-file", metavar="FILE", help="Its key, unless that file holds it too.")
+    add("--fixturegen-authority", metavar="HOST", help="Ask for this host name at the URL.")
     add("--fixturegen-wait", type=float, metavar="S", help="Wait for the server's readiness.")
     add("--fixturegen-timeout", type=float, metavar="S", help="Limit for each reply.")
+    strict = "Fail a model of which no reply was checked."
+    add("--fixturegen-strict", action="store_true", default=None, help=strict)
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -41,15 +49,21 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if out is None:
         return
     from fixturegen.core.errors import FixturegenError
-    from fixturegen.store.fixtures import open_fixtures
+    from fixturegen.replaying.fixture import open_fixtures
 
     try:
-        # Absolute, as a test may change the working directory.
-        config.stash[_FIXTURES] = open_fixtures(config.invocation_params.dir / out)
+        with warnings.catch_warnings(record=True) as left_out:
+            warnings.simplefilter("always")
+            # Absolute, as a test may change the working directory.
+            config.stash[_FIXTURES] = open_fixtures(config.invocation_params.dir / out)
+        for warning in left_out:
+            config.issue_config_time_warning(pytest.PytestWarning(str(warning.message)), 2)
         if not config.stash[_FIXTURES]:
             raise pytest.UsageError(f"[no-fixtures] {out} holds no fixture")
         if url is not None:
-            config.stash[_REPLAYER] = _Replayer(_settings(config))
+            from fixturegen.replaying.piecemeal import Piecemeal
+
+            config.stash[_REPLAYER] = Piecemeal(_settings(config))
             config.add_cleanup(config.stash[_REPLAYER].stack.close)
     except FixturegenError as error:
         raise pytest.UsageError(f"[{error.code}] {error}") from None
@@ -61,15 +75,21 @@ def _settings(config: pytest.Config) -> "Settings":
     from fixturegen.replaying.settings import Settings
 
     given, here = config.option, config.invocation_params.dir
+    files = {name: config.getoption(f"fixturegen_{name}") for name in _FILES}
     connection = Connection(
         given.fixturegen_url,
         headers=parse_headers(given.fixturegen_header or ()),
-        ca_file=given.fixturegen_ca_file and str(here / given.fixturegen_ca_file),
         timeout=TIMEOUT if given.fixturegen_timeout is None else given.fixturegen_timeout,
+        authority=given.fixturegen_authority,
+        **{name: file and str(here / file) for name, file in files.items()},
     )
-    out, formats = str(here / given.fixturegen), tuple(given.fixturegen_format or ())
     return Settings(
-        out, connection, formats, config=given.fixturegen_config, wait=given.fixturegen_wait
+        str(here / given.fixturegen),
+        connection,
+        formats=tuple(given.fixturegen_format or ()),
+        config=given.fixturegen_config,
+        wait=given.fixturegen_wait,
+        strict=bool(given.fixturegen_strict),
     )
 
 
@@ -96,45 +116,6 @@ def pytest_make_collect_report(
     return report
 
 
-class _Replayer:
-    """Shares one connection, and one wait for readiness, among the tests."""
-
-    def __init__(self, settings: "Settings") -> None:
-        from fixturegen.core.errors import EnvironmentFault
-        from fixturegen.replaying.selection import select
-
-        self.selection, self.stack = select(settings), ExitStack()
-        self._server: Server | None = None
-        self._never_up: EnvironmentFault | None = None
-        if not any(map(self.selection.exchanges, self.selection.fixtures)):
-            problem = "no fixture has a request in the chosen formats for this URL's scheme"
-            raise pytest.UsageError(f"[no-fixtures] {problem}")
-
-    def outcomes(self, fixture: "Fixture") -> "list[Outcome]":
-        from fixturegen.core.errors import EnvironmentFault
-        from fixturegen.core.outcome import failure
-        from fixturegen.replaying.fixture_run import replay_fixture
-        from fixturegen.replaying.run import connected
-
-        if obstacle := self.selection.obstacle(fixture):
-            return [obstacle]
-        if self._never_up:
-            return [failure(fixture.id, self._never_up)]
-        outcomes = []
-        try:
-            if not self._server:
-                self._server = self.stack.enter_context(
-                    connected(self.selection, self.selection.fixtures)
-                )
-            for outcome in replay_fixture(self.selection, self._server, fixture):
-                outcomes.append(outcome)
-        except EnvironmentFault as fault:
-            if not self._server:
-                self._never_up = fault
-                outcomes.append(failure(fixture.id, fault))
-        return outcomes
-
-
 class _Tree(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item]:
         from fixturegen.report.console import printable
@@ -142,30 +123,63 @@ class _Tree(pytest.Collector):
         selection = self.config.stash[_REPLAYER].selection
         for text in selection.warnings:
             self.warn(pytest.PytestWarning(text))
-        for fixture in selection.fixtures:
-            yield _Replay.from_parent(self, name=printable(fixture.id), fixture=fixture)
+        for outcome in selection.left_out:
+            yield _LeftOut.from_parent(self, name=printable(outcome.id), outcome=outcome)
+        for unit in selection.units:
+            yield _Replay.from_parent(self, name=printable(unit.id), unit=unit)
+
+
+class _LeftOut(pytest.Item):
+    def __init__(self, *, outcome: "Outcome", **node: Any) -> None:
+        super().__init__(**node)
+        self._outcome = outcome
+
+    def runtest(self) -> None:
+        _conclude([self._outcome])
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.config.invocation_params.dir / self.config.option.fixturegen, 0, self.name
 
 
 class _Replay(pytest.Item):
-    def __init__(self, *, fixture: "Fixture", **node: Any) -> None:
+    def __init__(self, *, unit: "Unit", **node: Any) -> None:
         super().__init__(**node)
-        self._fixture = fixture
+        self.unit = unit
+        # So that -k with one case of a sequence chooses all of it.
+        self.extra_keyword_matches.update(fixture.id for fixture in unit.fixtures)
 
     def runtest(self) -> None:
-        from fixturegen.report.console import indented, printable
+        from fixturegen.report.console import printable
 
-        outcomes = self.config.stash[_REPLAYER].outcomes(self._fixture)
+        outcomes = self.config.stash[_REPLAYER].outcomes(self.unit, self._chosen_of_model())
+        if outcomes[-1].code == "not-tested" and not self.config.option.fixturegen_strict:
+            text = f"no reply was checked for {printable(outcomes.pop().id)}"
+            self.warn(pytest.PytestWarning(f"{text}. --fixturegen-strict makes that a failure"))
         for outcome in outcomes:
             for text in outcome.warnings:
                 self.warn(pytest.PytestWarning(printable(f"{outcome.id}: {text}")))
-        if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
-            blocks = [f"[{o.code}] {printable(o.id)}\n{indented(o.message)}" for o in failed]
-            pytest.fail("\n".join(blocks), pytrace=False)
-        reasons = {o.status: printable(o.message.partition("\n")[0]) for o in reversed(outcomes)}
-        if "xfailed" in reasons:
-            pytest.xfail(reasons["xfailed"])
-        if "passed" not in reasons:
-            pytest.skip(reasons["skipped"])
+        _conclude(outcomes)
+
+    def _chosen_of_model(self) -> "list[Unit]":
+        if _CHOSEN not in self.config.stash:
+            chosen = self.config.stash.setdefault(_CHOSEN, {})
+            for item in self.session.items:
+                if isinstance(item, _Replay):
+                    chosen.setdefault(item.unit.folder, []).append(item.unit)
+        return self.config.stash[_CHOSEN].get(self.unit.folder, [])
 
     def reportinfo(self) -> tuple[Any, int, str]:
-        return self._fixture.path, 0, self.name
+        return self.unit.fixtures[0].path, 0, self.name
+
+
+def _conclude(outcomes: "list[Outcome]") -> None:
+    from fixturegen.report.console import indented, printable
+
+    if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
+        blocks = [f"[{o.code}] {printable(o.id)}\n{indented(o.message)}" for o in failed]
+        pytest.fail("\n".join(blocks), pytrace=False)
+    reasons = {o.status: printable(o.message.partition("\n")[0]) for o in reversed(outcomes)}
+    if "xfailed" in reasons:
+        pytest.xfail(reasons["xfailed"])
+    if "passed" not in reasons:
+        pytest.skip(reasons["skipped"])

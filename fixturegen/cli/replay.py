@@ -44,6 +44,7 @@ from fixturegen.report.console import Console
 )
 @click.option("--repeat", type=int, metavar="N", help="Send N times, and report latencies.")
 @click.option("--concurrency", default=1, metavar="N", help="Requests in flight under --repeat.")
+@click.option("--strict", is_flag=True, help="Fail a model of which no reply was checked.")
 @options.reporting
 @connecting
 def command(console: Console, **arguments: Any) -> Report:

@@ -24,8 +24,8 @@ def refusal_fault(reply: Reply, sent_bytes: int) -> Fault:
     if is_about_size(reply):
         side, remedy = _size_limit(reply, sent_bytes)
         return Fault("request-refused", f"{problem}\n{side}", remedy)
-    if remedy := _gatekeeper(reply):
-        return Blocked("request-refused", problem, remedy)
+    if way_in := _gatekeeper(reply):
+        return Blocked("request-refused", problem, way_in)
     remedy = "See the server's log. For a known limit of the server, add an [[xfail]] rule"
     if reply.status in _NO_ROUTE:
         remedy = "Check that the server speaks this --format, and has the model under this name"

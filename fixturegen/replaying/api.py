@@ -27,6 +27,7 @@ def replay(
     launch: str | None = None,
     repeat: int | None = None,
     concurrency: int = 1,
+    strict: bool = False,
 ) -> Report:
     """Send the fixtures in `out` to a server, as `fixturegen replay` does, but print nothing.
 
@@ -51,6 +52,7 @@ def replay(
         launch=launch,
         repeat=repeat,
         concurrency=concurrency,
+        strict=strict,
     )
     return run(settings, Console(verbosity=-1))
 

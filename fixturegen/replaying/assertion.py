@@ -10,7 +10,7 @@ from fixturegen.core.case import Exchange
 from fixturegen.core.errors import suggestion
 from fixturegen.formats import NAMES, format_named
 from fixturegen.replaying.judge import expectation_of, mismatch_fault
-from fixturegen.store.fixtures import Fixture
+from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.tensors.arrays import from_array
 
 
@@ -60,5 +60,6 @@ def assert_response(
         problem = f"the response cannot be read as {kind}: {error}"
         raise AssertionError(f"{fixture.id}  [invalid-reply]\n{problem}") from None
     if mismatches:
-        fault = mismatch_fault(mismatches)
-        raise AssertionError(f"{fixture.id}  [{fault.code}]\n{fault}")
+        fault = mismatch_fault(expected, mismatches)
+        lines = f"{fixture.id}  [{fault.code}]", record_of(fixture).purpose, str(fault)
+        raise AssertionError("\n".join(filter(None, lines)))

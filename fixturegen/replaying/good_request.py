@@ -1,106 +1,96 @@
-"""Sends one good request, once or many times, and checks every reply."""
+"""Sends a good request, and checks its reply."""
 
-import math
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Sequence
 
 from fixturegen.clients.redaction import SHORTEST_SECRET
-from fixturegen.clients.refusals import refusal_fault
-from fixturegen.clients.transport import garbled, reply_limit
+from fixturegen.clients.refusals import refusal_fault, web_page_fault
+from fixturegen.clients.transport import Reply, garbled, reply_limit
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import Fault
+from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.mismatch import Mismatch
+from fixturegen.formats.expectation import Expectation
 from fixturegen.replaying.judge import expectation_of, mismatch_fault
 from fixturegen.replaying.server import Server
 from fixturegen.store.fixtures import Fixture
 
 
 class GoodRequest:
+    """One stored request, and what became of it so far. Threads may share it."""
+
     def __init__(self, server: Server, fixture: Fixture, sent: Exchange, config: Config) -> None:
-        self._server, self.exchange = server, sent
-        self._expected = expectation_of(fixture, sent, config)
-        self._body = fixture.read(sent.request)
-        self.limit = reply_limit(self._expected.stored_bytes)
+        self._server, self.fixture, self.exchange, self._config = server, fixture, sent, config
+        self._files: tuple[bytes, Expectation] | None = None
         self._last_right: object = None
-        self.answered = self.passed = self.resent = False
-        self.status: int | str | None = None
+        self.answered = self.checked = self.passed = self.resent = False
+        self.seconds: list[float] = []
+        """Of each right reply."""
+        self.faults: list[FixturegenError] = []
+        """The first, once for each wrong reply."""
+        self.wrong_reply: Reply | None = None
 
-    def once(self) -> float:
-        """The seconds that a right reply took. A wrong one is a Fault."""
-        reply = self._server.send(self.exchange, self._body, self.limit)
-        self.status = reply.status
-        if reply.resent:
-            self.resent = True
-        if reply.refusal:
-            raise refusal_fault(reply, len(self._body))
-        self.answered = True
-        # The same bytes need no second look, which keeps the client out of the latencies.
-        codec, encoding = self._expected.format, self.exchange.encoding
-        if not self._server.address.is_grpc:
-            encoding = codec.reply_encoding(reply.headers, encoding)
-        seen = reply.body, encoding, [reply.headers.get(name) for name in codec.decoding_headers]
-        if seen != self._last_right:
-            try:
-                mismatches = self._expected.mismatches(reply.body, encoding, reply.headers)
-            except ValueError as error:
-                raise garbled(self._server.address.quoted(error)) from error
-            if mismatches:
-                raise mismatch_fault(tuple(map(self._redacted, mismatches)))
-            self._last_right = seen
-        self.passed = True
-        return reply.seconds
+    def load(self) -> tuple[bytes, Expectation]:
+        if self._files is None:
+            expected = expectation_of(self.fixture, self.exchange, self._config)
+            self._files = self.fixture.read(self.exchange.request), expected
+        return self._files
 
-    def repeatedly(self, count: int, concurrency: int) -> dict[str, Any]:
-        """The latency fields of the report."""
-        seconds: list[float] = []
-        faults: list[Fault] = []
-        turns, lock, stop = iter(range(count)), threading.Lock(), threading.Event()
+    def unload(self) -> None:
+        self._files = self._last_right = self.wrong_reply = None
 
-        def work() -> None:
-            try:
-                while not stop.is_set():
-                    with lock:
-                        if next(turns, None) is None:
-                            return
-                    try:
-                        seconds.append(self.once())
-                    except Fault as fault:
-                        faults.append(faults[0] if faults else fault)  # each holds a whole reply
-                        if fault.code == "timeout" or not self.answered:
-                            stop.set()
-            except BaseException:
-                stop.set()
-                raise
+    @property
+    def limit(self) -> int:
+        return reply_limit(self.load()[1].stored_bytes)
 
-        pool, start = ThreadPoolExecutor(concurrency), time.perf_counter()
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether more attempts would only take time."""
+        return bool(self.faults) and (self.faults[-1].code == "timeout" or not self.answered)
+
+    def encoding_of(self, reply: Reply) -> str:
+        if self._server.address.is_grpc:
+            return self.exchange.encoding
+        return self.load()[1].format.reply_encoding(reply.headers, self.exchange.encoding)
+
+    def attempt(self, sequence_id: int) -> FixturegenError | None:
+        """Send it once, and count the result."""
+        reply = None
         try:
-            for worker in [pool.submit(work) for _ in range(min(concurrency, count))]:
-                worker.result()
-        finally:
-            stop.set()
-            pool.shutdown(wait=False)  # on Ctrl-C, closing the transport ends the threads
-        if faults:
-            first, total = faults[0], len(faults) + len(seconds)
-            self.passed = False
-            problem = (
-                f"{len(faults):,} of {total:,} replies were wrong. The first:\n{first.problem}"
-            )
-            raise Fault(first.code, problem, first.remedy, first.mismatches)
-        seconds.sort()
-        ranks = {"min": 0, "p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
-        return {
-            "requests": count,
-            "concurrency": concurrency,
-            "requests_per_second": round(count / (time.perf_counter() - start), 1),
-            "latency_ms": {
-                name: round(1000 * seconds[max(math.ceil(rank * count / 100) - 1, 0)], 3)
-                for name, rank in ranks.items()
-            },
-        }
+            body = self.load()[0]
+            reply = self._server.send(self.fixture, self.exchange, body, self.limit, sequence_id)
+            self.resent |= reply.resent
+            if reply.refusal:
+                raise refusal_fault(reply, len(body))
+            self.answered = True
+            self._check(reply)
+        except (Fault, EnvironmentFault) as fault:
+            # Its frames hold the request and the reply.
+            fault.__traceback__ = fault.__cause__ = fault.__context__ = None
+            if not self.faults:
+                self.wrong_reply = reply
+            is_final = fault.code == "timeout" or isinstance(fault, EnvironmentFault)
+            self.faults.append(fault if is_final or not self.faults else self.faults[-1])
+            return fault
+        self.seconds.append(reply.seconds)
+        return None
+
+    def _check(self, reply: Reply) -> None:
+        expected, encoding = self.load()[1], self.encoding_of(reply)
+        # The same bytes need no second look, which keeps the client out of the latencies.
+        headers = [reply.headers.get(name) for name in expected.format.decoding_headers]
+        if (seen := (reply.body, encoding, headers)) == self._last_right:
+            return
+        try:
+            mismatches = expected.mismatches(reply.body, encoding, reply.headers)
+        except ValueError as error:
+            raise web_page_fault(reply) or garbled(self._server.address.quoted(error)) from error
+        if mismatches and (page := web_page_fault(reply)):  # protobuf parses much that is not
+            raise page
+        self.checked = True
+        if mismatches:
+            raise mismatch_fault(expected, tuple(map(self._redacted, mismatches)))
+        self._last_right = seen
 
     def _redacted(self, mismatch: Mismatch) -> Mismatch:
         def hide(text: str) -> str:
@@ -109,3 +99,22 @@ class GoodRequest:
         samples = tuple(replace(sample, actual=hide(sample.actual)) for sample in mismatch.samples)
         tensor, message = hide(mismatch.tensor), hide(mismatch.message)
         return replace(mismatch, tensor=tensor, message=message, samples=samples)
+
+
+Dialogue = Sequence[GoodRequest]
+"""A unit's requests in one encoding."""
+
+
+def play(dialogue: Dialogue, server: Server) -> FixturegenError | None:
+    """Send each in turn, under a new id, and give the first one's fault.
+
+    A wrong reply does not end it, as the server frees a sequence only after its last request.
+    """
+    sequence_id, faults = server.new_sequence_id(), []
+    for request in dialogue:
+        faults.append(fault := request.attempt(sequence_id))
+        if isinstance(fault, EnvironmentFault):
+            raise fault
+        if fault and fault.code == "timeout":
+            break
+    return faults[0]

@@ -16,11 +16,15 @@ def expectation_of(fixture: Fixture, exchange: Exchange, config: Config) -> Expe
     return format_named(exchange.format).expectation(fixture, exchange, config)
 
 
-def mismatch_fault(mismatches: tuple[Mismatch, ...]) -> Fault:
+def mismatch_fault(expected: Expectation, mismatches: tuple[Mismatch, ...]) -> Fault:
+    # A rule that cannot apply comes first, so that no [[xfail]] rule hides it.
+    mismatches = tuple(sorted(mismatches, key=lambda m: m.code != "invalid-tolerance"))
     remedy = "Check which model the server runs, and how it maps the outputs"
     if all(mismatch.code == "value-mismatch" for mismatch in mismatches):
         remedy += ". If the difference is harmless, add a [[tolerance]] rule"
+    if mismatches[0].code == "invalid-tolerance":
+        remedy = ""  # its message has one
     problem = "\n".join(mismatch.message for mismatch in mismatches[:20])
     if len(mismatches) > 20:
         problem += f"\n... and {len(mismatches) - 20:,} more outputs"
-    return Fault(mismatches[0].code, problem, remedy, mismatches)
+    return Fault(mismatches[0].code, problem, expected.remedy or remedy, mismatches)

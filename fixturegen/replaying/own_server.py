@@ -15,12 +15,12 @@ from typing import IO
 from fixturegen.clients.address import Address
 from fixturegen.clients.connection import invalid
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, suggestion
+from fixturegen.core.errors import EnvironmentFault, UsageError, suggestion
 from fixturegen.replaying.selection import Selection
 from fixturegen.replaying.server import Server
 from fixturegen.replaying.settings import LAUNCH_WAIT
-from fixturegen.store.fixtures import Fixture, manifest_of
-from fixturegen.store.hashing import StatCache
+from fixturegen.replaying.units import Unit
+from fixturegen.store.fixtures import Fixture, manifest_of, require_hash
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KNOWN = ("model", "name", "http_port", "grpc_port")
@@ -47,19 +47,17 @@ def launch_words(selection: Selection) -> list[str]:
 
 
 @contextmanager
-def launched(
-    selection: Selection, words: Sequence[str], fixtures: Sequence[Fixture]
-) -> Iterator[Server]:
-    """A ready server for these fixtures of one model."""
+def launched(selection: Selection, words: Sequence[str], units: Sequence[Unit]) -> Iterator[Server]:
+    """A ready server for these units of one model."""
     ports = dict(zip(("http_port", "grpc_port"), _free_ports(), strict=True))
     port = ports[_port_name(selection.address)] = (
         selection.address.given_port or ports[_port_name(selection.address)]
     )
     address = replace(selection.address, given_port=port)
     values = {name: str(number) for name, number in ports.items()}
-    values["name"] = manifest_of(fixtures[0]).served_as.name
+    values["name"] = selection.served_as(units[0].fixtures[0]).name
     if any("{model}" in word for word in words):
-        values["model"] = _model_file(fixtures[0])
+        values["model"] = _model_file(units[0].fixtures[0])
     if selection.address.given_port:
         _require_vacant(address)
     arguments = [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in words]
@@ -74,7 +72,7 @@ def launched(
             remedy = "Check the program's path. No shell is used"
             raise EnvironmentFault("launch-failed", problem, remedy) from error
         stack.callback(_stop, process)
-        server = Server(selection, address, fixtures)
+        server = Server(selection, address, units)
         stack.enter_context(closing(server.transport))
 
         def watch() -> None:
@@ -119,9 +117,7 @@ def _model_file(fixture: Fixture) -> str:
         problem = f"--launch uses {{model}}, but {folder} holds no model"
         raise UsageError("no-model-copy", problem, "Build again with --copy-model")
     for name, digest in copies.items():
-        if StatCache().hash(str(folder / name)) != digest:
-            problem = f"{folder / name} has changed since it was built"
-            raise Fault("altered", problem, "Run `fixturegen build` again to repair it")
+        require_hash(folder / name, digest)
     return os.path.abspath(folder / ("model.onnx" if "model.onnx" in models else models[0]))
 
 

@@ -1,63 +1,93 @@
 """A whole replay: check the files, then send them to one server, or to one for each model."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome, Report, failure
-from fixturegen.replaying.fixture_run import replay_fixture
+from fixturegen.replaying.findings import Finding, is_untested, outcomes_of, untested
 from fixturegen.replaying.own_server import launch_words, launched
+from fixturegen.replaying.replayer import Replayer
 from fixturegen.replaying.selection import Selection, select
 from fixturegen.replaying.server import Server
 from fixturegen.replaying.settings import Settings
+from fixturegen.replaying.units import Unit
 from fixturegen.report.console import Console
-from fixturegen.store.fixtures import Fixture
+
+_MODELS_NAMED = 20
 
 
 def run(settings: Settings, console: Console) -> Report:
     selection = select(settings)
     words = None if settings.launch is None else launch_words(selection)
-    obstacles = [(fixture, selection.obstacle(fixture)) for fixture in selection.fixtures]
-    results = [outcome for _, outcome in obstacles if outcome]
-    sound = [fixture for fixture, outcome in obstacles if not outcome]
-    groups = [list(group) for _, group in groupby(sound, lambda f: words and f.path.parent)]
+    obstacles = {unit: selection.obstacles(unit) for unit in selection.units}
+    sound = [unit for unit in selection.units if not obstacles[unit]]
+    findings: dict[str, list[Finding]] = defaultdict(list)
+    unsent: list[Outcome] = []
     error: FixturegenError | None = None
     console.start(len(sound))
-    for group in groups:
-        left = list(group)
+    for group in [list(group) for _, group in groupby(sound, lambda unit: words and unit.folder)]:
+        left = dict.fromkeys(fixture for unit in group for fixture in unit.fixtures)
+        count = len(left)
         try:
-            with (
-                launched(selection, words, group)
-                if words
-                else connected(selection, group) as server
-            ):
-                while left:
-                    fixture = left.pop(0)
-                    for outcome in replay_fixture(selection, server, fixture):
-                        results.append(outcome)
-                    console.step(fixture.id)
+            with launched(selection, words, group) if words else connected(selection, group) as to:
+                for finding in _findings(Replayer(selection, to), group, settings, console):
+                    findings[str(finding.fixture.path.parent)].append(finding)
+                    left.pop(finding.fixture, None)
         except Fault as fault:
-            results += [failure(fixture.id, fault) for fixture in left]
+            unsent += [failure(fixture.id, fault) for fixture in left]
         except EnvironmentFault as fault:
             error = error or fault
-            if words or len(left) < len(group):
-                results += [_not_sent(fixture, fault, bool(words)) for fixture in left]
+            if words or len(left) < count:
+                unsent += [_not_sent(fixture.id, fault, bool(words)) for fixture in left]
+    outcomes = {folder: outcomes_of(selection, found) for folder, found in findings.items()}
+    results = [*selection.left_out, *(o for found in obstacles.values() for o in found)]
+    results += [*(o for found in outcomes.values() for o in found), *unsent]
     if not error and all(outcome.status == "skipped" for outcome in results):
         remedy = "Check --format, the URL's scheme and the [[skip]] rules"
         error = Fault("no-fixtures", "every fixture was skipped, so nothing was tested", remedy)
-    return Report(tuple(results), tuple(selection.warnings), error)
+    lacking = []
+    for folder, of_model in groupby(selection.units if not error else (), lambda unit: unit.folder):
+        units = list(of_model)
+        own = [*outcomes.get(folder, ()), *(o for unit in units for o in obstacles[unit])]
+        if is_untested(findings[folder], own):
+            lacking.append(untested(units[0].model, own))
+    if settings.strict:
+        return Report((*results, *lacking), tuple(selection.warnings), error)
+    names = [outcome.id for outcome in (*selection.left_out, *lacking)]
+    return Report(tuple(results), (*selection.warnings, *_not_checked(names)), error)
 
 
 @contextmanager
-def connected(selection: Selection, fixtures: Sequence[Fixture]) -> Iterator[Server]:
-    server = Server(selection, selection.address, fixtures)
+def connected(selection: Selection, units: Sequence[Unit]) -> Iterator[Server]:
+    server = Server(selection, selection.address, units)
     with closing(server.transport):
         server.wait(selection.settings.wait or 0)
         yield server
 
 
-def _not_sent(fixture: Fixture, fault: EnvironmentFault, own_server: bool) -> Outcome:
+def _findings(
+    replayer: Replayer, units: Sequence[Unit], settings: Settings, console: Console
+) -> Iterator[Finding]:
+    for _, group in groupby(units, lambda u: u.folder if settings.concurrency > 1 else u):
+        together = list(group)
+        findings, gone = replayer.replay(together)
+        yield from findings
+        if gone:
+            raise gone
+        for unit in together:
+            console.step(unit.id)
+
+
+def _not_sent(fixture_id: str, fault: EnvironmentFault, own_server: bool) -> Outcome:
     if own_server:
-        return failure(fixture.id, fault)
-    return Outcome(fixture.id, "skipped", fault.code, "not sent, as the server went away")
+        return failure(fixture_id, fault)
+    return Outcome(fixture_id, "skipped", fault.code, "not sent, as the server went away")
+
+
+def _not_checked(names: Sequence[str]) -> list[str]:
+    more = f" and {len(names) - _MODELS_NAMED:,} more" if len(names) > _MODELS_NAMED else ""
+    listed = ", ".join(names[:_MODELS_NAMED]) + more
+    return [f"no reply was checked for {listed}. --strict makes that a failure"] if names else []

@@ -1,18 +1,23 @@
 """Which fixtures and requests a replay sends. Nothing here contacts a server."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fixturegen.clients.address import Address, address_of
 from fixturegen.config.load import find_config
-from fixturegen.config.lookup import Config
-from fixturegen.core.case import Exchange
+from fixturegen.config.lookup import Config, merged
+from fixturegen.config.rules import Rule, ToleranceRule
+from fixturegen.core.case import Exchange, ServedName
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import Fault
+from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.outcome import Outcome, failure
-from fixturegen.core.patterns import matches, selected
+from fixturegen.core.patterns import matches
+from fixturegen.formats import NAMES
+from fixturegen.replaying.left_out import left_out
 from fixturegen.replaying.settings import Settings
-from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
+from fixturegen.replaying.units import Unit, units_of
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of, require_intact, survey
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,9 @@ class Selection:
     settings: Settings
     address: Address
     config: Config
-    fixtures: list[Fixture]
+    units: list[Unit]
+    left_out: list[Outcome]
+    """What was asked for or lies in the tree, but has no fixture that can be opened."""
     warnings: list[str]
 
     def exchanges(self, fixture: Fixture) -> list[Exchange]:
@@ -33,19 +40,42 @@ class Selection:
         ]
         return sorted(carried, key=lambda exchange: exchange.response is None)
 
-    def obstacle(self, fixture: Fixture) -> Outcome | None:
-        """Why this fixture is not to be sent, if it is not."""
-        if reason := self.config.skip_reason(fixture.model, fixture.case):
-            return Outcome(fixture.id, "skipped", "skip-rule", reason)
-        if not self.exchanges(fixture):
-            problem = f"it has no request in the chosen formats that {self.address.scheme} carries"
-            return Outcome(fixture.id, "skipped", "no-request", problem)
-        try:
-            for name in record_of(fixture).files:
-                fixture.read(name)
-        except Fault as fault:
-            return failure(fixture.id, fault)
-        return None
+    def good_exchanges(self, unit: Unit) -> list[list[Exchange]]:
+        """For each encoding that all its cases have, their requests in it."""
+        by_file = [{e.request: e for e in self.exchanges(f) if e.response} for f in unit.fixtures]
+        shared = (name for name in by_file[0] if all(name in sent for sent in by_file))
+        return [[sent[name] for sent in by_file] for name in shared]
+
+    def served_as(self, fixture: Fixture) -> ServedName:
+        stored = manifest_of(fixture).served_as
+        name = merged(self.config.model_rules(fixture.model)).served_as
+        return replace(stored, name=name) if name else stored
+
+    def skip_reason(self, unit: Unit) -> str | None:
+        names = unit.name, *(fixture.case for fixture in unit.fixtures)
+        return next(filter(None, (self.config.skip_reason(unit.model, n) for n in names)), None)
+
+    def obstacles(self, unit: Unit) -> list[Outcome]:
+        """For each of its cases, why it is not to be sent. Empty if they are."""
+        faults: dict[Fixture, Fault] = {}
+        if reason := self.skip_reason(unit):
+            code = "skip-rule"
+        elif not self.good_exchanges(unit):
+            code, scheme = "no-request", self.address.scheme
+            reason = f"it has no request in the chosen formats that {scheme} carries"
+        else:
+            code, reason = "inconclusive", "not sent, as another case of its sequence is damaged"
+            for fixture in unit.fixtures:
+                try:
+                    require_intact(fixture)
+                except Fault as fault:
+                    faults[fixture] = fault
+            if not faults:
+                return []
+        return [
+            failure(f.id, faults[f]) if f in faults else Outcome(f.id, "skipped", code, reason)
+            for f in unit.fixtures
+        ]
 
 
 def select(settings: Settings) -> Selection:
@@ -53,27 +83,53 @@ def select(settings: Settings) -> Selection:
     if settings.launch:  # the same as no port, for which a free one is chosen
         url = re.sub(r":\{(http|grpc)_port\}", "", url)
     address = address_of(replace(settings.connection, url=url))
-    config = find_config(settings.config)
-    found = open_fixtures(settings.out)
-    fixtures = [f for f in found if selected(settings.only, f.model, f.case)]
-    if not fixtures:
-        problem = "no fixture that --only matches" if found else "no fixture"
+    config, found = find_config(settings.config), survey(settings.out)
+    config.require_formats(NAMES)
+    everything, missed = units_of(found.fixtures), left_out(found, settings.only)
+    units = [unit for unit in everything if unit.is_selected(settings.only)]
+    if not units:
+        lack = "no fixture that --only matches" if everything else "no fixture"
+        causes = [outcome.message.partition("\n")[0] for outcome in missed[:5]]
         remedy = "Give the OUT of `fixturegen build`, and globs on a model id or id/case"
-        raise Fault("no-fixtures", f"{settings.out} holds {problem}", remedy)
-    # Other rules may be for models that were never built.
-    globs = [(f'--only "{pattern}"', pattern) for pattern in settings.only] + [
-        (f'{config.path}: [[xfail]] rule {number} (match = "{rule.match}")', rule.match)
-        for number, rule in enumerate(config.rules.xfail, 1)
-        if rule.during == "replay"
-    ]
-    warnings = [
-        f"{label} matches nothing"
-        for label, pattern in globs
-        if not any(matches(pattern, f.model, f.case) for f in found)
-    ]
+        raise Fault("no-fixtures", "\n".join([f"{settings.out} holds {lack}", *causes]), remedy)
+    missed = [outcome for outcome in missed if not config.skip_reason(outcome.id)]
+    unmatched = {
+        pattern: f'--only "{pattern}" matches nothing'
+        for pattern in settings.only
+        if not any(unit.is_selected([pattern]) for unit in units)
+    }
+    warnings = [*unmatched.values(), *_idle_rules(config, found.fixtures)]
     warnings += [
         f"the manifest in {folder} was edited, or comes from another release"
-        for folder, manifest in {f.path.parent: manifest_of(f) for f in fixtures}.items()
+        for folder, manifest in {u.folder: manifest_of(u.fixtures[0]) for u in units}.items()
         if not manifest.intact
     ]
-    return Selection(settings, address, config, fixtures, warnings)
+    if settings.strict:
+        missed += [
+            Outcome(glob, "skipped", "no-fixtures", text) for glob, text in unmatched.items()
+        ]
+        missed = [replace(outcome, status="failed") for outcome in missed]
+    return Selection(settings, address, config, units, missed, warnings)
+
+
+def _idle_rules(config: Config, fixtures: Sequence[Fixture]) -> Iterator[str]:
+    """Those for replay that can have no effect. Others may be for models that were never built."""
+    rules = config.rules
+    tables: dict[str, list[tuple[int, Rule]]] = {
+        "xfail": [(n, rule) for n, rule in enumerate(rules.xfail, 1) if rule.during == "replay"],
+        "tolerance": list(enumerate(rules.tolerance, 1)),
+        "model": [(n, rule) for n, rule in enumerate(rules.model, 1) if rule.served_as],
+    }
+    for table, numbered in tables.items():
+        for number, rule in numbered:
+            label = f'{config.path}: [[{table}]] rule {number} (match = "{rule.match}")'
+            matched = (f for f in fixtures if matches(rule.match, f.model, f.case))
+            if not (first := next(matched, None)):
+                yield f"{label} matches nothing"
+            elif table == "model" and not matches(rule.match, first.model):
+                yield f"{label} matches only cases, but `served_as` is for a whole model"
+            elif isinstance(rule, ToleranceRule) and rule.output:
+                outputs = {name: 0 for f in (first, *matched) for name in record_of(f).outputs}
+                if rule.output not in outputs:
+                    advice = suggestion(rule.output, outputs)
+                    yield f'{label} does nothing: no case has the output "{rule.output}". {advice}'

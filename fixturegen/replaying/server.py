@@ -1,5 +1,7 @@
 """A server under test: whether it is ready, and which encodings it takes."""
 
+import itertools
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,26 +10,41 @@ from fixturegen.clients.address import Address
 from fixturegen.clients.transport import Reply, reply_limit, transport_to
 from fixturegen.core.case import Exchange, ServedName
 from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.core.signature import Signature
 from fixturegen.formats import NAMES, format_named
 from fixturegen.formats.base import Answer, Query
 from fixturegen.replaying.selection import Selection
+from fixturegen.replaying.units import Unit
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 
 _POLL_SECONDS = 0.1
 _PROBE_SECONDS = 5
 _ENCODING_PROBES = 8
+_LAST_ID = 2**31 - 1  # a model may take its sequence's id as an int32
 _Loading = dict[ServedName, tuple[Query[bool | None], Fixture, Exchange]]
 
 
 class Server:
-    def __init__(self, selection: Selection, address: Address, fixtures: Sequence[Fixture]) -> None:
-        self.address = address
+    def __init__(self, selection: Selection, address: Address, units: Sequence[Unit]) -> None:
+        self.address, self._served_as = address, selection.served_as
         self.transport, self._timeout = transport_to(address), address.connection.timeout
-        pairs = ((f, sent) for f in fixtures for sent in selection.exchanges(f))
-        self._good = [(f, sent) for f, sent in pairs if sent.response and sent.format in NAMES]
+        pairs = ((u.fixtures[0], sent[0]) for u in units for sent in selection.good_exchanges(u))
+        self._good = [(f, sent) for f, sent in pairs if sent.format in NAMES]
         self._takes: dict[tuple[str, str], bool] = {}
+        self._metadata: dict[tuple[str, ServedName], Signature | None] = {}
+        # From a random start, so that runs that share a server do not share a sequence.
+        self._sequence_ids = itertools.count(secrets.randbelow(_LAST_ID))
 
-    def send(self, sent: Exchange, body: bytes, limit: int) -> Reply:
+    def new_sequence_id(self) -> int:
+        return next(self._sequence_ids) % _LAST_ID + 1
+
+    def send(
+        self, fixture: Fixture, sent: Exchange, body: bytes, limit: int, sequence_id: int
+    ) -> Reply:
+        if (model := self._served_as(fixture)) != manifest_of(fixture).served_as:
+            body, sent = format_named(sent.format).renamed(body, sent, model)
+        if record_of(fixture).turn:
+            body, sent = format_named(sent.format).in_sequence(body, sent, sequence_id)
         route, headers = sent.http_path, sent.headers
         if self.address.is_grpc:
             route, headers = sent.grpc_method, dict(format_named(sent.format).grpc_metadata(sent))
@@ -42,6 +59,15 @@ class Server:
         body = query.body if self.address.is_grpc else None
         reply = self.transport.send(query.path, body, {}, reply_limit(0), seconds)
         return query.read(reply.status, reply.body)
+
+    def metadata(self, fixture: Fixture, sent: Exchange) -> Signature | None:
+        """What it declares of this fixture's model, if anything."""
+        if (key := (sent.format, self._served_as(fixture))) not in self._metadata:
+            self._metadata[key] = None
+            query = format_named(sent.format).metadata(key[1], self.address.is_grpc)
+            with suppress(Fault, EnvironmentFault, ValueError):
+                self._metadata[key] = self.ask(query, min(self._timeout, _PROBE_SECONDS))
+        return self._metadata[key]
 
     def takes_encoding(self, sent: Exchange) -> bool:
         """KServe takes the binary extension without declaring it, so some requests are tried."""
@@ -88,7 +114,7 @@ class Server:
         """Those for the server and for each model. A format that has both speaks for all."""
         grpc, loading = self.address.is_grpc, _Loading()
         for fixture, sent in self._good:
-            model = manifest_of(fixture).served_as
+            model = self._served_as(fixture)
             if query := format_named(sent.format).model_ready(model, grpc):
                 loading[model] = query, fixture, sent
         queries = (
@@ -117,6 +143,7 @@ class Server:
     def _answers(self, fixture: Fixture, exchange: Exchange) -> bool:
         try:
             limit = reply_limit(len(fixture.read(exchange.response or "")))
-            return not self.send(exchange, fixture.read(exchange.request), limit).refusal
+            body = fixture.read(exchange.request)
+            return not self.send(fixture, exchange, body, limit, self.new_sequence_id()).refusal
         except Fault:
             return False

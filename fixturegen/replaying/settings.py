@@ -22,6 +22,7 @@ class Settings:
     launch: str | None = None
     repeat: int | None = None
     concurrency: int = 1
+    strict: bool = False
 
     def __post_init__(self) -> None:
         from fixturegen.formats import NAMES
@@ -35,12 +36,12 @@ class Settings:
         if self.concurrency > 1 and not self.repeat:
             raise invalid("--concurrency needs --repeat", "Add --repeat N")
 
-    def command(self, fixture_id: str, format_name: str) -> str:
-        """Replays one fixture. Headers are there without their values."""
+    def command(self, only: str, format_name: str) -> str:
+        """Replays one fixture or model. Headers are there without their values."""
         from fixturegen.clients.address import masked_url
 
         out = f"./{self.out}" if self.out.startswith("-") else self.out
-        words = ["fixturegen", "replay", out, masked_url(self.connection.url), "--only", fixture_id]
+        words = ["fixturegen", "replay", out, masked_url(self.connection.url), "--only", only]
         words += ["--format", format_name]
         for name in ("config", *FLAGS, "wait", "launch", "repeat", "concurrency"):
             owner = self if hasattr(self, name) else self.connection

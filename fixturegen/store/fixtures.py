@@ -1,16 +1,20 @@
 """Reads a built tree."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
+from fixturegen.core import sniff
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.patterns import selected
-from fixturegen.store.manifest import FILE_NAME, CaseRecord, Manifest, read_manifest
+from fixturegen.store.hashing import StatCache
+from fixturegen.store.manifest import CaseRecord, Manifest
+from fixturegen.store.scanning import head_of, lfs_fault
+from fixturegen.store.scanning import scan as scan
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,7 @@ class Fixture:
         except OSError as error:
             raise unreadable(path, error) from error
         if xxhash.xxh3_128_hexdigest(data) != files[name]:
-            problem = f"{path} has changed since it was built: its hash is not the manifest's"
-            raise Fault("altered", problem, "Run `fixturegen build` again to repair it")
+            raise _changed(path, data)
         return data
 
 
@@ -55,48 +58,61 @@ def record_of(fixture: Fixture) -> CaseRecord:
     return fixture._manifest.cases[fixture.case]
 
 
-def scan(out: str, strays: list[str] | None = None) -> Iterator[tuple[str, Manifest | Fault]]:
-    """Each folder at or below `out` that has a manifest, with it or with what is wrong with it.
+def require_intact(fixture: Fixture) -> None:
+    for name, digest in record_of(fixture).files.items():
+        require_hash(fixture.path / name, digest)
 
-    Folders that look like cases, but that no manifest lists, are added to `strays`.
-    """
-    try:
-        with os.scandir(out) as listing:
-            entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    except OSError as error:
-        yield out, unreadable(out, error)
-        return
-    if strays is not None and "request.pb" in entries:
-        strays.append(out)
-        return
-    if entries.get(FILE_NAME) is False:
-        try:
-            manifest = read_manifest(os.path.join(out, FILE_NAME))
-        except Fault as fault:
-            yield out, fault
-        else:
-            yield out, manifest
-            entries.update(dict.fromkeys(manifest.cases, False))
-    for name in sorted(entries):
-        if entries[name] and not name.startswith("."):
-            yield from scan(os.path.join(out, name), strays)
+
+def require_hash(path: Path, digest: str) -> None:
+    if StatCache().hash(str(path)) != digest:
+        raise _changed(path, head_of(path, sniff.HEAD_BYTES))
+
+
+def _changed(path: Path, head: bytes) -> Fault:
+    problem = f"{path} has changed since it was built: its hash is not the manifest's"
+    remedy = "Run `fixturegen build` again to repair it"
+    return lfs_fault(path, head) or Fault("altered", problem, remedy)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that lies in a built tree."""
+
+    out: str
+    fixtures: list[Fixture]
+    strays: list[str]
+    broken_links: list[str]
+
+
+def survey(out: str | os.PathLike[str]) -> Survey:
+    """Behind a link, only models that were not found yet count: it may be an alias, or a loop."""
+    if not os.path.isdir(out):
+        problem = f"{os.fspath(out)} is not a folder"
+        raise UsageError("missing-fixtures", problem, "Give the OUT of `fixturegen build`")
+    found = Survey(os.fspath(out), [], [], [])
+    roots, visited = [found.out], list[Path]()
+    for root in roots:  # the scan adds links to it
+        real = Path(os.path.realpath(root))
+        if not os.path.exists(root):
+            found.broken_links.append(root)
+        # What lies above the tree is no part of it, and what lies inside is seen anyway.
+        elif real.is_dir() and not (
+            visited and (visited[0].is_relative_to(real) or any(map(real.is_relative_to, visited)))
+        ):
+            visited.append(real)
+            known = {fixture.model for fixture in found.fixtures}
+            for folder, manifest in scan(root, found.strays, roots):
+                if isinstance(manifest, Fault):
+                    raise manifest
+                if manifest.model not in known:
+                    found.fixtures.extend(
+                        Fixture(manifest.model, case, Path(folder, case), manifest)
+                        for case in manifest.cases
+                    )
+    return found
 
 
 def open_fixtures(out: str | os.PathLike[str], *, only: Iterable[str] = ()) -> list[Fixture]:
     """Every case in a built tree, or in a part of one. `only` holds globs, as for --only."""
     patterns = (only,) if isinstance(only, str) else tuple(only)
-    if not os.path.isdir(out):
-        problem = f"{os.fspath(out)} is not a folder"
-        raise UsageError("missing-fixtures", problem, "Give the OUT of `fixturegen build`")
-    fixtures = []
-    for folder, manifest in scan(os.fspath(out)):
-        if isinstance(manifest, Fault):
-            raise manifest
-        fixtures += [
-            Fixture(manifest.model, case, Path(folder, case), manifest)
-            for case in manifest.cases
-            if selected(patterns, manifest.model, case)
-        ]
-    return fixtures
+    return [f for f in survey(out).fixtures if selected(patterns, f.model, f.case)]

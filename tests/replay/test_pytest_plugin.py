@@ -79,7 +79,7 @@ def test_each_fixture_is_one_test(out, run_pytest, tmp_path, flags):
         '[[xfail]]\nmatch = "c"\nduring = "replay"\nreason = "known"\n'
         '[[skip]]\nmatch = "d"\nreason = "later"\n'
     )
-    server = Behaviour(over_http=lambda h: "/models/a" not in h.path and h.answer(403, b"no tok3n"))
+    server = Behaviour(over_http=lambda h: "/models/a" not in h.path and h.answer(404, b"no tok3n"))
     with running("http", server) as url:
         given = f"--fixturegen={out}", f"--fixturegen-url={url}", "--fixturegen-header=Key:tok3n"
         verdicts, said = run_pytest(*given, "--showlocals", *flags, expect=1)

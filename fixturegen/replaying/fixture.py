@@ -1,0 +1,56 @@
+"""Fixtures as a user's own tests get them: the stored files, and the arrays in them."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from fixturegen.core.tensor import Tensors
+from fixturegen.replaying.left_out import left_out
+from fixturegen.replaying.units import units_of
+from fixturegen.store import fixtures as stored
+
+if TYPE_CHECKING:
+    from fixturegen.tensors.arrays import Array
+
+
+class Fixture(stored.Fixture):
+    """One case of one model."""
+
+    # Not in `store`, which may not know the formats that these are decoded from.
+    @property
+    def inputs(self) -> "dict[str, Array]":
+        """The request's tensors by name. Each use reads them again, so they may be changed."""
+        from fixturegen.formats.stored import stored_case
+
+        return _arrays(stored_case(self).inputs)
+
+    @property
+    def outputs(self) -> "dict[str, Array]":
+        """The response's, likewise."""
+        from fixturegen.formats.stored import stored_case
+
+        return _arrays(stored_case(self).outputs)
+
+
+def _arrays(tensors: Tensors) -> "dict[str, Array]":
+    from fixturegen.tensors.arrays import to_array
+
+    return {name: to_array(tensor).copy() for name, tensor in tensors.items()}
+
+
+def open_fixtures(out: str | os.PathLike[str], *, only: Iterable[str] = ()) -> list[Fixture]:
+    """Every case in a built tree, or in a part of one. `only` holds globs, as for --only.
+
+    A sequence comes whole and in order. Fixtures that cannot be opened are named in a warning.
+    """
+    patterns = (only,) if isinstance(only, str) else tuple(only)
+    found = stored.survey(out)
+    for outcome in left_out(found, patterns):
+        warnings.warn(outcome.message, stacklevel=2)
+    return [
+        Fixture(fixture.model, fixture.case, fixture.path, stored.manifest_of(fixture))
+        for unit in units_of(found.fixtures)
+        if unit.is_selected(patterns)
+        for fixture in unit.fixtures
+    ]

@@ -1,0 +1,97 @@
+"""Finds the manifests in a tree, and the cases that have none."""
+
+import os
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from fixturegen.core import sniff
+from fixturegen.core.errors import Fault, UsageError, unreadable
+from fixturegen.store.manifest import FILE_NAME, Manifest, read_manifest
+
+_TELLING_BYTES = 2**16
+
+
+def scan(
+    out: str, strays: list[str] | None = None, links: list[str] | None = None
+) -> Iterator[tuple[str, Manifest | Fault]]:
+    """Each folder at or below `out` that has a manifest, with it or with what is wrong with it.
+
+    Folders that look like cases, but that no manifest lists, are added to `strays`. Links are not
+    followed, but added to `links`.
+    """
+    try:
+        with os.scandir(out) as listing:
+            entries = {entry.name: entry for entry in listing}
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        yield out, unreadable(out, error)
+        return
+    if strays is not None and _is_case(entries):
+        strays.append(out)
+        return
+    own = entries.pop(FILE_NAME, None)
+    if own and own.is_dir(follow_symlinks=False):
+        entries[FILE_NAME] = own
+    elif own and (manifest := _manifest_in(out)):
+        yield out, manifest
+        for case in () if isinstance(manifest, Fault) else manifest.cases:
+            entries.pop(case, None)
+    for name in sorted(entries):
+        if name.startswith("."):
+            continue
+        if entries[name].is_dir(follow_symlinks=False):
+            yield from scan(entries[name].path, strays, links)
+        elif links is not None and entries[name].is_symlink():
+            links.append(entries[name].path)
+
+
+def _is_case(names: Container[str]) -> bool:
+    return "request.pb" in names or ("request.json" in names and "response.json" in names)
+
+
+def _manifest_in(folder: str) -> Manifest | Fault | None:
+    """None for another program's file of that name, such as a web app's."""
+    path = os.path.join(folder, FILE_NAME)
+    try:
+        return read_manifest(path)
+    except (Fault, UsageError) as error:
+        head = head_of(path, _TELLING_BYTES)
+        # A case's files lie in its folder, or in a format's folder inside that.
+        below = (found for depth in ("*/", "*/*/") for found in Path(folder).glob(depth))
+        if not (
+            error.code == "unreadable"
+            or b'"exchanges"' in head
+            or any(_is_case(_names_in(found)) for found in below if _is_unlisted(found, folder))
+        ):
+            return None
+        if isinstance(error, Fault):
+            return lfs_fault(path, head) or error
+        raise
+
+
+def _names_in(folder: Path) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(folder)
+    return []
+
+
+def _is_unlisted(case: Path, folder: str) -> bool:
+    """Whether no manifest lies between them."""
+    return case.parent == Path(folder) or not (case.parent / FILE_NAME).exists()
+
+
+def lfs_fault(path: object, head: bytes) -> Fault | None:
+    try:
+        sniff.require_content(path, head[: sniff.HEAD_BYTES])
+    except Fault as fault:
+        if fault.code == "lfs-pointer":
+            return Fault(fault.code, fault.problem, "Run `git lfs pull` where the fixtures are")
+    return None
+
+
+def head_of(path: str | Path, size: int) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(size)
+    return b""
