@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 from string import Template
@@ -11,9 +12,12 @@ from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.report.console import printable
 from fixturegen.report.files import with_run_error
+from fixturegen.report.groups import counted, failure_groups
 
 _ORDER = ("failed", "unsupported", "xfailed", "skipped", "built", "passed", "unchanged")
 _OPENED = 10  # failures; laying out thousands of open ones would be slow
+_ROWS_IN_SIGHT = 3
+_MODELS_NAMED = 4
 _HEIGHT = 100
 
 
@@ -37,8 +41,31 @@ def html_report(report: Report, verb: str) -> str:
             if status in statuses
         ),
         warnings="".join(_warning(text) for text in report.warnings),
-        results="\n".join(_row(outcome, at < _OPENED) for at, outcome in enumerate(outcomes)),
+        results="\n".join(_sections(outcomes)),
     )
+
+
+def _sections(outcomes: list[Outcome]) -> Iterator[str]:
+    for at, group in enumerate(failure_groups(outcomes)):
+        # One failure shows what its group is about, so the others start folded.
+        rows = [_row(one, at < _OPENED and one is group.outcomes[0]) for one in group.outcomes]
+        if len(rows) > 1 or group.cause:
+            models = ", ".join(group.models[:_MODELS_NAMED])
+            if (more := len(group.models) - _MODELS_NAMED) > 0:
+                models += f" and {more:,} more"
+            where = f"{counted(len(rows), 'failure')} in <bdi>{_text(models)}</bdi>"
+            title = _text(group.cause or ", ".join(group.codes))
+            if len(rows) > _ROWS_IN_SIGHT + 1:
+                rest = rows[_ROWS_IN_SIGHT:]
+                summary = f"<summary>{len(rest):,} more like these</summary>"
+                rows[_ROWS_IN_SIGHT:] = [f'<details class="more">{summary}', *rest, "</details>"]
+            rows = [
+                f"<section><hgroup><h2>{title}</h2><p>{where}</p></hgroup>",
+                *rows,
+                "</section>",
+            ]
+        yield from rows
+    yield from (_row(outcome, False) for outcome in outcomes if outcome.status != "failed")
 
 
 def _source(inline: str) -> str:
@@ -59,19 +86,23 @@ def _warning(text: str) -> str:
     return f'<span class="warning">warning: {_text(text)}</span>'
 
 
-def _row(outcome: Outcome, early: bool) -> str:
+def _row(outcome: Outcome, opened: bool) -> str:
     head = f'<b>{outcome.status}</b> <bdi class="id">{_text(outcome.id)}</bdi>'
     if outcome.code:
         head += f" <code>{_text(outcome.code)}</code>"
     lines = [line for text in (outcome.message, *outcome.notes) for line in text.split("\n")]
+    if purpose := str(outcome.details.get("purpose") or ""):
+        head += f'<p class="purpose">{_text(purpose)}</p>'
+    # A message may repeat them, for readers of the console.
+    lines = [line for line in lines if line not in (purpose, outcome.details.get("cause"))]
     body = [f"<span>{_text(line)}</span>" for line in lines if line]
     body += map(_warning, outcome.warnings)
     head += "".join(body[:1])  # the first line shows even while the rest is folded
     rest = "".join([*body[1:], *(_figure(found) for found in outcome.mismatches if found.count)])
     if not rest:
-        return f'<div class="{outcome.status}"><header>{head}</header></div>'
-    opened = " open" if early and outcome.status == "failed" else ""
-    return f'<details class="{outcome.status}"{opened}><summary>{head}</summary>{rest}</details>'
+        return f'<div class="row {outcome.status}"><header>{head}</header></div>'
+    attributes = f'class="row {outcome.status}"{" open" if opened else ""}'
+    return f"<details {attributes}><summary>{head}</summary>{rest}</details>"
 
 
 def _figure(found: Mismatch) -> str:

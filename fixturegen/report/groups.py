@@ -1,0 +1,46 @@
+"""Gathers the failures that have one cause."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fixturegen.core.outcome import Outcome
+
+_FILE_OF_CASE = re.compile(r"(/v2|/json)?(/negative/[^/]+|/request\.\w+)\Z")
+
+
+@dataclass(frozen=True)
+class Group:
+    cause: str
+    """Empty where only the model and the code are known to be shared."""
+    outcomes: list[Outcome]
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(map(model_of, self.outcomes)))
+
+    @property
+    def codes(self) -> list[str]:
+        return list(dict.fromkeys(outcome.code for outcome in self.outcomes if outcome.code))
+
+
+def model_of(outcome: Outcome) -> str:
+    """Where the verb does not say, the id without its case. That may be a folder of models."""
+    if model := outcome.details.get("model"):
+        return str(model)
+    return _FILE_OF_CASE.sub("", outcome.id).rpartition("/")[0] or outcome.id
+
+
+def failure_groups(outcomes: Iterable[Outcome]) -> list[Group]:
+    """The run's own error first, and then the largest."""
+    groups: dict[object, Group] = {}
+    for outcome in outcomes:
+        if outcome.status == "failed":
+            cause = str(outcome.details.get("cause") or "")
+            key = cause or (model_of(outcome), outcome.code)
+            groups.setdefault(key, Group(cause, [])).outcomes.append(outcome)
+    return sorted(groups.values(), key=lambda g: (g.outcomes[0].id != "(run)", -len(g.outcomes)))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,147 @@
+"""The Markdown report: the worst first, and short enough for a comment on a pull request."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fixturegen.core.outcome import SUCCESSES, Outcome, Report
+from fixturegen.report.console import printable, summary_line
+from fixturegen.report.files import with_run_error
+from fixturegen.report.groups import Group, counted, failure_groups, model_of
+
+_GROUPS, _ROWS, _NAMES, _LINES, _REMARKS = 8, 20, 4, 6, 8
+_NAME_LENGTH, _LINE_LENGTH = 100, 300
+# Together they keep a report under GitHub's 65,536 characters for a comment.
+
+_ESCAPED_BAR = "\\|"
+
+Moved = tuple[Outcome, Mapping[str, Any]]
+
+
+def markdown_report(report: Report, verb: str) -> str:
+    verdict = ("passed", "failed") if verb != "diff" or report.error else ("passed", "changed")
+    outcomes = with_run_error(report)
+    blocks = [f"<!-- fixturegen {verb} -->\n### fixturegen {verb}: {verdict[not report.ok]}"]
+    if report.results:
+        blocks.append(summary_line(report))
+    blocks += _movements(outcomes)
+    groups = failure_groups(sorted(outcomes, key=_largest_share, reverse=True))
+    if verb == "diff":
+        groups.sort(key=lambda group: _largest_share(group.outcomes[0]), reverse=True)
+    for group in groups[:_GROUPS]:
+        blocks += _failures(group)
+    if rest := sum(len(group.outcomes) for group in groups[_GROUPS:]):
+        blocks.append(f"Not shown: {counted(rest, 'more failure')}. `--html` shows all.")
+    blocks += _remarks(report)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _cut(text: str, length: int) -> str:
+    text = printable(text)
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def _ticks(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str, length: int = _NAME_LENGTH) -> str:
+    """Only in code does GitHub leave alone all of @names, #numbers, addresses and :emoji:."""
+    text = _cut(text, length) or " "
+    padding = " " if "`" in text else ""
+    return f"{_ticks(text, 1)}{padding}{text}{padding}{_ticks(text, 1)}"
+
+
+def _fenced(lines: Sequence[str]) -> str:
+    shown = [_cut(line, _LINE_LENGTH) for line in lines[:_LINES]]
+    if len(lines) > _LINES:
+        shown.append(f"... and {counted(len(lines) - _LINES, 'more line')}")
+    fence = _ticks("\n".join(shown), 3)
+    return "\n".join([f"{fence}text", *shown, fence])
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES:,} more" if len(names) > _NAMES else ""
+    return ", ".join(map(_code, names[:_NAMES])) + more
+
+
+def _share(moved: Mapping[str, Any]) -> float:
+    """The largest change, as a share of the output's largest magnitude."""
+    return moved["largest"] / moved["scale"] if moved["largest"] and moved["scale"] else math.inf
+
+
+def _largest_share(outcome: Outcome) -> float:
+    """A failure that no number describes counts as the worst, but a new case as the mildest."""
+    shares = (_share(one) for one in outcome.details.get("moved", ()) if not one["tolerated"])
+    return max(shares, default=0.0 if outcome.code == "added" else math.inf)
+
+
+def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """A row for each output of each model, with its worst case."""
+
+    def severity(entry: Moved) -> tuple[bool, float]:
+        return not entry[1]["tolerated"], _share(entry[1])
+
+    by_output: dict[tuple[str, str], list[Moved]] = {}
+    for outcome in outcomes:
+        for moved in outcome.details.get("moved", ()):
+            by_output.setdefault((model_of(outcome), moved["name"]), []).append((outcome, moved))
+    ranked = sorted(by_output.values(), key=lambda all_: max(map(severity, all_)), reverse=True)
+    if not ranked:
+        return
+    rows = [
+        "| Model | Output | Largest change | Of its scale | Cases beyond tolerance | Worst case |",
+        "|---|---|--:|--:|--:|---|",
+    ]
+    for entries in ranked[:_ROWS]:
+        outcome, moved = max(entries, key=severity)
+        model, share = model_of(outcome), _share(moved)
+        cases = sum(model_of(other) == model for other in outcomes)
+        beyond = sum(not one["tolerated"] for _, one in entries)
+        unsized = "text" if moved["scale"] is None else "NaN or infinity"
+        cells = [
+            _code(model),
+            _code(moved["name"]),
+            unsized if moved["largest"] is None else f"{moved['largest']:.3g}",
+            f"{share * 100:.3g}%" if share < 10 else f"{share:.3g} times" * (share < math.inf),
+            f"{beyond:,} of {cases:,}",
+            _code(outcome.id.removeprefix(f"{model}/")),
+        ]
+        rows.append(f"| {' | '.join(cell.replace('|', _ESCAPED_BAR) for cell in cells)} |")
+    yield "\n".join(rows)
+    if len(ranked) > _ROWS:
+        yield f"Not shown: {counted(len(ranked) - _ROWS, 'more output')} that moved less."
+
+
+def _failures(group: Group) -> Iterator[str]:
+    first, *others = group.outcomes
+    if others:
+        where = f"**{counted(len(group.outcomes), 'failure')}** in {_listed(group.models)}"
+    else:
+        where = f"**Failed:** {_code(first.id)}"
+    yield f"{where} ({_listed(group.codes)})" if group.codes else where
+    lines = [group.cause, first.id if others else "", str(first.details.get("purpose") or "")]
+    lines += first.message.split("\n")
+    yield _fenced(list(dict.fromkeys(filter(None, lines))))
+    if others:
+        yield f"Also {_listed([outcome.id for outcome in others])}."
+
+
+def _remarks(report: Report) -> Iterator[str]:
+    """What did not fail, but was not tested either, or came with a warning."""
+    remarks: dict[tuple[str, str], list[str]] = {("warning", text): [] for text in report.warnings}
+    for outcome in report.results:
+        found = [("warning", text) for text in outcome.warnings]
+        if outcome.status not in (*SUCCESSES, "failed"):
+            found.append((outcome.status, outcome.message))
+        for kind, text in found:
+            remarks.setdefault((kind, text.partition("\n")[0]), []).append(outcome.id)
+    lines = [
+        f"- {kind}: {_code(text, _LINE_LENGTH)}{f' ({_listed(ids)})' if ids else ''}"
+        for (kind, text), ids in list(remarks.items())[:_REMARKS]
+    ]
+    if len(remarks) > _REMARKS:
+        lines.append(f"- and {len(remarks) - _REMARKS:,} more")
+    if lines:
+        yield "\n".join(lines)
