@@ -3,11 +3,13 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from fixturegen.core.errors import EnvironmentFault, FixturegenError
+from fixturegen.cli.report_files import KINDS, ReportFiles
+from fixturegen.core.errors import FixturegenError, UsageError
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
@@ -31,27 +33,25 @@ def examples(*commands: str) -> str:
 def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
     """Give a verb the report flags. It takes `console`, and its Report decides the exit code."""
 
-    @click.option("--json", "json_file", type=FILE, help="Write a JSON report.")
-    @click.option("--junit", "junit_file", type=FILE, help="Write a JUnit XML report.")
-    @click.option("--html", "html_file", type=FILE, help="Write a self-contained HTML report.")
+    @click.option("--json", type=FILE, help="Write a JSON report.")
+    @click.option("--junit", type=FILE, help="Write a JUnit XML report.")
+    @click.option("--html", type=FILE, help="Write a self-contained HTML report.")
+    @click.option("--markdown", type=FILE, help="Write a short report for a pull request.")
     @click.option("-q", "--quiet", is_flag=True, help="Print failures only.")
     @verbose
     @functools.wraps(verb)
-    def run(
-        json_file: str | None,
-        junit_file: str | None,
-        html_file: str | None,
-        quiet: bool,
-        verbose: bool,
-        **arguments: Any,
-    ) -> int:
-        name = click.get_current_context().info_name or ""
-        console = Console(verbose - quiet)
+    def run(quiet: bool, verbose: bool, **arguments: Any) -> int:
+        paths = {f"--{kind}": path for kind in KINDS if (path := arguments.pop(kind))}
+        files, console = ReportFiles(paths, click.get_current_context()), Console(verbose - quiet)
         try:
+            files.clear()
             report = verb(console=console, **arguments)
         except FixturegenError as error:
-            # Reports are written even now, so that CI cannot pick up those of an earlier run.
             report = Report((), error=error)
+        except BaseException as error:
+            with suppress(FixturegenError):
+                files.write(Report((), error=_cut_short(error)))
+            raise
         finally:
             console.close()
         console.show(report)
@@ -60,33 +60,15 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
 
             for line in annotations(report):
                 click.echo(line)
-        if json_file or junit_file or html_file:
-            _write_reports(report, name, json_file, junit_file, html_file)
+        files.write(report)
         return report.error.exit_code if report.error else int(not report.ok)
 
     return run
 
 
-def _write_reports(
-    report: Report, verb: str, json_file: str | None, junit_file: str | None, html_file: str | None
-) -> None:
-    from fixturegen.report import files
-
-    if json_file:
-        write_report(json_file, files.json_report(report))
-    if junit_file:
-        write_report(junit_file, files.junit_report(report, verb))
-    if html_file:
-        from fixturegen.report.html import html_report
-
-        write_report(html_file, html_report(report, verb))
-
-
-def write_report(path: str, text: str) -> None:
-    try:
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        problem = f"cannot write the report {path}: {error.strerror}"
-        raise EnvironmentFault("cannot-write", problem, "Choose another path") from error
+def _cut_short(error: BaseException) -> FixturegenError:
+    if isinstance(error, click.ClickException):
+        return UsageError("invalid-option", error.format_message())
+    if isinstance(error, Exception):
+        return FixturegenError("internal-error", f"{type(error).__name__}: {error}")
+    return FixturegenError("interrupted", "the run was stopped before its end", "Run it again")

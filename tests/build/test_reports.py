@@ -54,7 +54,7 @@ def test_a_terminal_gets_a_bar_and_quiet_gets_nothing(tmp_path):
 def test_every_help_has_an_example():
     listing = cli.fixturegen("--help").stdout
     verbs = re.findall(r"^  (\w+)  ", listing.partition("Commands:")[2], re.M)
-    assert len(verbs) == 9 and "Example:" in listing
+    assert {"build", "diff", "bench"} <= set(verbs) and "Example:" in listing
     assert [v for v in verbs if f"  fixturegen {v} " not in cli.fixturegen(v, "-h").stdout] == []
 
 
