@@ -1,0 +1,158 @@
+"""`fixturegen init`: a config that fits a zoo. One `#` less on any line leaves it valid."""
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Iterator
+
+from fixturegen.config.load import FILE_NAME, zoo_config
+from fixturegen.core.errors import EnvironmentFault, Fault, UsageError
+from fixturegen.core.signature import Signature
+from fixturegen.engines.graph import load_graph
+from fixturegen.explain.stray_files import Finds, finds_by_model
+from fixturegen.report.console import printable
+from fixturegen.zoo.found import Zoo, ZooModel, is_ort_file
+from fixturegen.zoo.walk import find_models
+
+_MODELS_DESCRIBED, _PORTS_LISTED = 50, 8
+_HEAD = """\
+## Rules for fixturegen. This works as it is; docs/config.md lists every key.
+## To use one of the rules below, take the # off its lines. Paths start at this file's folder.
+
+[build]
+## "v2" is the Open Inference Protocol of Triton, KServe, MLServer and OpenVINO Model Server.
+## Add "ort" for ONNX Runtime Server, or "json" with an [[endpoint]] rule for your own server.
+formats = ["v2"]
+## Vary batch, length, padding and range, and measure each output's tolerance.
+thorough = true
+"""
+
+
+def write_starter(zoo: str) -> tuple[str, Zoo]:
+    """The new config's path, and what is in the zoo."""
+    found = find_models(zoo, triton=True)
+    # A new one in the zoo would silently take the place of one in the working folder.
+    if existing := zoo_config(None, zoo).path:
+        raise _taken(existing)
+    if not (found.models or found.faults or found.skipped):
+        remedy = "Give a folder with .onnx files. `fixturegen import` converts other models"
+        raise Fault("no-models", f"found no model in {zoo}", remedy)
+    folder = zoo if os.path.isdir(zoo) else os.path.dirname(zoo)
+    text = "\n".join([_HEAD, *_blocks(found, folder, whole=os.path.isdir(zoo))])
+    path = os.path.join(folder, FILE_NAME)
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError as error:
+        raise _taken(path) from error
+    except OSError as error:
+        problem = f"cannot write {path}: {error.strerror}"
+        remedy = "Without a config, give `fixturegen build` the flags --format v2 --thorough"
+        raise EnvironmentFault("cannot-write", problem, remedy) from error
+    return path, found
+
+
+def _taken(path: str) -> UsageError:
+    problem = f"{path} exists already, and a build of this zoo reads it"
+    return UsageError("config-exists", problem, "Edit it, or move it away and run this again")
+
+
+def _blocks(zoo: Zoo, folder: str, whole: bool) -> Iterator[str]:
+    described = zoo.models[:_MODELS_DESCRIBED]
+    signatures: dict[str, Signature] = {}
+    faults = list(zoo.faults)
+    for model in described:
+        if not (model.archive or is_ort_file(model.file) or model.file.endswith(".pbtxt")):
+            try:
+                signatures[model.id] = load_graph(model.path).signature
+            except Fault as error:
+                faults.append((model.id, error))
+    finds = finds_by_model(zoo.models, signatures, folder, whole)
+    broken = {name for name, _ in faults}
+    for model in described:
+        if model.id not in broken:
+            yield from _model_blocks(model, signatures.get(model.id), finds.get(model.id, Finds()))
+    if rest := len(zoo.models) - len(described):
+        yield _prose(f"{rest:,} more models are built too. In `match`, * and ** cover several.")
+    for name, fault in faults[:_MODELS_DESCRIBED]:
+        yield _prose(f"{name} cannot be built: {fault}") + _rule("skip", name, reason=fault.code)
+    for name, signature in list(signatures.items())[:1]:
+        for port in signature.tensor_outputs[:1]:
+            advice = "Tolerances are measured. If a healthy server needs more, such as in float16:"
+            yield _prose(advice) + _rule("tolerance", name, output=port.name, rtol=0.01, atol=0.001)
+
+
+def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) -> Iterator[str]:
+    lines = [f"---- {model.id} ----"]
+    for role in ("inputs", "outputs") if signature else ():
+        ports = getattr(signature, role)
+        lines += [f"{role[:-1]:<6} {port.name}: {port}" for port in ports[:_PORTS_LISTED]]
+        lines += [f"and {len(ports) - _PORTS_LISTED} more {role}"] * (len(ports) > _PORTS_LISTED)
+    if names := [data_set.name for data_set in model.data_sets]:
+        lines.append(f"recorded: {', '.join(names[:3])}{', ...' if len(names) > 3 else ''}")
+    heading = "".join(f"## {printable(line)}\n" for line in lines)
+    blocks = []
+    for data, note in finds.data.items():
+        keys = {"data": data} | ({"tokenizer": finds.tokenizer} if data in finds.texts else {})
+        blocks.append(
+            _prose(f"Cases from your own data. {note}") + _rule("model", model.id, **keys)
+        )
+    if finds.tokenizer and not finds.texts:
+        advice = "For cases from your own text, write that file with one text on each line."
+        keys = {"data": "sentences.txt", "tokenizer": finds.tokenizer}
+        blocks.append(_prose(advice) + _rule("model", model.id, **keys))
+    if finds.labels:
+        advice = "Name the best classes of each case."
+        blocks.append(_prose(advice) + _rule("model", model.id, labels=finds.labels))
+    if signature and (sizes := _sizes(signature)):
+        advice = "Fix the sizes of free axes in made-up cases. Those left out are varied."
+        # A model with recorded data has no made-up case unless it asks for one.
+        blocks.append(_prose(advice) + _rule("model", model.id, cases=1) + sizes)
+    if model.data_sets:
+        advice = "Keep the recorded inputs, and let the outputs follow when it is retrained."
+        blocks.append(_prose(advice) + _rule("model", model.id, outputs="computed"))
+    if not blocks:
+        advice = "Give the name under which your server has it."
+        blocks.append(_prose(advice) + _rule("model", model.id, served_as="my_model"))
+    yield heading + "\n".join(blocks)
+
+
+def _sizes(signature: Signature) -> str:
+    def size(axis: int, rank: int) -> int:
+        return 2 if axis == 0 else 224 if rank == 4 and axis > 1 else 3 if rank == 4 else 16
+
+    dims: dict[str, int] = {}
+    shapes = []
+    for port in signature.inputs:
+        axes = list(enumerate(port.shape or ()))
+        for axis, dim in axes:
+            if isinstance(dim, str):
+                dims.setdefault(dim, 16 if "seq" in dim.lower() else size(axis, len(axes)))
+        if any(dim is None for _, dim in axes):
+            sizes = [
+                d if isinstance(d, int) else dims.get(d or "", size(a, len(axes))) for a, d in axes
+            ]
+            shapes.append(f"# inputs.{_key(port.name)} = {{ shape = {sizes} }}\n")
+    pairs = ", ".join(f"{_key(name)} = {value}" for name, value in dims.items())
+    return "".join([f"# dims = {{ {pairs} }}\n"] * bool(dims) + shapes[:_PORTS_LISTED])
+
+
+def _prose(text: str) -> str:
+    lines = textwrap.wrap(printable(text.replace("\n", ". ")), 97)
+    return "".join(f"## {line}\n" for line in lines)
+
+
+def _rule(table: str, match: str, **keys: object) -> str:
+    given = {"match": match} | {key: value for key, value in keys.items() if value is not None}
+    return f"# [[{table}]]\n" + "".join(f"# {key} = {_value(v)}\n" for key, v in given.items())
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch("[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: object) -> str:
+    """JSON's strings and numbers are TOML's, apart from a few characters."""
+    text = json.dumps(value, ensure_ascii=False).encode("utf-8", "replace").decode()
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
