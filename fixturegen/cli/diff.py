@@ -1,6 +1,7 @@
 """`fixturegen diff`."""
 
 import math
+from typing import Any
 
 import click
 
@@ -8,7 +9,11 @@ from fixturegen.cli import options
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
-_PLACE = click.Path(exists=True, allow_dash=True)
+
+def _place(context: click.Context, argument: click.Parameter, value: str) -> str:
+    if not value.startswith("git:"):
+        click.Path(exists=True, allow_dash=True).convert(value, argument, context)
+    return value
 
 
 def _bound(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
@@ -19,21 +24,25 @@ def _bound(context: click.Context, option: click.Parameter, value: float | None)
 
 
 @click.command(
-    "diff", epilog=options.examples("fixturegen diff old/fixtures build/fixtures --html diff.html")
+    "diff",
+    epilog=options.examples(
+        "fixturegen diff git:HEAD fixtures --markdown diff.md",
+        "fixturegen diff old/fixtures build/fixtures --html diff.html",
+    ),
 )
-@click.argument("a", type=_PLACE)
-@click.argument("b", type=_PLACE)
+@click.argument("a", callback=_place)
+@click.argument("b", callback=_place)
 @click.option("--rtol", type=float, callback=_bound, help="Relative tolerance for all floats.")
 @click.option("--atol", type=float, callback=_bound, help="Absolute tolerance for all floats.")
+@click.option("--config", type=options.FILE, help="Apply this file's rules to A's tolerances.")
 @options.only
 @options.reporting
-def command(
-    console: Console, a: str, b: str, rtol: float | None, atol: float | None, only: tuple[str, ...]
-) -> Report:
+def command(console: Console, a: str, b: str, **terms: Any) -> Report:
     """Show how two trees, cases or files differ.
 
     Exits with 1 if they do. A holds the expected values and, in a tree, the tolerances.
+    git:REF:PATH reads a side from Git, and git:REF alone has the other side's path.
     """
     from fixturegen.explain.difference import diff
 
-    return diff(a, b, only=only, rtol=rtol, atol=atol)
+    return diff(a, b, **terms)

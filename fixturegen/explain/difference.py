@@ -1,50 +1,103 @@
 """`fixturegen diff`: pairs the cases or files of two places, and gives an outcome for each."""
 
-import json
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, TypeVar
 
-import xxhash
-
+from fixturegen.config.load import find_config
+from fixturegen.config.lookup import Config, Rules
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import Fault, UsageError
+from fixturegen.core.errors import Fault, FixturegenError, UsageError
 from fixturegen.core.outcome import Outcome, Report, failure
-from fixturegen.core.patterns import selected
-from fixturegen.explain import models, places
-from fixturegen.explain.changes import Change, Limits, document_changes, fact_changes
+from fixturegen.core.patterns import matches, selected
+from fixturegen.explain import history, models, places
+from fixturegen.explain.case_changes import case_changes
+from fixturegen.explain.changes import SAME_VALUES, Change, Limits, document_changes, fact_changes
 from fixturegen.explain.documents import STDIN, read_bytes, read_document, shown
-from fixturegen.explain.inspection import describe_tolerance
-from fixturegen.explain.values import quoted
-from fixturegen.store.fixtures import Fixture, manifest_of, record_of
-from fixturegen.store.manifest import FILE_NAME, CaseRecord
+from fixturegen.store.fixtures import Fixture, record_of
+from fixturegen.store.manifest import FILE_NAME
 
 Item = TypeVar("Item")
-_SAME_VALUES = Change("the bytes differ, but the tensors are equal", tolerated=True)
 
 
-def diff(a: str, b: str, *, only: Sequence[str], rtol: float | None, atol: float | None) -> Report:
+def diff(
+    a: str,
+    b: str,
+    *,
+    only: Sequence[str],
+    rtol: float | None,
+    atol: float | None,
+    config: str | None = None,
+) -> Report:
     given = {key: value for key, value in {"rtol": rtol, "atol": atol}.items() if value is not None}
-    a, b, limits = places.meant(a), places.meant(b), Limits(given)
+    # A tree holds its own tolerances, so no config is looked for.
+    terms = _Terms(only, Limits(given), find_config(config) if config else Config())
+    with history.opened(a, b) as old, history.opened(b, a) as new:
+
+        def as_typed(text: str) -> str:
+            return old.as_typed(new.as_typed(text))
+
+        try:
+            report = _places(places.meant(old.path), places.meant(new.path), terms)
+        except FixturegenError as error:
+            raise type(error)(error.code, as_typed(error.problem), error.remedy) from error
+    results = (replace(r, id=as_typed(r.id), message=as_typed(r.message)) for r in report.results)
+    return replace(report, results=tuple(results))
+
+
+@dataclass(frozen=True)
+class _Terms:
+    only: Sequence[str]
+    limits: Limits
+    config: Config
+
+
+def _places(a: str, b: str, terms: _Terms) -> Report:
     folders = [path != STDIN and os.path.isdir(path) for path in (a, b)]
     if folders[0] != folders[1] or a == b == STDIN:
         problem = f"cannot compare {shown(a)} with {shown(b)}"
         raise UsageError("incomparable", problem, "Give two folders or two files")
+    if not folders[0] and terms.only:
+        problem = "--only chooses within folders, but A and B are files"
+        raise UsageError("incomparable", problem, "Leave out --only")
+    ids: list[tuple[str, str | None]] = []
     if not folders[0]:
-        if only:
-            problem = "--only chooses within folders, but A and B are files"
-            raise UsageError("incomparable", problem, "Leave out --only")
-        return Report((_outcome(shown(b), _files(a, b, limits)),))
-    old, new = places.fixtures_at(a), places.fixtures_at(b)
-    results = _built(a, b, old, new, only, limits) if old and new else _loose(a, b, only, limits)
-    return Report(tuple(results), error=None if results else places.nothing_in(f"{a} or {b}"))
+        ids.append((os.path.basename(b), None))
+        results = [_outcome(shown(b), lambda: _files(a, b, os.path.basename(b), terms))]
+    elif (old := places.fixtures_at(a)) and (new := places.fixtures_at(b)):
+        ids += [(fixture.model, fixture.case) for fixture in (*old, *new)]
+        results = _built(a, b, old, new, terms)
+        unlisted_a, unlisted_b = places.unlisted_messages((a, old), (b, new))
+        results += _loose(unlisted_a, unlisted_b, terms)
+    else:
+        results = _loose(places.loose_files(a), places.loose_files(b), terms)
+    if not results:
+        raise places.nothing_in(f"{a} or {b}")
+    ids += [(part, None) for outcome in results for part in _with_folders(outcome.id)]
+    warnings = [
+        f"--only {pattern} matches nothing"
+        for pattern in terms.only
+        if not any(selected([pattern], *pair) for pair in ids)
+    ]
+    tolerance_rules = Rules(tolerance=terms.config.rules.tolerance)
+    warnings += Config(tolerance_rules, terms.config.path).unmatched(ids)
+    if STDIN not in (a, b) and os.path.samefile(a, b):
+        warnings.append("A and B are one and the same. To see what changed, give git:HEAD as A")
+    return Report(tuple(results), tuple(warnings))
+
+
+def _with_folders(name: str) -> list[str]:
+    parts = name.split("/")
+    return ["/".join(parts[: end + 1]) for end in range(len(parts))]
 
 
 def _paired(
     old: Mapping[str, Item],
     new: Mapping[str, Item],
-    changes: Callable[[Item, Item], Iterable[Change]],
+    changes: Callable[[str, Item, Item], Iterable[Change]],
 ) -> Iterator[Outcome]:
     for name in sorted({*old, *new}):
         if name not in new:
@@ -52,52 +105,59 @@ def _paired(
         elif name not in old:
             yield Outcome(name, "failed", "added", "only in B")
         else:
-            yield _outcome(name, changes(old[name], new[name]))
+            yield _outcome(name, partial(changes, name, old[name], new[name]))
 
 
-def _outcome(name: str, found: Iterable[Change]) -> Outcome:
+def _outcome(name: str, find: Callable[[], Iterable[Change]]) -> Outcome:
     try:
-        changes = list(found)
+        changes = list(find())
     except Fault as fault:
         return failure(name, fault)
     notes = tuple(change.line for change in changes if change.tolerated)
+    details: dict[str, Any] = {}
+    if moved := {c.movement.name: asdict(c.movement) for c in changes if c.movement}:
+        details["moved"] = list(moved.values())
     if not (lines := [change.line for change in changes if not change.tolerated]):
-        return Outcome(name, "passed" if notes else "unchanged", notes=notes)
+        return Outcome(name, "passed" if notes else "unchanged", details=details, notes=notes)
     mismatches = tuple(change.mismatch for change in changes if change.mismatch)
-    tensors: list[dict[str, Any]] = [
+    details["tensors"] = [
         {"name": m.tensor, "differing": m.count, "size": m.size}
         | {"largest": m.largest if math.isfinite(m.largest) else None}
         for m in mismatches
     ]
-    message, details = "\n".join(lines), {"tensors": tensors}
-    return Outcome(name, "failed", "changed", message, (), details, notes, mismatches)
+    return Outcome(name, "failed", "changed", "\n".join(lines), (), details, notes, mismatches)
 
 
-def _files(a: str, b: str, limits: Limits) -> Iterator[Change]:
+def _files(a: str, b: str, name: str, terms: _Terms) -> list[Change]:
     old, new = read_bytes(a), read_bytes(b)
+    rules = [
+        rule
+        for rule in terms.config.rules.tolerance
+        if any(matches(rule.match, part) for part in _with_folders(name))
+    ]
+    limits = replace(terms.limits, rules=rules)
     changes = document_changes(read_document(a, old), read_document(b, new), limits)
-    yield from changes or ([] if old == new else [_SAME_VALUES])
+    return changes or ([] if old == new else [SAME_VALUES])
 
 
-def _loose(a: str, b: str, only: Sequence[str], limits: Limits) -> list[Outcome]:
-    def changes(old: str, new: str) -> Iterator[Change]:
-        before, after = ({"file": models.fingerprint(path)} for path in (old, new))
-        if before != after:
-            yield from (
-                _files(old, new, limits) if places.is_document(old) else fact_changes(before, after)
-            )
+def _loose(old: Mapping[str, str], new: Mapping[str, str], terms: _Terms) -> list[Outcome]:
+    def changes(name: str, a: str, b: str) -> Iterable[Change]:
+        before, after = ({"file": models.fingerprint(path)} for path in (a, b))
+        if before != after and places.is_document(a):
+            return _files(a, b, name, terms)
+        return fact_changes(before, after)
 
-    def chosen(name: str) -> bool:
-        parts = name.split("/")
-        return any(selected(only, "/".join(parts[: end + 1])) for end in range(len(parts)))
+    def chosen(files: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: path
+            for name, path in files.items()
+            if any(selected(terms.only, part) for part in _with_folders(name))
+        }
 
-    old, new = ({n: p for n, p in places.loose_files(side).items() if chosen(n)} for side in (a, b))
-    return list(_paired(old, new, changes))
+    return list(_paired(chosen(old), chosen(new), changes))
 
 
-def _built(
-    a: str, b: str, old: list[Fixture], new: list[Fixture], only: Sequence[str], limits: Limits
-) -> list[Outcome]:
+def _built(a: str, b: str, old: list[Fixture], new: list[Fixture], terms: _Terms) -> list[Outcome]:
     # Two cases, or two models' folders, are compared whatever they are called.
     two_cases = all(map(places.case_at, (a, b)))
     two_models = all(
@@ -110,93 +170,20 @@ def _built(
         for fixture in side:
             model = new[0].model if two_cases or two_models else fixture.model
             case = new[0].case if two_cases else fixture.case
-            if not selected(only, model, case):
+            if not selected(terms.only, model, case):
                 continue
             if (first := found.setdefault(f"{model}/{case}", fixture)) is not fixture:
                 problem = f"{first.path} and {fixture.path} are both {fixture.id}"
                 raise UsageError("incomparable", problem, "Give one built tree on each side")
         return found
 
-    return list(_paired(by_id(old), by_id(new), lambda x, y: _cases(x, y, limits)))
+    def described(outcome: Outcome) -> Outcome:
+        fixture = after.get(outcome.id) or before[outcome.id]
+        details = {"model": outcome.id.removesuffix(f"/{fixture.case}")}
+        if purpose := record_of(fixture).purpose:
+            details["purpose"] = purpose
+        return replace(outcome, details={**outcome.details, **details})
 
-
-def _cases(old: Fixture, new: Fixture, limits: Limits) -> Iterator[Change]:
-    before, after = record_of(old), record_of(new)
-    limits = replace(limits, stored=before.tolerance)
-    shared = [name for name in before.files if name in after.files]
-    refused = {sent.request for sent in (*old.exchanges, *new.exchanges) if sent.negative}
-    found: list[Change] = []
-    rewritten, altered = [], []
-    for name in shared:
-        paths = [str(fixture.path / name) for fixture in (old, new)]
-        # Not Fixture.read: what was changed in a file by hand is worth showing too.
-        contents = list(map(read_bytes, paths))
-        for path, data, record in zip(paths, contents, (before, after), strict=True):
-            if xxhash.xxh3_128_hexdigest(data) != record.files[name]:
-                altered.append(Change(f"{path} was altered after it was built"))
-        if contents[0] != contents[1]:
-            rewritten.append(name)
-            if name not in refused:
-                first, second = map(read_document, paths, contents)
-                found += document_changes(first, second, limits)
-    # Every encoding holds the same tensors, so a change is told once.
-    changes = [*dict.fromkeys(found), *altered, *_manifests(old, new)]
-    # These follow from the inputs and the served name, so they are told only if those are the same.
-    if all(change.tolerated for change in changes):
-        changes += fact_changes(_routes(old), _routes(new))
-        same_inputs = not any(sent.request in rewritten for sent in old.exchanges if sent.response)
-        if same_inputs and (negatives := sorted(refused.intersection(rewritten))):
-            changes.append(Change(f"requests that must be refused differ: {', '.join(negatives)}"))
-    yield from changes or ([_SAME_VALUES] if rewritten else [])
-
-
-def _routes(fixture: Fixture) -> dict[str, str]:
-    return {
-        f"{what} of {sent.request}": json.dumps(value, ensure_ascii=False, sort_keys=True)
-        for sent in fixture.exchanges
-        for what, value in (
-            ("HTTP path", sent.http_path),
-            ("gRPC method", sent.grpc_method),
-            ("headers", sent.headers),
-            ("response", sent.response),
-        )
-    }
-
-
-def _provenance(record: CaseRecord) -> dict[str, str]:
-    found = {"verified by": record.verified_by or "nothing"}
-    for role, origins in (("input", record.inputs), ("output", record.outputs)):
-        found |= {f"origin of {role} {quoted(name)}": origin for name, origin in origins.items()}
-    return found
-
-
-def _manifests(old: Fixture, new: Fixture) -> Iterator[Change]:
-    before, after = record_of(old), record_of(new)
-    for verb, side, other in (("removed", before, after), ("added", after, before)):
-        if names := [name for name in side.files if name not in other.files]:
-            yield Change(f"files {verb}: {', '.join(names)}")
-
-    # The ranking follows from the scores, which are compared already. The names do not.
-    ranked = {top.index for top in before.top_classes} & {top.index for top in after.top_classes}
-
-    def facts(fixture: Fixture) -> dict[str, str]:
-        manifest, record = manifest_of(fixture), record_of(fixture)
-        served = manifest.served_as
-        found = {f"declared {key}": port for key, port in models.ports(manifest.signature).items()}
-        found["served as"] = f"{served.name}/{served.version}".rstrip("/")
-        for name in sorted(before.tolerance.keys() & after.tolerance.keys()):
-            found[f"tolerance of {quoted(name)}"] = describe_tolerance(record.tolerance[name])
-        found["labels"] = "given" if record.top_classes else "none"
-        for top in record.top_classes:
-            if top.index in ranked:
-                found[f"label of class {top.index}"] = quoted(top.label)
-        for name in manifest.copies:
-            found[f"copy {quoted(name)}"] = models.fingerprint(str(fixture.path / ".." / name))
-        return found
-
-    yield from fact_changes(facts(old), facts(new))
-    first, second = _provenance(before), _provenance(after)
-    for change in fact_changes(first, first | {key: second[key] for key in first.keys() & second}):
-        yield replace(change, tolerated=True)
-    if manifest_of(old).sources != manifest_of(new).sources:
-        yield Change("built from another model file", tolerated=True)
+    before, after = by_id(old), by_id(new)
+    paired = _paired(before, after, lambda _, x, y: case_changes(x, y, terms.limits, terms.config))
+    return list(map(described, paired))

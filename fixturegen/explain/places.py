@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from fixturegen.core.errors import Fault, unreadable
-from fixturegen.store.fixtures import Fixture, open_fixtures
+from fixturegen.store.fixtures import Fixture, open_fixtures, record_of
 from fixturegen.store.manifest import FILE_NAME, read_manifest
+
+_MESSAGES = ("request", "response")
 
 
 def meant(path: str) -> str:
@@ -43,11 +45,32 @@ def loose_files(folder: str) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
+def unlisted_messages(*trees: tuple[str, list[Fixture]]) -> list[dict[str, str]]:
+    """Each tree's requests and responses that no manifest of either leads to.
+
+    A model whose manifest is lost, or whose folder is a link, would else go uncompared.
+    """
+    listed = {
+        Path(os.path.relpath(fixture.path / name, folder)).as_posix()
+        for folder, fixtures in trees
+        for fixture in fixtures
+        for name in record_of(fixture).files
+    }
+    return [
+        {
+            name: path
+            for name, path in loose_files(folder).items()
+            if name not in listed and Path(name).stem in _MESSAGES and is_document(name)
+        }
+        for folder, _ in trees
+    ]
+
+
 def is_document(name: str) -> bool:
     """Whether a file in a folder is meant to be a model, a tensor or a message."""
     path = Path(name.lower())
     return path.suffix in (".onnx", ".pb") or (
-        path.stem in ("request", "response") and path.suffix in (".json", ".bin")
+        path.stem in _MESSAGES and path.suffix in (".json", ".bin")
     )
 
 

@@ -13,7 +13,7 @@ from fixturegen.tensors.masks import blanked, counted_positions
 from fixturegen.tensors.rows import in_order_of
 from fixturegen.tensors.spans import CHUNK_BYTES
 
-__all__ = ["compare", "compare_all", "in_order_of", "show"]
+__all__ = ["aligned", "compare", "compare_all", "in_order_of", "show"]
 
 _NO_INPUTS: Tensors = MappingProxyType({})
 
@@ -58,13 +58,21 @@ def compare(
         return Mismatch(name, "invalid-tolerance", f'"{name}" cannot be compared: {error}')
     if not expected.size or _identical(expected, actual):
         return None
-    if counted is not None:
-        expected, actual = blanked(expected, counted), blanked(actual, counted)
-    if tolerance.any_row_order and expected.shape:
-        actual = in_order_of(expected, actual, tolerance)
+    expected, actual = aligned(expected, actual, tolerance, inputs)
     if tolerance.min_cosine is not None:
         return by_cosine(name, expected, actual, tolerance, counted)
     return by_value(name, expected, actual, tolerance, counted)
+
+
+def aligned(
+    expected: Tensor, actual: Tensor, tolerance: Tolerance, inputs: Tensors
+) -> tuple[Tensor, Tensor]:
+    """Both without what the tolerance does not count: masked positions, and the order of rows."""
+    if (counted := _counted(expected, tolerance, inputs)) is not None:
+        expected, actual = blanked(expected, counted), blanked(actual, counted)
+    if tolerance.any_row_order and expected.shape:
+        actual = in_order_of(expected, actual, tolerance)
+    return expected, actual
 
 
 def _counted(expected: Tensor, tolerance: Tolerance, inputs: Tensors) -> Array | None:

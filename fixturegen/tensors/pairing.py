@@ -70,7 +70,7 @@ def _pair_on_grids(rows: Rows, partner: Array) -> None:
         for points, side in zip((rows.wanted, rows.offered), sides, strict=True):
             cells = np.floor(points[np.ix_(side, columns)] / size + shift) * weights
             keys.append(_with_turn(cells.view(np.uint64).sum(axis=1)))
-        _, one, other = np.intersect1d(*keys, return_indices=True)
+        _, one, other = np.intersect1d(keys[0], keys[1], return_indices=True)
         wanted, offered = sides[0][one], sides[1][other]
         fitting = rows.fits(wanted, offered)
         partner[wanted[fitting]] = offered[fitting]
