@@ -1,19 +1,19 @@
 name: fixturegen
-description: Build or check verified request and response fixtures for a zoo of ONNX models
+description: Build fixtures for ONNX models, show how they changed, and replay them against a server
 branding:
   icon: check-circle
   color: blue
 
 inputs:
   zoo:
-    description: The folder of models.
-    required: true
+    description: The folder of models. Without it nothing is built, and out must hold fixtures.
+    default: ""
   out:
     description: The folder of fixtures.
     default: build/fixtures
   format:
-    description: ort, v2, or both with a space between.
-    default: ort
+    description: ort, v2 or json, with spaces between. By default those of the config, or else ort.
+    default: ""
   config:
     description: A rules file, instead of fixturegen.toml.
     default: ""
@@ -26,14 +26,32 @@ inputs:
   args:
     description: More arguments for `fixturegen build`, quoted as in a shell. Nothing is expanded.
     default: ""
+  diff:
+    description: A commit, or REF:PATH, whose fixtures to compare with out in the job's summary.
+    default: ""
+  url:
+    description: A server to replay the fixtures against. The result goes in the job's summary.
+    default: ""
+  headers:
+    description: Headers to send to that server, one on each line, as NAME:VALUE.
+    default: ""
+  replay-args:
+    description: More arguments for `fixturegen replay`, quoted as args is.
+    default: ""
   extras:
     description: Extras to install, with commas between, such as images.
     default: ""
 
 outputs:
   report:
-    description: The path of the JSON report.
+    description: The path of the build's JSON report.
     value: ${{ steps.install.outputs.report }}
+  reports:
+    description: A folder with diff and replay as .json, .md and .html.
+    value: ${{ steps.install.outputs.reports }}
+  changed:
+    description: With diff, true if the fixtures differ beyond their tolerances, and else false.
+    value: ${{ steps.build.outputs.changed }}
 
 # Inputs reach the scripts only through `env`, so that none is ever read as code.
 runs:
@@ -63,10 +81,10 @@ runs:
         mkdir "$home/bin"
         cp "$scripts"/fixturegen* "$home/bin"
         echo "$home/bin" >> "$GITHUB_PATH"
-        echo "report=$home/report.json" >> "$GITHUB_OUTPUT"
+        printf '%s\n' "report=$home/report.json" "reports=$home/reports" >> "$GITHUB_OUTPUT"
 
     - id: build
-      name: Build fixtures
+      name: Build, diff and replay
       shell: bash
       env:
         ZOO: ${{ inputs.zoo }}
@@ -76,21 +94,66 @@ runs:
         CHECK: ${{ inputs.check }}
         SHARD: ${{ inputs.shard }}
         ARGS: ${{ inputs.args }}
+        BASE: ${{ inputs.diff }}
+        URL: ${{ inputs.url }}
+        HEADERS: ${{ inputs.headers }}
+        REPLAY_ARGS: ${{ inputs.replay-args }}
         REPORT: ${{ steps.install.outputs.report }}
+        REPORTS: ${{ steps.install.outputs.reports }}
       run: |
         refuse() { echo "::error::$1"; exit 2; }
-        [[ $ZOO && $OUT ]] || refuse "zoo and out must each name a folder"
-        flags=("--json=$REPORT")
-        for name in $(tr -c 'A-Za-z0-9' ' ' <<< "$FORMAT"); do flags+=("--format=$name"); done
-        [[ ! $CONFIG ]] || flags+=("--config=$CONFIG")
-        [[ ! $SHARD ]] || flags+=("--shard=$SHARD")
-        case $CHECK in
-          true) flags+=(--check) ;;
-          false) ;;
-          *) refuse "check must be true or false" ;;
-        esac
-        python -c 'import os, shlex
-        for word in shlex.split(os.environ["ARGS"]): print(word, end="\0")' \
-          > "$REPORT.args" 2> /dev/null || refuse "args has an open quote, or ends in a backslash"
-        while IFS= read -r -d '' word; do flags+=("$word"); done < "$REPORT.args"
-        fixturegen build "${flags[@]}" -- "$ZOO" "$OUT"
+        add_words() {
+          WORDS=$2 python -c 'import os, shlex
+        for word in shlex.split(os.environ["WORDS"]): print(word, end="\0")' \
+            > "$REPORT.args" 2> /dev/null || refuse "$1 has an open quote, or ends in a backslash"
+          while IFS= read -r -d '' word; do flags+=("$word"); done < "$REPORT.args"
+          rm "$REPORT.args"
+        }
+        summarise() {
+          [[ ! -f $REPORTS/$1.md ]] || { cat "$REPORTS/$1.md"; echo; } >> "${GITHUB_STEP_SUMMARY:-/dev/null}"
+        }
+        [[ $OUT && ($ZOO || $URL || $BASE) ]] ||
+          refuse "zoo and out must each name a folder, unless out alone is for url or diff"
+        [[ $CHECK =~ ^(true|false)$ ]] || refuse "check must be true or false"
+        [[ $ZOO || $CHECK == false ]] || refuse "check needs zoo"
+        [[ $URL || ! $HEADERS$REPLAY_ARGS ]] || refuse "headers and replay-args need url, which is empty"
+        status=0
+
+        if [[ $ZOO ]]; then
+          flags=("--json=$REPORT" "--markdown=$REPORTS/build.md")
+          for name in $(tr -c 'A-Za-z0-9' ' ' <<< "$FORMAT"); do flags+=("--format=$name"); done
+          [[ ! $CONFIG ]] || flags+=("--config=$CONFIG")
+          [[ ! $SHARD ]] || flags+=("--shard=$SHARD")
+          [[ $CHECK == false ]] || flags+=(--check)
+          add_words args "$ARGS"
+          fixturegen build "${flags[@]}" -- "$ZOO" "$OUT" || { status=$?; summarise build; exit $status; }
+        fi
+
+        if [[ $BASE ]]; then
+          flags=("--json=$REPORTS/diff.json" "--markdown=$REPORTS/diff.md" "--html=$REPORTS/diff.html")
+          # A change is for the reviewer to judge, so it is neither a failure nor an annotation.
+          GITHUB_ACTIONS=false fixturegen diff "${flags[@]}" -- "git:${BASE#git:}" "$OUT" || status=$?
+          summarise diff
+          if ((status == 1)) && python -c 'import json, sys
+        report = json.load(open(sys.argv[1]))
+        codes = {result["code"] for result in report["results"]}
+        sys.exit(bool(report["error"] or codes - {None, "added", "removed", "changed"}))' "$REPORTS/diff.json"
+          then
+            echo "changed=true" >> "$GITHUB_OUTPUT"
+            status=0
+          elif ((status == 0)); then
+            echo "changed=false" >> "$GITHUB_OUTPUT"
+          fi
+        fi
+
+        if [[ $URL ]]; then
+          flags=("--json=$REPORTS/replay.json" "--markdown=$REPORTS/replay.md" "--html=$REPORTS/replay.html")
+          # The build's config has the rules for replay too.
+          [[ $CONFIG || ! $ZOO || ! -f $ZOO/fixturegen.toml ]] || CONFIG=$ZOO/fixturegen.toml
+          [[ ! $CONFIG ]] || flags+=("--config=$CONFIG")
+          while read -r line; do [[ ! $line ]] || flags+=("--header=$line"); done <<< "${HEADERS//$'\r'/}"
+          add_words replay-args "$REPLAY_ARGS"
+          fixturegen replay "${flags[@]}" -- "$OUT" "$URL" || status=$?
+          summarise replay
+        fi
+        exit $status

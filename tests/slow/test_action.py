@@ -12,6 +12,8 @@ import pytest
 
 from tests.slow.environments import call, conda, venv
 from tests.support.cli import ROOT, build, tree
+from tests.support.retraining import commit, retrained
+from tests.support.servers import serving
 
 DOCS = (ROOT / "docs/ci.md").read_text("utf-8")
 EXPRESSION = r"\$\{\{ (.*?) \}\}"
@@ -78,10 +80,12 @@ class Job:
         context = {f"inputs.{k}": v for k, v in (defaults | inputs).items()} | self.outputs
         env = {k: re.sub(EXPRESSION, lambda m: context[m[1]], v) for k, v in step["env"].items()}
         (output := self.temp / "output").write_text("")
+        (self.temp / "summary").write_text("")
         env |= path_with(*(self.temp / "path").read_text().splitlines(), self.temp / "python") | {
             "GITHUB_ACTIONS": "true",
             "GITHUB_ACTION_PATH": str(ROOT),
             "GITHUB_OUTPUT": str(output),
+            "GITHUB_STEP_SUMMARY": str(self.temp / "summary"),
             "GITHUB_PATH": str(self.temp / "path"),
             "RUNNER_TEMP": str(self.temp),
         }
@@ -90,6 +94,10 @@ class Job:
         for name, value in (line.split("=", 1) for line in output.read_text().splitlines()):
             self.outputs[f"steps.{step_id}.outputs.{name}"] = value
         return done
+
+    @property
+    def summary(self):
+        return (self.temp / "summary").read_text("utf-8")
 
     @property
     def report(self):
@@ -184,6 +192,31 @@ def test_action_takes_its_inputs_as_text(job, project):
     assert (case / "request.pb").exists() and (case / "v2/request.pb").exists()
 
 
+def test_action_summarises_a_diff_and_a_replay(job, tmp_path):
+    retrained(tmp_path / "models", 1)
+    (tmp_path / "models/fixturegen.toml").write_text('[build]\nformats = ["v2"]\n')
+    assert job.step("build", tmp_path, zoo="models", out="old").returncode == 0
+    assert list(tmp_path.glob("old/net/*/v2")) and not list(tmp_path.glob("old/net/*/*.pb"))
+    shutil.copytree(tmp_path / "old", tmp_path / "out")
+    commit(tmp_path)
+    with serving(tmp_path / "old") as server:
+        inputs = {"out": "out", "diff": "HEAD", "url": server.http, "headers": "A: b c\r\nD: e\n"}
+        done = job.step("build", tmp_path, **inputs, **{"replay-args": "--timeout 60"})
+        assert done.returncode == 0, done.stdout
+        assert "diff: passed" in job.summary and "replay: passed" in job.summary
+        assert job.outputs["steps.build.outputs.changed"] == "false"
+
+        retrained(tmp_path / "models", 1.5)
+        assert job.step("build", tmp_path, zoo="models", **inputs).returncode == 1
+        assert "diff: changed" in job.summary and "replay: failed" in job.summary
+    done = job.step("build", tmp_path, out="out", diff="HEAD")
+    assert done.returncode == 0 and "::error" not in done.stdout and "| 50% |" in job.summary
+    assert job.outputs["steps.build.outputs.changed"] == "true"
+    assert job.step("build", tmp_path, out="out", diff="unfetched").returncode == 2
+    next(tmp_path.glob("out/net/*/v2/request.pb")).unlink()
+    assert job.step("build", tmp_path, out="out", diff="HEAD").returncode == 1
+
+
 @pytest.mark.parametrize(
     ("step", "inputs", "said"),
     [
@@ -191,6 +224,7 @@ def test_action_takes_its_inputs_as_text(job, project):
         ("build", {"zoo": "models", "check": "yes"}, "true or false"),
         ("build", {"zoo": "models", "args": "--only 'a"}, "open quote"),
         ("build", {"zoo": "models", "format": "v3"}, "v3"),
+        ("build", {"zoo": "models", "headers": "A: b"}, "need url"),
         ("install", {"extras": "images] other["}, "commas"),
     ],
 )
