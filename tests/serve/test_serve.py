@@ -2,9 +2,12 @@
 
 import gzip
 import json
+import re
+import select
 import shutil
 import socket
 import tarfile
+from http.client import HTTPConnection
 
 import grpc
 import numpy as np
@@ -13,6 +16,7 @@ import urllib3
 from onnx import helper
 
 from fixturegen.tensors.messages import message_class
+from tests.support import triton_zoo
 from tests.support.cli import build, fixturegen, reported
 from tests.support.servers import serving
 from tests.support.wire_zoo import ECHOES, echo, make_zoo, save
@@ -302,3 +306,28 @@ def test_with_a_zoo_it_runs_the_models_and_outlives_their_failures(tmp_path):
         divide([-(2**31)], [-1])  # kills ONNX Runtime on x86
         assert answers(divide([100, 81], [5, 9])) == {"q": [20, 9]}
         assert set(reported("replay", out, running.http).counts) == {"passed"}
+
+
+def test_an_endless_model_holds_up_no_other_and_a_changed_one_is_named(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    body = "body = g (int64 i, bool go, float[1] v) => (bool on, float[1] w) {on = Identity(go) w = Neg(v)}"
+    text = f"(int64 n, bool c, float[1] x) => (float[1] y) {{ y = Loop<{body}>(n, c, x) }}"
+    triton_zoo.save(zoo / "endless/model.onnx", text)
+    for name in ("changed", "later", "same"):
+        triton_zoo.scale(zoo / name / "model.onnx", "1")
+    build(zoo, out)
+    triton_zoo.scale(zoo / "changed/model.onnx", "1", gain=3)
+    n, c = tensor("n", [2**62], "INT64", shape=[]), tensor("c", [True], "BOOL", shape=[])
+    endless = json.dumps({"inputs": [n, c, x := tensor("x", [1])]})
+    with serving(out, "--zoo", zoo, "--only=*", "--only=typo") as running:
+        triton_zoo.scale(zoo / "later/model.onnx", "1", gain=4)
+        waiting = [HTTPConnection(running.http.removeprefix("http://")) for _ in range(8)]
+        for connection in waiting:
+            connection.request("POST", "/v2/models/endless/infer", endless)
+        for name, y in {"same": 2, "changed": 3, "later": 4}.items():
+            assert answers(http(running, f"/v2/models/{name}/infer", {"inputs": [x]})) == {"y": [y]}
+        assert not select.select([connection.sock for connection in waiting], [], [], 0)[0]
+    for connection in waiting:
+        connection.close()
+    assert re.findall(r"has changed since (\w+) was built", running.stderr) == ["changed", "later"]
+    assert '--only "typo" matches nothing' in running.stderr

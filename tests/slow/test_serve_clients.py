@@ -13,6 +13,7 @@ from tests.slow.corpus import corpus
 from tests.slow.environments import call, conda, venv
 from tests.support.cli import build, reported
 from tests.support.servers import serving
+from tests.support.triton_zoo import running_sum
 from tests.support.wire_zoo import ECHOES, make_zoo
 
 CLIENTS = 32
@@ -50,6 +51,15 @@ def test_tritonclient(server, tmp_path):
     script = Path(__file__).with_name("triton_client.py")
     checked = call(python, script, server.http, server.grpc, tmp_path / "arrays.npz", timeout=120)
     assert len(checked.splitlines()) == 3 * len(arrays) - 2
+
+
+def test_tritonclient_sends_a_sequence(tmp_path):
+    python = venv("tritonclient", "tritonclient[http,grpc]")
+    running_sum(tmp_path / "repo/sum")
+    build(tmp_path / "repo", tmp_path / "out", "--format", "v2")
+    with serving(tmp_path / "out", "--zoo", tmp_path / "repo") as live:
+        script = Path(__file__).with_name("triton_client.py")
+        assert len(call(python, script, live.http, live.grpc, timeout=120).splitlines()) == 6
 
 
 def test_curl(server, out, tmp_path):

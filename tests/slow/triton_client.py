@@ -1,4 +1,4 @@
-"""Usage: triton_client.py HTTP GRPC ARRAYS.npz. Runs in an environment that has tritonclient."""
+"""Usage: triton_client.py HTTP GRPC [ARRAYS.npz]. Runs in an environment that has tritonclient."""
 
 import sys
 
@@ -24,6 +24,15 @@ def check(module, url, echoes, as_json=False):
     assert client.is_model_ready("pair") and not client.is_model_ready("absent")
     assert "FP32" in str(client.get_model_metadata("pair"))
     assert "binary_tensor_data" in str(client.get_server_metadata())
+    as_dict = {} if module is tritonclient.http else {"as_json": True}
+    config = client.get_model_config("pair", **as_dict)
+    config = config.get("config", config)
+    ports = [(p["name"], p["data_type"], list(map(int, p["dims"]))) for p in config["input"]]
+    assert ports == [("b", "TYPE_FP32", [-1]), ("a", "TYPE_FP32", [-1])]
+    index = client.get_model_repository_index(**as_dict)
+    assert {"name": "pair", "version": "1", "state": "READY"} in (
+        index["models"] if as_dict else index
+    )
     for model, array in echoes.items():
         if as_json and model in ("float16", "nan"):
             continue
@@ -48,7 +57,21 @@ def check(module, url, echoes, as_json=False):
     client.close()
 
 
-if __name__ == "__main__":
+def check_sequence(module, url):
+    """The model gives twice the sum of a sequence's inputs."""
+    with module.InferenceServerClient(url.partition("://")[2]) as client:
+        assert "sequence_batching" in str(client.get_model_config("sum"))
+        for turn in (1, 2, 3):
+            place = {"sequence_id": 5, "sequence_start": turn == 1, "sequence_end": turn == 3}
+            result = infer(module, client, "sum", {"x": np.ones((1, 3), "f4")}, **place)
+            assert result.as_numpy("y").tolist() == [[2 * turn] * 3]
+            print(module.__name__, turn)
+
+
+if __name__ == "__main__" and len(sys.argv) == 3:
+    check_sequence(tritonclient.http, sys.argv[1])
+    check_sequence(tritonclient.grpc, sys.argv[2])
+elif __name__ == "__main__":
     http_url, grpc_url, arrays = sys.argv[1:]
     check(tritonclient.http, http_url, np.load(arrays))
     check(tritonclient.http, http_url, np.load(arrays), as_json=True)

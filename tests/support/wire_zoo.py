@@ -58,14 +58,19 @@ def echo(folder, array, shapes=None):
 
 
 def make_zoo(zoo):
-    """An echo of each of ECHOES, and `pair`, which has two inputs, outputs and cases."""
+    """An echo of each of ECHOES, and `pair`."""
     for name, array in ECHOES.items():
         echo(zoo / name, array)
+    pair(zoo / "pair")
+    return zoo
+
+
+def pair(folder):
+    """A model with two inputs, outputs and cases."""
     nodes = [
         helper.make_node("Add", ["b", "a"], ["sum"]),
         helper.make_node("Sub", ["b", "a"], ["gap"]),
     ]
     values = [([10, 20], [1, 2]), ([30, 40], [3, 4])]
     cases = [({"b": b, "a": a}, {"sum": b + a, "gap": b - a}) for b, a in np.array(values, "f4")]
-    save(zoo / "pair", nodes, *cases, shapes={name: ["n"] for name in ("a", "b", "sum", "gap")})
-    return zoo
+    save(folder, nodes, *cases, shapes={name: ["n"] for name in ("a", "b", "sum", "gap")})
