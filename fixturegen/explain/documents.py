@@ -55,7 +55,7 @@ def _too_large(path: str) -> Fault:
 def read_document(path: str, data: bytes | None = None) -> Document:
     """`data` is the file's content, if that has been read already."""
     on_disk = path != STDIN and os.path.isfile(path)
-    if on_disk and path.lower().endswith(".onnx"):
+    if on_disk and path.lower().endswith((".onnx", ".ort")):
         return load_graph(path)
     data = read_bytes(path) if data is None else data
     sniff.require_content(shown(path), data[: sniff.HEAD_BYTES])

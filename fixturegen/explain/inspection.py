@@ -60,7 +60,7 @@ def _document(document: Document, lines: TensorLines) -> Iterator[str]:
     if isinstance(document, Graph):
         yield "ONNX model"
         yield from (f"{key}  {value}" for key, value in models.facts(document).items())
-        yield from models.carriage(document.signature)
+        yield from models.carriage(document)
     elif isinstance(document, Tensor):
         yield from lines(f"tensor {quoted(document.name)}" if document.name else "tensor", document)
     else:

@@ -54,14 +54,18 @@ def fingerprint(path: str) -> str:
     return f"{size:,} bytes, hash {state.hexdigest()}"
 
 
-def carriage(signature: Signature) -> Iterator[str]:
+def carriage(graph: Graph) -> Iterator[str]:
     """What each protocol can carry, found by encoding a case of the model's types."""
+    signature = graph.signature
     blocking = [port for port in signature.inputs if not port.is_tensor]
     left_out = [port for port in signature.outputs if not port.is_tensor]
     blocking += [] if signature.tensor_outputs else left_out
     for name in NAMES:
         if blocking:
             yield f"{name}  unsupported: {quoted(blocking[0].name)} is no tensor ({blocking[0]})"
+            continue
+        if format_named(name).uses_endpoints:
+            yield f"{name}  carries what an [[endpoint]] rule names"
             continue
         sides = (signature.inputs, signature.tensor_outputs)
         inputs, outputs = ({port.name: _sample(port) for port in side} for side in sides)
@@ -73,6 +77,9 @@ def carriage(signature: Signature) -> Iterator[str]:
         yield f"{name}  carries it as {', '.join(sent.encoding for sent in encoded.exchanges)}"
         yield from (f"  leaves out {quoted(port.name)}: no tensor ({port})" for port in left_out)
         yield from (f"  {warning}" for warning in encoded.warnings)
+    for port in left_out:
+        if remedy := graph.zipmap_remedy(port.name):
+            yield f"{quoted(port.name)} is a ZipMap: {remedy}"
 
 
 def _sample(port: Port) -> Tensor:

@@ -8,6 +8,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from fixturegen import open_fixtures
+from fixturegen.formats.stored import stored_case
+from fixturegen.tensors.arrays import to_array
 from tests.export.test_export import ONE, codes, export
 from tests.support import triton_zoo
 from tests.support.cli import build, fixturegen
@@ -61,6 +63,7 @@ def test_each_refusal_names_its_cause(tmp_path):
     run = export("triton", out, dest, "--zoo", zoo)
     assert codes(run) == {"zipped": "triton-cannot-load", "old": "triton-shape"}
     assert "--no-zipmap" in run.results["zipped"]["message"]
+    assert "--no-zipmap" in fixturegen("inspect", zoo / "zipped/model.onnx").stdout
     assert "IR version 4" in run.results["old"]["message"]
     assert [path.name for path in dest.glob("[!.]*")] == ["good"]
 
@@ -109,8 +112,14 @@ def test_models_under_a_config(tmp_path):
         "data": [step("x", row) for row in rows],
         "validation_data": [step("x_out", row) for row in rows],
     }
-    sequence = [step("x", fixture.inputs["x"]) for fixture in open_fixtures(out / "sum")]
-    assert json.loads((dest / "sum.json").read_text())["data"] == [sequence]
+    sequences = [
+        [
+            step("x", to_array(stored_case(f).inputs["x"]))
+            for f in open_fixtures(out, only=f"sum/1/{name}_*")
+        ]
+        for name in ("sequence_0", "sequence_1", "synthetic")
+    ]
+    assert json.loads((dest / "sum.json").read_text())["data"] == sequences
 
     run = export("triton", out, dest, "--zoo", repo)
     assert list(codes(run).values()) == ["triton-repository"]

@@ -54,7 +54,8 @@ def sound(fixture, format):
 
 def test_naming_one_loads_neither_numpy_nor_protobuf():
     code = (
-        "import sys, fixturegen.formats as f; assert all(f.format_named(n).name == n for n in f.NAMES);"
+        "import sys, fixturegen.formats as f;"
+        "assert all(f.format_named(name).name == name for name in f.NAMES);"
         "assert not {'numpy', 'google.protobuf'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -310,7 +310,8 @@ def test_with_a_zoo_it_runs_the_models_and_outlives_their_failures(tmp_path):
 
 def test_an_endless_model_holds_up_no_other_and_a_changed_one_is_named(tmp_path):
     zoo, out = tmp_path / "zoo", tmp_path / "out"
-    body = "body = g (int64 i, bool go, float[1] v) => (bool on, float[1] w) {on = Identity(go) w = Neg(v)}"
+    body = "body = g (int64 i, bool go, float[1] v) => (bool on, float[1] w)"
+    body += "{ on = Identity(go) w = Neg(v) }"
     text = f"(int64 n, bool c, float[1] x) => (float[1] y) {{ y = Loop<{body}>(n, c, x) }}"
     triton_zoo.save(zoo / "endless/model.onnx", text)
     for name in ("changed", "later", "same"):
