@@ -14,9 +14,8 @@ from fixturegen.explain import documents, models, places
 from fixturegen.explain.commands import Addresses, commands
 from fixturegen.explain.documents import Document, Message, read_document
 from fixturegen.explain.values import listing, quoted, summary
-from fixturegen.formats import DEFAULT
-from fixturegen.formats.stored import doubts, stored_case, stored_models
-from fixturegen.store.fixtures import Fixture, manifest_of, open_fixtures, record_of
+from fixturegen.formats.stored import doubts, opened, stored_case
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of, require_intact
 
 TensorLines = Callable[[str, Tensor], Iterator[str]]
 _ROWS = 20
@@ -29,8 +28,8 @@ def inspect(path: str, addresses: Addresses) -> Iterator[str]:
         return _document(read_document(path), summary)
     if case := places.case_at(path):
         return _case(case, addresses)
-    fixtures = open_fixtures(path)
-    return _tree(fixtures) if fixtures else _loose(path)
+    fixtures, warnings = opened(path)
+    return _tree(fixtures, warnings) if fixtures else _loose(path)
 
 
 def textconv(path: str) -> Iterator[str]:
@@ -92,6 +91,7 @@ def describe_tolerance(limit: Tolerance) -> str:
 
 
 def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
+    require_intact(fixture)
     record, case = record_of(fixture), stored_case(fixture)
     yield f"case  {fixture.id}"
     if record.purpose:
@@ -105,7 +105,7 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
     yield f"files  {' '.join(name for name in record.files if name not in refused)}"
     if refused:
         yield f"requests to refuse  {' '.join(dict.fromkeys(refused.values()))}"
-    warnings = (*record.warnings, *doubts(stored_models([fixture], DEFAULT)))
+    warnings = (*record.warnings, *doubts([fixture]))
     yield from (f"warning: {warning}" for warning in warnings)
     for name, tensor in case.inputs.items():
         head, *rest = summary(f"input {quoted(name)}", tensor)
@@ -129,7 +129,7 @@ def _provenance(rows: Sequence[str]) -> Iterator[str]:
         yield f"  ... and {len(rows) - _ROWS:,} more, which the manifest lists"
 
 
-def _tree(fixtures: list[Fixture]) -> Iterator[str]:
+def _tree(fixtures: list[Fixture], warnings: list[str]) -> Iterator[str]:
     for model, group in groupby(fixtures, lambda fixture: fixture.model):
         cases = list(group)
         manifest = manifest_of(cases[0])
@@ -144,7 +144,7 @@ def _tree(fixtures: list[Fixture]) -> Iterator[str]:
             if record.purpose:
                 yield f"    {record.purpose}"
             yield from (f"    warning: {warning}" for warning in record.warnings)
-    yield from (f"warning: {doubt}" for doubt in doubts(stored_models(fixtures, DEFAULT)))
+    yield from (f"warning: {warning}" for warning in warnings)
     yield f"models: {len({fixture.model for fixture in fixtures}):,}, cases: {len(fixtures):,}"
 
 

@@ -9,9 +9,9 @@ from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
 from fixturegen.export.destination import Files, destination
 from fixturegen.formats import v2
-from fixturegen.formats.stored import StoredModel, doubts, stored_models
+from fixturegen.formats.stored import StoredModel, opened, stored_models
 from fixturegen.formats.v2_tensors import DATATYPES
-from fixturegen.store.fixtures import Fixture, open_fixtures
+from fixturegen.store.fixtures import Fixture
 from fixturegen.store.manifest import FILE_NAME
 
 _REBUILD = "Run `fixturegen build` again to repair it"
@@ -34,8 +34,8 @@ def triton_case(model: StoredModel, fixture: Fixture) -> Case:
 
 def export_models(out: str, dest: str, only: Iterable[str], kind: str, files: Exporter) -> Report:
     names: dict[str, list[StoredModel]] = {}
-    models = stored_models(open_fixtures(out, only=only), v2.FORMAT.name)
-    for model in models:
+    fixtures, doubts = opened(out, only)
+    for model in stored_models(fixtures, v2.FORMAT.name):
         names.setdefault(model.served_as.name, []).append(model)
     if not names:
         remedy = "Give the OUT of `fixturegen build`, and check --only"
@@ -62,7 +62,7 @@ def export_models(out: str, dest: str, only: Iterable[str], kind: str, files: Ex
             ]
     nothing = all(result.status not in (*SUCCESSES, "failed") for result in results)
     error = Fault("no-fixtures", "no model could be exported") if nothing else None
-    return Report(tuple(results), tuple(doubts(models, only)), error)
+    return Report(tuple(results), tuple(doubts), error)
 
 
 def _require_sound(versions: Sequence[StoredModel]) -> None:

@@ -9,12 +9,12 @@ import xxhash
 from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
-from fixturegen.core.patterns import matches
+from fixturegen.core.patterns import matches, selected
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensors
-from fixturegen.formats import format_named
+from fixturegen.formats import DEFAULT, format_named
 from fixturegen.formats.v2_tensors import raw_pieces
-from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of, survey
 from fixturegen.tensors.spans import whole
 
 
@@ -118,12 +118,22 @@ def stored_models(fixtures: Iterable[Fixture], format_name: str) -> list[StoredM
     return [StoredModel(list(cases), format_name) for _, cases in folders]
 
 
-def doubts(models: Sequence[StoredModel], only: Iterable[str] = ()) -> Iterator[str]:
-    """Why these may not be the fixtures that the user takes them for."""
-    for pattern in only:
-        if not any(matches(pattern, model.id, f.case) for model in models for f in model.fixtures):
-            yield f'--only "{pattern}" matches nothing'
-    for model in models:
+def opened(out: str, only: Iterable[str] = ()) -> tuple[list[Fixture], list[str]]:
+    """The selected fixtures, and warnings of what is left out or in doubt."""
+    found, only = survey(out), tuple(only)
+    fixtures = [f for f in found.fixtures if selected(only, f.model, f.case)]
+    warnings = [
+        f'--only "{pattern}" matches nothing'
+        for pattern in only
+        if not any(matches(pattern, f.model, f.case) for f in fixtures)
+    ]
+    warnings += [f"{path} is left out, as no manifest lists it" for path in found.strays]
+    warnings += [f"{path} is left out, as it is a broken link" for path in found.broken_links]
+    return fixtures, [*warnings, *doubts(fixtures)]
+
+
+def doubts(fixtures: Iterable[Fixture]) -> Iterator[str]:
+    for model in stored_models(fixtures, DEFAULT):
         if not model.manifest.intact:
             yield f"the manifest in {model.folder} was edited, or comes from another release"
         elif problem := model.outdated():

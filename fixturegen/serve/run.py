@@ -10,12 +10,11 @@ from importlib import import_module, util
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, missing_extra
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.formats import DEFAULT
-from fixturegen.formats.stored import doubts, stored_models
+from fixturegen.formats.stored import opened, stored_models
 from fixturegen.serve.catalog import Catalog
 from fixturegen.serve.face import FACES, face_named
 from fixturegen.serve.live import Live
 from fixturegen.serve.refusal import log
-from fixturegen.store.fixtures import open_fixtures
 
 _DEFAULT_PORTS = {"http": 8000, "grpc": 8001}
 _THREADS = 4
@@ -43,14 +42,14 @@ def serving(
     if config and not zoo:
         raise UsageError("needs-zoo", "--config only says how to run models", "Add --zoo ZOO")
     _set_up_logging(verbose)
-    fixtures = open_fixtures(out, only=only)
+    fixtures, warnings = opened(out, only)
     if not fixtures:
         problem = f"{out} holds no fixture" + (" that --only selects" if only else "")
         raise Fault("no-fixtures", problem, "Give the OUT of `fixturegen build`")
     limit = min(max_request_mib * 2**20, MESSAGE_BYTES)
     with ExitStack() as stack:
         models = stored_models(fixtures, DEFAULT)
-        for warning in doubts(models, only):
+        for warning in warnings:
             warn(warning)
         live = Live(zoo, config, models, allow_library, warn) if zoo else None
         if live:

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ from onnx import TensorProto, helper
 from fixturegen.tensors.messages import message_class
 from tests.support.cli import ROOT, build, fixturegen
 from tests.support.explained import BOTH, SCORES, built, echo, tensor
+from tests.support.triton_zoo import scale
 
 ROWS = ["[0,:] 0.0 0.25 0.5", "[1,:] 0.75 1.0 1.25"]
 HEAD = {"name": "y", "datatype": "FP32", "shape": [2, 3]}
@@ -165,3 +167,21 @@ def test_standard_input_and_usage(out, tmp_path):
         "[not-a-message]" in fixturegen("inspect", "--proto-json", "-", input=body, expect=2).stderr
     )
     assert "[no-fixtures]" in fixturegen("inspect", tmp_path, expect=1).stderr
+
+
+def test_a_case_says_where_it_came_from_and_a_tree_what_it_leaves_out(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    for name in ("m", "lost"):
+        scale(zoo / name / "model.onnx", "batch,1")
+    (zoo / "rows.csv").write_text("x\n" + "".join(f"{number}\n" for number in range(22)))
+    rules = '[[model]]\nmatch = "m"\ndata = "rows.csv"\n'
+    (zoo / "fixturegen.toml").write_text(f'{rules}[[tolerance]]\nmatch = "m"\nmax_differing = 0.1')
+    build(zoo, out)
+    said = fixturegen("inspect", out / "m/rows").stdout
+    assert re.search(r"made from\n  \[0\] .*rows.csv.*\b2\b", said) and "and 2 more" in said
+    assert "up to 10% may differ" in said
+    (out / "lost/manifest.json").unlink()
+    assert "is left out, as no manifest lists it" in fixturegen("inspect", out).stdout
+    assert "is left out" in fixturegen("export", "perf-analyzer", out, tmp_path / "dest").said
+    (out / "m/rows/response.json").write_text("{}")
+    assert "[altered]" in fixturegen("inspect", out / "m/rows", expect=1).said
