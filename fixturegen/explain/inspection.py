@@ -91,7 +91,6 @@ def describe_tolerance(limit: Tolerance) -> str:
 
 
 def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
-    require_intact(fixture)
     record, case = record_of(fixture), stored_case(fixture)
     yield f"case  {fixture.id}"
     if record.purpose:
@@ -107,6 +106,10 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
         yield f"requests to refuse  {' '.join(dict.fromkeys(refused.values()))}"
     warnings = (*record.warnings, *doubts([fixture]))
     yield from (f"warning: {warning}" for warning in warnings)
+    try:
+        require_intact(fixture)
+    except Fault as fault:
+        yield f"warning: {fault.problem}"
     for name, tensor in case.inputs.items():
         head, *rest = summary(f"input {quoted(name)}", tensor)
         yield from ("", f"{head}  {record.inputs.get(name, '')}", *rest)

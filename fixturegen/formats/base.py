@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from fixturegen.config.endpoint_rule import EndpointRule
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Case, Exchange, ServedName
 from fixturegen.core.copying import replace
@@ -36,7 +37,7 @@ class Target(Struct, frozen=True):
 
     served_as: ServedName
     scalars_as_1d: bool = False
-    endpoints: tuple[Any, ...] = ()
+    endpoints: tuple[EndpointRule, ...] = ()
     """The model's [[endpoint]] rules."""
 
 

@@ -184,4 +184,4 @@ def test_a_case_says_where_it_came_from_and_a_tree_what_it_leaves_out(tmp_path):
     assert "is left out, as no manifest lists it" in fixturegen("inspect", out).stdout
     assert "is left out" in fixturegen("export", "perf-analyzer", out, tmp_path / "dest").said
     (out / "m/rows/response.json").write_text("{}")
-    assert "[altered]" in fixturegen("inspect", out / "m/rows", expect=1).said
+    assert "response.json has changed" in fixturegen("inspect", out / "m/rows").stdout
