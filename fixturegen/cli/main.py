@@ -16,6 +16,7 @@ from fixturegen.report.console import print_error
 
 # Each verb is the `command` of a module that is imported only when it is needed.
 _VERBS = {
+    "init": "init",
     "build": "build",
     "import": "import_",
     "record": "record",

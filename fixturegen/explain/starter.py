@@ -37,7 +37,7 @@ def write_starter(zoo: str) -> tuple[str, Zoo]:
         raise _taken(existing)
     if not (found.models or found.faults or found.skipped):
         remedy = "Give a folder with .onnx files. `fixturegen import` converts other models"
-        raise Fault("no-models", f"found no model in {zoo}", remedy)
+        raise Fault("no-fixtures", f"found no model in {zoo}", remedy)
     folder = zoo if os.path.isdir(zoo) else os.path.dirname(zoo)
     text = "\n".join([_HEAD, *_blocks(found, folder, whole=os.path.isdir(zoo))])
     path = os.path.join(folder, FILE_NAME)

@@ -74,6 +74,6 @@ def test_no_config_is_overwritten_or_shadowed(tmp_path, existing):
 
 def test_a_zoo_needs_a_model_and_out_lies_outside_it(tmp_path):
     (zoo := tmp_path / "zoo").mkdir()
-    assert "[no-models]" in fixturegen("init", ".", cwd=zoo, expect=1).stderr
+    assert "[no-fixtures]" in fixturegen("init", ".", cwd=zoo, expect=1).stderr
     retrained(zoo, 1)
     assert "fixturegen build . ../zoo-fixtures\n" in fixturegen("init", ".", cwd=zoo).stdout
