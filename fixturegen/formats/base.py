@@ -218,6 +218,10 @@ class Format(ABC):
 
         return Expectation(self, fixture, exchange, config)
 
+    def covers(self, output: str, name: str) -> bool:
+        """Whether a [[tolerance]] rule with this `output` applies to the output `name`."""
+        return output == name
+
     def reply_encoding(self, headers: Headers, default: str) -> str:
         """What a reply's headers, in lower case, say that it is. It need not be the request's."""
         return default
