@@ -1,5 +1,8 @@
 """`fixturegen bench`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 from fixturegen.cli import options
@@ -8,6 +11,13 @@ from fixturegen.engines.registry import ENGINES
 from fixturegen.report.console import Console
 
 _RUNS = click.IntRange(1, 1_000_000)
+
+
+def timeout_option(meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    seconds = click.FloatRange(0, min_open=True)
+    return click.option(
+        "--timeout", metavar="S", type=seconds, default=600, show_default=True, help=meaning
+    )
 
 
 @click.command(epilog=options.examples("fixturegen bench zoo/resnet --batch 1 --batch 8"))
@@ -33,7 +43,9 @@ _RUNS = click.IntRange(1, 1_000_000)
     "--warmup", metavar="N", type=_RUNS, default=5, show_default=True, help="Untimed runs."
 )
 @click.option("--runs", metavar="N", type=_RUNS, default=100, show_default=True, help="Timed runs.")
+@timeout_option("Seconds for loading the model, and for each run.")
 @options.config
+@options.allow_library
 @options.reporting
 def command(
     model: str,
@@ -41,7 +53,9 @@ def command(
     batches: tuple[int, ...],
     warmup: int,
     runs: int,
+    timeout: float,
     config: str | None,
+    allow_library: bool,
     console: Console,
 ) -> Report:
     """Time MODEL, a model's folder or file, on its own inputs."""
@@ -53,7 +67,9 @@ def command(
         batches=batches,
         warmup=warmup,
         runs=runs,
+        timeout=timeout,
         config=config,
+        allow_library=allow_library,
         console=console,
     )
     console.close()

@@ -36,6 +36,7 @@ from fixturegen.report.console import Console
 )
 @click.option("--preset", type=click.Choice(["imagenet", "caffe"]), help="How to prepare photos.")
 @click.option("--opset", metavar="N", type=click.IntRange(7, 999), help="The opset to write.")
+@click.option("--config", type=options.FILE, help="A rules file, for its [[tolerance]] rules.")
 @options.reporting
 def command(
     source: str,
@@ -48,6 +49,7 @@ def command(
     files: tuple[str, ...],
     preset: request.Preset | None,
     opset: int | None,
+    config: str | None,
     console: Console,
 ) -> Report:
     """Turn a PyTorch, MXNet, Paddle or Caffe2 model into a zoo folder.
@@ -66,4 +68,4 @@ def command(
     )
     from fixturegen.convert.importing.run import import_model
 
-    return import_model(source, dest, wanted, python=python, uv=uv, console=console)
+    return import_model(source, dest, wanted, python=python, uv=uv, config=config, console=console)

@@ -1,12 +1,12 @@
 """`fixturegen variant`."""
 
-import math
 import re
 from typing import Any
 
 import click
 
 from fixturegen.cli import options
+from fixturegen.cli.bench import timeout_option
 from fixturegen.convert.variants.changes import CastBefore, Changes
 from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
@@ -29,8 +29,8 @@ def _dim(text: str) -> tuple[str, int]:
 
 
 def _bound(text: str) -> float:
-    if not 0 <= (bound := float(text)) < math.inf:
-        raise ValueError(f"{text!r} is not a finite number of 0 or more")
+    if not (bound := float(text)) >= 0:
+        raise ValueError(f"{text!r} is not a number of 0 or more")
     return bound
 
 
@@ -55,6 +55,7 @@ def _bound(text: str) -> float:
     help="Put a Cast before that input, counted from 0, of that node. Repeatable.",
 )
 @click.option("--clip-bounds", is_flag=True, help="Give every Clip both of its bounds.")
+@click.option("--no-zipmap", is_flag=True, help="Give a classifier's scores as a tensor.")
 @click.option("--static", is_flag=True, help="Fix all shapes to those of the first case.")
 @click.option(
     "--dim",
@@ -69,10 +70,12 @@ def _bound(text: str) -> float:
     "--max-drift",
     metavar="X",
     type=_bound,
-    help="Allowed difference from the source, as a share of an output's largest magnitude."
-    "  [default: 0.25 for int8, 0.02 for float16, else 1e-05]",
+    help="Allowed difference from the source, as a share of an output's largest magnitude;"
+    " inf waives the check.  [default: 0.25 for int8, 0.02 for float16, else 1e-05]",
 )
+@timeout_option("Seconds for the whole conversion.")
 @options.config
+@options.allow_library
 @options.reporting
 def command(
     model: str,
@@ -80,7 +83,9 @@ def command(
     static: bool,
     dims: tuple[tuple[str, int], ...],
     max_drift: float | None,
+    timeout: float,
     config: str | None,
+    allow_library: bool,
     console: Console,
     **flags: Any,
 ) -> Report:
@@ -91,6 +96,14 @@ def command(
             problem = f'--dim gives "{name}" the sizes {size} and {sizes[name]}'
             raise UsageError("invalid-variant", problem, "Make one variant for each size")
     changes = Changes(static=static or bool(dims), dims=sizes, **flags)
-    from fixturegen.convert.variants.make import make_variant
+    from fixturegen.convert.variants.run import make_variant
 
-    return make_variant(model, dest, changes, max_drift=max_drift, config=config)
+    return make_variant(
+        model,
+        dest,
+        changes,
+        max_drift=max_drift,
+        config=config,
+        allow_library=allow_library,
+        timeout=timeout,
+    )

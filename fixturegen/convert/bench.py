@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fixturegen.cases.samples import find_one, sample_cases
+from fixturegen.config.lookup import Config
+from fixturegen.convert.apart import apart
 from fixturegen.core import limits
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault, UsageError
@@ -14,10 +16,12 @@ from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.isolated import Isolated, stop_all
-from fixturegen.engines.model import Model
+from fixturegen.engines.model import open_model
 from fixturegen.engines.registry import require_installed
 from fixturegen.report.console import Console
 from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.tensors.spans import detached
+from fixturegen.zoo.walk import ZooModel
 
 _COLUMNS = {
     "mean ms": "mean_ms",
@@ -28,18 +32,22 @@ _COLUMNS = {
 
 
 def bench(
-    model: str,
+    path: str,
     *,
     engines: Sequence[str],
     batches: Sequence[int],
     warmup: int,
     runs: int,
+    timeout: float,
     config: str | None,
+    allow_library: bool,
     console: Console,
 ) -> Report:
     require_installed(engines)
-    graph, cases = sample_cases(model, config)
-    case = next(iter(cases.values()))
+    found, rules = find_one(path, config, allow_library)
+    case_name, case = apart(found.path, _first_case, found, rules, seconds=timeout)
+    with open_model(found, rules) as opened:
+        model, graph = opened.for_case(case_name), opened.graph
     own, batched = _batch_axis(graph.signature, case)
     sizes, engines = list(dict.fromkeys(batches or [own])), list(dict.fromkeys(engines))
     for size in sizes:
@@ -47,7 +55,7 @@ def bench(
     console.start(len(engines) * len(sizes))
     results = []
     for name in engines:
-        engine = Isolated(name, Model(*find_one(model, config), graph))
+        engine = Isolated(name, model, timeout)
         for size in sizes:
             result_id = f"{name}/batch_{size}"
             inputs = _resized(case.inputs, batched, size)
@@ -56,11 +64,17 @@ def bench(
                 results.append(_timed(result_id, name, size, inputs, seconds))
             except EngineError as error:
                 problem = f"{name} cannot run {graph.path} at batch size {size}: {error}"
-                fault = Fault("cannot-run", problem, "Try another --engine or --batch")
+                fault = Fault("cannot-run", problem, "Try another --engine, --batch or --timeout")
                 results.append(failure(result_id, fault))
             console.step(result_id)
         stop_all()  # an idle engine's threads may spin, and would slow the next one
     return Report(tuple(results))
+
+
+def _first_case(found: ZooModel, config: Config) -> tuple[str, Case]:
+    with open_model(found, config) as model:
+        name, made = next(sample_cases(model))
+        return name, Case(detached(made.case.inputs), detached(made.case.outputs))
 
 
 def _batch_axis(signature: Signature, case: Case) -> tuple[int, list[str]]:

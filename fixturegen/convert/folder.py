@@ -1,25 +1,52 @@
-"""Writes a zoo's folder for one model, whole or not at all."""
+"""Makes a zoo's folder for one model in a scratch folder, and publishes it whole or not at all."""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import EnvironmentFault, UsageError
+from fixturegen.core.errors import EnvironmentFault, Fault, UsageError
+from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.tensor import FileSpan, Tensors
-from fixturegen.engines.graph import load_graph
 from fixturegen.formats.base import require_sendable
-from fixturegen.formats.ort import tensor_pieces
+from fixturegen.formats.ort_messages import tensor_pieces
 from fixturegen.tensors.spans import chunks
 
 
-def require_free(dest: str) -> None:
-    """Refuse a DEST that holds anything. Call it early too, to spare the user a long wait."""
+def make_folder(dest: str, fill: Callable[[Path], Outcome]) -> Report:
+    """`fill` gets an empty folder, whose parent is scratch space. If it builds, that is DEST."""
+    _require_free(dest)  # early too, to spare the user a long wait
     try:
-        taken = os.path.lexists(dest) and (not os.path.isdir(dest) or bool(os.listdir(dest)))
+        with tempfile.TemporaryDirectory(prefix="fixturegen-") as scratch:
+            (folder := Path(scratch, "folder")).mkdir()
+            if (outcome := fill(folder)).status == "built":
+                _publish(folder, dest)
+    except Fault as fault:
+        # Even an unsupported model is a failure here, as it is the only one.
+        outcome = replace(failure(dest, fault), status="failed")
+    except OSError as error:
+        problem = f"cannot work in {tempfile.gettempdir()}: {error.strerror or error}"
+        raise EnvironmentFault("cannot-write", problem, "Free space, or set TMPDIR") from error
+    return Report((outcome,))
+
+
+def write_cases(folder: Path, cases: Iterable[Case]) -> None:
+    for number, case in enumerate(cases):
+        (data_set := folder / f"test_data_set_{number}").mkdir()
+        _write_tensors(data_set, "input", case.inputs)
+        _write_tensors(data_set, "output", case.outputs)
+
+
+def _require_free(dest: str) -> None:
+    # As typed, "absent/../zoo" does not exist, though the folder that it leads to may.
+    try:
+        taken = any(
+            os.path.lexists(path) and (not os.path.isdir(path) or os.listdir(path))
+            for path in (dest, os.path.realpath(dest))
+        )
     except OSError as error:
         raise _cannot_write(dest, error) from error
     if taken or not dest:
@@ -27,11 +54,9 @@ def require_free(dest: str) -> None:
         raise UsageError("dest-not-empty", problem, "Name a new folder, or remove this one")
 
 
-def write_model_folder(dest: str, model_file: str, cases: Sequence[Case]) -> None:
-    """Write model.onnx, its external weights, and test_data_set_N for each case."""
-    require_free(dest)
-    weight_files = load_graph(model_file).weight_files
-    target = Path(dest).resolve()
+def _publish(folder: Path, dest: str) -> None:
+    _require_free(dest)
+    target = Path(os.path.realpath(dest))
     try:
         # An empty folder is filled, not replaced: it may be a mount point or the current folder.
         home = target if target.exists() else target.parent
@@ -39,17 +64,7 @@ def write_model_folder(dest: str, model_file: str, cases: Sequence[Case]) -> Non
         # The dot hides it from a build that walks the zoo meanwhile.
         with tempfile.TemporaryDirectory(prefix=".fixturegen-", dir=home) as scratch:
             staged = Path(scratch, "model")
-            staged.mkdir()
-            for name in weight_files:
-                (staged / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(Path(model_file).parent / name, staged / name)
-            with open(model_file, "rb") as source, open(staged / "model.onnx", "xb") as copy:
-                shutil.copyfileobj(source, copy)
-            for number, case in enumerate(cases):
-                folder = staged / f"test_data_set_{number}"
-                folder.mkdir()
-                _write_tensors(folder, "input", case.inputs)
-                _write_tensors(folder, "output", case.outputs)
+            shutil.copytree(folder, staged, copy_function=shutil.copyfile)
             if home == target:
                 _move_contents(staged, target)
             else:

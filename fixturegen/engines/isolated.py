@@ -20,6 +20,7 @@ from fixturegen.engines.model import Model, open_model
 from fixturegen.tensors.spans import detached
 from fixturegen.zoo.walk import ZooModel
 
+_STINT_SECONDS = 10
 _children: dict[str, Child] = {}
 
 
@@ -42,8 +43,12 @@ class Isolated:
         return dict(self._call(_run, detached(inputs), list(outputs)))
 
     def time(self, inputs: Tensors, outputs: Sequence[str], runs: int) -> list[float]:
-        """The seconds that each run took, measured inside the child."""
-        return list(self._call(_time, detached(inputs), list(outputs), runs))
+        """The seconds that each run took, measured inside the child. The limit is for one run."""
+        seconds: list[float] = []
+        request, stint = (detached(inputs), list(outputs)), min(_STINT_SECONDS, self._seconds / 10)
+        while len(seconds) < runs:
+            seconds += self._call(_time, *request, runs - len(seconds), stint)
+        return seconds
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         child = _children.setdefault(self._engine, Child(Launcher(quiet=True)))
@@ -81,9 +86,12 @@ def _run(model: _Wanted, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
     return detached(_engine_of(model).run(inputs, outputs))
 
 
-def _time(model: _Wanted, inputs: Tensors, outputs: Sequence[str], runs: int) -> list[float]:
-    engine, seconds = _engine_of(model), []
-    for _ in range(runs):
+def _time(
+    model: _Wanted, inputs: Tensors, outputs: Sequence[str], runs: int, stint: float
+) -> list[float]:
+    engine, seconds = _engine_of(model), list[float]()
+    end = time.perf_counter() + stint
+    while len(seconds) < runs and time.perf_counter() < end:
         start = time.perf_counter()
         engine.run(inputs, outputs)
         seconds.append(time.perf_counter() - start)

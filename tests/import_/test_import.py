@@ -1,13 +1,12 @@
 """`fixturegen import` without the frameworks, which tests/slow/test_import.py adds."""
 
-import json
 import sys
 import zipfile
 
 import numpy as np
 import pytest
 
-from tests.support.cli import ROOT, build, fixturegen, reported, tree
+from tests.support.cli import build, fixturegen, tree
 from tests.support.importing import declared, interpreter, recorded
 
 PADDLE = '{"base_code":{"magic":"pir"},"program":{"#":"p"}}'
@@ -26,22 +25,6 @@ def write(folder, files):
                     file.writestr(member, "")
         else:
             (folder / name).write_text(content)
-
-
-@pytest.fixture
-def toy(tmp_path):
-    python = interpreter(
-        tmp_path / "python", sys.executable, ROOT / "tests/support/toy_exporter.py"
-    )
-
-    def run(flags, *, expect=0, **settings):
-        write(tmp_path, MXNET | {"n-symbol.json": json.dumps(settings)})
-        arguments = "import", "n-symbol.json", "zoo/toy", "--python", python, *flags.split()
-        done = reported(*arguments, cwd=tmp_path, expect=expect)
-        assert (tmp_path / "zoo").exists() is (expect == 0)
-        return done
-
-    return run
 
 
 def test_given_values_are_recorded_with_a_second_batch_size(toy, tmp_path):

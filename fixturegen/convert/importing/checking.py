@@ -1,27 +1,33 @@
 """Holds an export to the outputs that its framework gave."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fixturegen.convert.importing.examples import Feed
+from fixturegen.convert.importing.exporter import Answer
+from fixturegen.convert.importing.judging import Finding, judge
+from fixturegen.convert.importing.noise import Shaker
+from fixturegen.convert.importing.rules import ImportRules
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault
-from fixturegen.core.tensor import Tensor
+from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import default_tolerance
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import Graph
 from fixturegen.engines.runtime import Runtime
 from fixturegen.tensors.arrays import from_array, to_array
-from fixturegen.tensors.compare import compare_all
+from fixturegen.tensors.compare import compare
 
 _UNTOUCHED = "Nothing was written"
 _WRONG = "Try another --opset, and look for random or data-dependent code in the model"
 _ONE_SIZE_ONLY = "The export is right for one size only, so make those axes fixed"
+_HARMLESS = "If the difference is harmless, give --config a [[tolerance]] rule"
 
 
-def named_case(graph: Any, feed: Feed, outputs: Sequence[Any]) -> Case:
+def named_case(graph: Any, answer: Answer) -> Case:
+    feed, outputs = answer.feed, answer.outputs()
     takes, gives = ([value.name for value in side] for side in (graph.input, graph.output))
     if not set(takes) <= set(feed.inputs) or len(set(gives)) != len(outputs):
         problem = (
@@ -35,36 +41,124 @@ def named_case(graph: Any, feed: Feed, outputs: Sequence[Any]) -> Case:
     )
 
 
-def verify(graph: Graph, cases: Sequence[Case], title: str, varies: Sequence[str]) -> float:
-    """Require ONNX Runtime to match every recorded output. Returns the largest difference."""
-    largest, runtime = 0.0, None
-    for number, case in enumerate(cases):
-        where = f" at {varies[number]}" if number else ""
-        remedy = f"{_UNTOUCHED}. {_ONE_SIZE_ONLY if number else _WRONG}"
+class Check:
+    """Raises a Fault at the first difference, and gathers what the comparisons have shown."""
+
+    def __init__(self, graph: Graph, title: str, rules: ImportRules, scratch: str) -> None:
+        self._title, self._rules, self._shaker = title, rules, Shaker(graph, scratch)
         try:
-            runtime = runtime or Runtime(graph)
-            actual = runtime.run(case.inputs, list(case.outputs))
+            self._runtime = Runtime(graph)
         except EngineError as error:
-            problem = f"ONNX Runtime cannot run the export{where}: {error}"
-            raise Fault("export-unusable", problem, remedy) from error
-        bounds = {name: default_tolerance(tensor.type) for name, tensor in case.outputs.items()}
-        if mismatches := compare_all(case.outputs, actual, bounds):
-            lines = [f"the export differs from {title}{where}", *(m.message for m in mismatches)]
+            raise _unusable("", error) from error
+        self.largest = 0.0
+        """The largest difference in a recorded case."""
+        self.widened: dict[str, tuple[float, float]] = {}
+        """The rtol and atol of each output that `build` would refuse by default."""
+        self.probed: list[str] = []
+        self._proven: set[str] = set()
+        self._undecided: dict[str, list[str]] = {}
+
+    def recorded(self, name: str, case: Case, varies: str) -> None:
+        where = varies and f" at {varies}"
+        try:
+            actual = self._runtime.run(case.inputs, list(case.outputs))
+        except EngineError as error:
+            raise _unusable(where, error) from error
+        findings = self._findings(name, case, actual, probe=False)
+        self._refuse(list(findings.values()), where, _ONE_SIZE_ONLY if varies else _WRONG)
+        for output, expected in case.outputs.items():
+            self.largest = max(self.largest, _gap(expected, actual[output]))
+            took, usual = findings[output].tolerance, default_tolerance(expected.type)
+            if took.compare == "values" and _has_numbers(expected):
+                self._proven.add(output)
+            rtol, atol = self.widened.get(output, (usual.rtol, usual.atol))
+            wider = took.rtol > rtol or took.atol > atol
+            if wider and compare(output, expected, actual[output], usual):
+                self.widened[output] = max(rtol, took.rtol), max(atol, took.atol)
+
+    def probe(self, name: str, case: Case, varies: str) -> None:
+        """Compares where the framework's outputs are finite."""
+        try:
+            actual = self._runtime.run(case.inputs, list(case.outputs))
+        except EngineError:  # loud, so no server would be wrong in silence
+            for output in case.outputs:
+                self._undecided.setdefault(output, []).append(name)
+            return
+        pairs = _finite_parts(case.outputs, actual)
+        finite = Case(case.inputs, {output: pair[0] for output, pair in pairs.items()})
+        actual = {output: pair[1] for output, pair in pairs.items()}
+        findings = self._findings(name, finite, actual, probe=True)
+        self._refuse([f for f in findings.values() if not f.excusable], f" on {varies}", _WRONG)
+        for output, finding in findings.items():
+            if finding.mismatch:
+                self._undecided.setdefault(output, []).append(name)
+        if findings and all(
+            not finding.mismatch and finding.tolerance.compare == "values"
+            for finding in findings.values()
+        ):
+            self.probed.append(name)
+
+    def _findings(
+        self, name: str, case: Case, actual: Tensors, *, probe: bool
+    ) -> dict[str, Finding]:
+        rules, shaken = self._rules.of(name), cache(lambda: self._shaker.shake(case.inputs))
+        return {
+            output: judge(output, case, actual[output], rules, shaken, probe=probe)
+            for output in case.outputs
+        }
+
+    def _refuse(self, findings: Sequence[Finding], where: str, remedy: str) -> None:
+        if mismatches := tuple(found.mismatch for found in findings if found.mismatch):
+            lines = [f"the export differs from {self._title}{where}"]
+            lines += [mismatch.message for mismatch in mismatches]
+            if all(found.excusable for found in findings if found.mismatch):
+                remedy = "Rounding alone may do that, as at a tie, so try other inputs with --input"
+            remedy = f"{_UNTOUCHED}. {remedy}\n{_HARMLESS}"
             raise Fault("export-differs", "\n".join(lines), remedy, mismatches)
-        largest = max(largest, *(_gap(want, actual[name]) for name, want in case.outputs.items()))
-    return largest
+
+    def doubts(self, cases: Sequence[Case]) -> Iterator[str]:
+        """Warnings, or a Fault if no recorded number was compared at all."""
+        if not self._proven:
+            problem = "every output is empty, not finite or excused by a rule, so none was compared"
+            remedy = f"{_UNTOUCHED}. Give real inputs with --input"
+            raise Fault("nothing-checked", problem, remedy)
+        for name in cases[0].outputs:
+            if not any(_has_numbers(case.outputs[name]) for case in cases):
+                yield f'output "{name}" is empty or not finite, which proves little; use --input'
+        for name, probes in self._undecided.items():
+            yield (
+                f'output "{name}" cannot be judged on {", ".join(probes)}, '
+                "where it hangs on a tie or the inputs are invalid"
+            )
+
+
+def _unusable(where: str, error: EngineError) -> Fault:
+    problem = f"ONNX Runtime cannot run the export{where}: {error}"
+    return Fault("export-unusable", problem, f"{_UNTOUCHED}. {_ONE_SIZE_ONLY if where else _WRONG}")
+
+
+def _has_numbers(tensor: Tensor) -> bool:
+    return bool(np.isfinite(to_array(tensor)).any())
+
+
+def _finite_parts(expected: Tensors, actual: Tensors) -> Mapping[str, tuple[Tensor, Tensor]]:
+    """Beside a NaN, integers such as the best class mean nothing, and are left out too."""
+    has_nan = any(np.isnan(to_array(tensor)).any() for tensor in expected.values())
+    pairs = {}
+    for name, want in expected.items():
+        got, finite = actual[name], np.isfinite(to_array(want))
+        if finite.all():
+            if want.type.inexact or not has_nan:
+                pairs[name] = want, got
+        elif finite.any() and want.shape == got.shape:
+            want, got = (from_array(np.where(finite, to_array(t), 0)) for t in (want, got))
+            pairs[name] = want, got
+    return pairs
 
 
 def _gap(expected: Tensor, actual: Tensor) -> float:
+    if expected.shape != actual.shape:  # which a rule can allow
+        return 0.0
     with np.errstate(invalid="ignore"):
         gaps = np.abs(to_array(expected) * 1.0 - to_array(actual) * 1.0)
     return float(np.max(gaps, initial=0.0, where=np.isfinite(gaps)))
-
-
-def doubts(names: Sequence[str], cases: Sequence[Case]) -> Iterator[str]:
-    for name in names:
-        if name not in cases[0].inputs:
-            yield f'the export does not use input "{name}", so it is left out'
-    for name in cases[0].outputs:
-        if not any(np.isfinite(to_array(case.outputs[name])).any() for case in cases):
-            yield f'output "{name}" is empty or not finite, which proves little; use --input'

@@ -26,7 +26,7 @@ Axes = dict[str, dict[int, str]]
 class Feed:
     inputs: Arrays
     varies: str = ""
-    """Which sizes differ from those of the first feed."""
+    """How it differs from the first feed, in words."""
 
 
 BATCH, OTHER_AXES = "another batch size", "other sizes of its dynamic axes"
@@ -98,14 +98,18 @@ def _made_up(port: Port, seed: int) -> Array:
         raise UsageError("too-large", problem, "Give a smaller --shape")
     if "mask" in name:
         return np.ones(shape, dtype)
-    # Raw bits, as NumPy's distributions may change between releases.
-    bits = np.random.PCG64(seed).random_raw(math.prod(shape)).reshape(shape)
+    values = uniform(shape, seed)
     if dtype.kind != "f":
-        return np.asarray(bits >> 63, dtype)  # 0 and 1 index any table
-    values = np.asarray((bits >> 40) / 2**24)
+        return np.asarray(values >= 0.5, dtype)  # 0 and 1 index any table
     if "box" in name and shape[-1:] == (4,):
         values = np.sort(values, axis=-1) * 100  # corners in order, some pixels apart
     return values.astype(dtype)
+
+
+def uniform(shape: tuple[int, ...], seed: int) -> Array:
+    """In [0, 1), from raw bits, as NumPy's distributions may change between releases."""
+    bits = np.random.PCG64(seed).random_raw(math.prod(shape)).reshape(shape)
+    return np.asarray((bits >> 40) / 2**24)
 
 
 def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Request) -> Axes:

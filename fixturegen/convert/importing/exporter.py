@@ -5,12 +5,15 @@ import os
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fixturegen.convert.importing.exporters.job_protocol import READY
+from fixturegen.children.child import ending
+from fixturegen.convert.importing.examples import Axes, Feed
+from fixturegen.convert.importing.exporters.job_protocol import READY, colourless
 from fixturegen.convert.importing.frameworks import Framework
 from fixturegen.core.errors import Fault, FixturegenError, UsageError
 from fixturegen.core.signature import Port
@@ -20,8 +23,37 @@ _LOG_LINES = 8
 _GRACE_SECONDS = 5
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What the framework made of one feed."""
+
+    feed: Feed
+    file: Path
+    """It is missing if the framework failed, crashed or hung."""
+
+    def outputs(self) -> list[Array]:
+        return _load(self.file)
+
+
+@dataclass(frozen=True)
+class Exported:
+    framework: Framework
+    model_file: str
+    renamed: Mapping[str, str]
+    """The source's name for each input that the exporter has named anew."""
+    opset: int | None
+    axes: Axes
+    cases: Mapping[str, Answer]
+    probes: Mapping[str, Answer]
+
+
+def _load(path: Path) -> list[Array]:
+    with np.load(path) as file:
+        return [file[f"arr_{n}"] for n in range(len(file))]
+
+
 class Exporter:
-    """A running script. Call `describe`, then `finish`, then `outputs`."""
+    """A running script. Call `describe`, then `finish`, then `answer`."""
 
     def __init__(self, framework: Framework, source: str, folder: Path) -> None:
         self._framework, self._source, self._folder = framework, source, folder
@@ -63,28 +95,25 @@ class Exporter:
             Port(port["name"], port.get("type"), tuple(port["shape"]) if "shape" in port else None)
             for port in json.loads((self._folder / "ports.json").read_text("utf-8"))
         ]
-        return ports, self._load("example") if (self._folder / "example.npz").exists() else []
+        example = self._folder / "example.npz"
+        return ports, _load(example) if example.exists() else []
 
-    def finish(self, cases: Sequence[Mapping[str, Array]], **settings: Any) -> dict[str, Any]:
-        for number, case in enumerate(cases):
-            np.savez(self._folder / f"inputs_{number}.npz", *case.values())
-        line = json.dumps({"cases": len(cases), "names": list(cases[0]), **settings})
-        self._process.communicate(f"{line}\n".encode())
+    def finish(self, cases: list[Feed], probes: list[Feed], **settings: Any) -> dict[str, Any]:
+        for number, feed in enumerate(cases + probes):
+            np.savez(self._folder / f"inputs_{number}.npz", *feed.inputs.values())
+        settings |= {"cases": len(cases), "probes": len(probes), "names": list(cases[0].inputs)}
+        self._process.communicate(f"{json.dumps(settings)}\n".encode())
         result = self._result()
         if not result or "error" in result or not os.path.exists(self.model_file):
             raise self._failure()
         return result
 
-    def outputs(self, number: int) -> list[Array]:
-        return self._load(f"outputs_{number}")
+    def answer(self, number: int, feed: Feed) -> Answer:
+        return Answer(feed, self._folder / f"outputs_{number}.npz")
 
     def log(self) -> list[str]:
-        text = (self._folder / "log").read_text("utf-8", "replace")
+        text = colourless((self._folder / "log").read_text("utf-8", "replace"))
         return [line for line in text.splitlines() if line.strip()]
-
-    def _load(self, name: str) -> list[Array]:
-        with np.load(self._folder / f"{name}.npz") as file:
-            return [file[f"arr_{n}"] for n in range(len(file))]
 
     def _result(self) -> dict[str, Any]:
         path = self._folder / "result.json"
@@ -93,9 +122,9 @@ class Exporter:
     def _failure(self) -> FixturegenError:
         title, more = self._framework.title, "Add -v to see all that the exporter printed"
         if "error" not in (result := self._result()):
-            ending = f"the {title} exporter ended with status {self._process.returncode}"
+            ended = f"the {title} exporter ended with {ending(self._process.returncode)}"
             last = [line[:300] for line in self.log()[-_LOG_LINES:]]
-            return Fault("export-failed", "\n".join([f"{self._source}: {ending}", *last]), more)
+            return Fault("export-failed", "\n".join([f"{self._source}: {ended}", *last]), more)
         code, problem, remedy = result["error"]
         if code == "missing-framework":
             problem = f"{self._source} needs {title}, which {self._program} cannot load: {problem}"

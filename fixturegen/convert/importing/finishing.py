@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from fixturegen.convert import opsets
+from fixturegen.convert import graphs, opsets
 from fixturegen.convert.importing.examples import Axes
 from fixturegen.convert.importing.nms import expand_nms
 from fixturegen.core import limits
@@ -55,7 +55,7 @@ def _rename(graph: Any, names: Mapping[str, str]) -> None:
 
 def at_opset(model: Any, opset: int | None) -> Any:
     """Exporters have a range of their own, and fall back to it without a word."""
-    written = opsets.opset_of(model)
+    written = graphs.opset_of(model)
     if opset is None or opset == written:
         return model
     try:

@@ -22,6 +22,7 @@ class Changes:
     keep_io: bool = False
     int8: bool = False
     clip_bounds: bool = False
+    no_zipmap: bool = False
     static: bool = False
     dims: Mapping[str, int] = field(default_factory=dict)
     opset: int | None = None
@@ -32,9 +33,11 @@ class Changes:
             raise _invalid("--keep-io needs --fp16 or --int32", "Add one, or leave it out")
         if self.int8 and self.opset and self.opset < INT8_OPSET:
             raise _invalid(f"--int8 needs opset {INT8_OPSET} or later", "Raise --opset")
-        flags = (self.fp16, self.int32, self.int8, self.clip_bounds, self.static)
+        flags = (self.fp16, self.int32, self.int8, self.clip_bounds, self.static, self.no_zipmap)
         if not (any(flags) or self.opset or self.casts):
-            choices = "--fp16, --int32, --int8, --cast, --clip-bounds, --static or --opset"
+            choices = (
+                "--fp16, --int32, --int8, --cast, --clip-bounds, --static, --no-zipmap or --opset"
+            )
             raise _invalid("no change was asked for", f"Give {choices}")
 
     @property

@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from fixturegen.convert.opsets import converted, opset_of
-from fixturegen.convert.variants import graphs
+from fixturegen.convert import graphs
+from fixturegen.convert.graphs import opset_of
+from fixturegen.convert.opsets import converted
 from fixturegen.convert.variants.changes import CastBefore
 from fixturegen.convert.variants.lab import Lab
 from fixturegen.convert.variants.values import limits

@@ -9,12 +9,13 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
-from fixturegen.convert.opsets import STANDARD, opset_of
-from fixturegen.convert.variants.graphs import (
+from fixturegen.convert.graphs import (
+    STANDARD,
     Names,
     all_graphs,
     all_nodes,
     is_op,
+    opset_of,
 )
 from fixturegen.convert.variants.values import require_fit
 from fixturegen.core.elements import BY_NAME

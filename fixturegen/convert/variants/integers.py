@@ -11,9 +11,8 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from fixturegen.convert.opsets import STANDARD, opset_of
-from fixturegen.convert.variants import graphs
-from fixturegen.convert.variants.graphs import is_op
+from fixturegen.convert import graphs
+from fixturegen.convert.graphs import STANDARD, is_op, opset_of
 from fixturegen.convert.variants.lab import Lab
 from fixturegen.convert.variants.values import converted, limits
 from fixturegen.core.elements import BY_NAME

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 
@@ -11,26 +12,30 @@ from fixturegen.core.case import Case
 from fixturegen.core.elements import BY_NAME, ElementType
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
+from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import Graph, load_graph
-from fixturegen.engines.runtime import Runtime
+from fixturegen.engines.model import Model
 from fixturegen.tensors.arrays import from_array, to_array
+
+
+def saved(model: onnx.ModelProto, *path: str | Path) -> Graph:
+    onnx.save(model, file := os.path.join(*path))
+    return load_graph(file)
 
 
 @dataclass(frozen=True)
 class Lab:
+    source: Model
     scratch: str
     cases: Mapping[str, Case]
 
-    def save(self, model: onnx.ModelProto) -> Graph:
-        path = os.path.join(self.scratch, "model.onnx")
-        onnx.save(model, path)
-        return load_graph(path)
-
     def run(self, graph: Graph, outputs: Sequence[str]) -> dict[str, Case]:
         """The cases, with inputs of this graph's types and its own outputs."""
-        runtime, cases = Runtime(graph), {}
+        model, cases = Model(self.source.found, self.source.config, graph), {}
         for name, case in self.cases.items():
             inputs = _inputs_for(graph.signature, case.inputs, name)
+            if isinstance(runtime := model.for_case(name).runtime, EngineError):
+                raise runtime
             cases[name] = Case(inputs, runtime.run(inputs, outputs))
         return cases
 
@@ -44,7 +49,7 @@ class Lab:
         probe.CopyFrom(model)
         for name in sorted(set(values) - {value.name for value in model.graph.output}):
             probe.graph.output.add(name=name)
-        for case_name, case in self.run(self.save(probe), values).items():
+        for case_name, case in self.run(saved(probe, self.scratch, "probe.onnx"), values).items():
             for name, tensor in case.outputs.items():
                 require_fit(to_array(tensor), element, f'in {case_name}, "{name}"')
 

@@ -1,82 +1,81 @@
 """Applies the changes, checks and runs the result, and only then writes it."""
 
 import contextlib
+import math
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import ModelProto
 
-from fixturegen.cases.samples import sample_cases
-from fixturegen.cases.tolerances import tolerances
-from fixturegen.convert.folder import require_free, write_model_folder
-from fixturegen.convert.opsets import opset_of
-from fixturegen.convert.variants import edits, floats, graphs, integers
+from fixturegen.config.lookup import Config
+from fixturegen.convert import graphs
+from fixturegen.convert.folder import write_cases
+from fixturegen.convert.graphs import opset_of
+from fixturegen.convert.variants import edits, floats, integers, zipmaps
 from fixturegen.convert.variants.changes import INT8_OPSET, Changes
+from fixturegen.convert.variants.choosing import chosen_cases
 from fixturegen.convert.variants.drift import OutputDrift, measure
-from fixturegen.convert.variants.lab import Lab
+from fixturegen.convert.variants.lab import Lab, saved
 from fixturegen.core.case import Case
-from fixturegen.core.copying import replace
-from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, UsageError, suggestion
+from fixturegen.core.errors import Fault, FixturegenError
 from fixturegen.core.limits import MESSAGE_BYTES
-from fixturegen.core.outcome import Outcome, Report, failure
+from fixturegen.core.outcome import Outcome
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.graph import Graph, stored_tensors
+from fixturegen.engines.model import Model, open_model
 from fixturegen.engines.randomness import varying_outputs
 from fixturegen.engines.reference import checker_complaint, load_model
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.tensorproto import byte_size
+from fixturegen.zoo.walk import ZooModel
 
 _RECORDED_DRIFT = 1e-3  # outputs from another machine or engine are only this close
 
 
-def make_variant(
-    source: str, dest: str, changes: Changes, *, max_drift: float | None, config: str | None
-) -> Report:
-    require_free(dest)
-    try:
-        with tempfile.TemporaryDirectory(prefix="fixturegen-") as scratch:
-            return Report((_Conversion(source, changes, config, scratch).write(dest, max_drift),))
-    except Fault as fault:
-        # Even an unsupported model is a failure here, as it is the only one.
-        return Report((replace(failure(dest, fault), status="failed"),))
+def convert(
+    found: ZooModel,
+    config: Config,
+    changes: Changes,
+    folder: Path,
+    dest: str,
+    max_drift: float | None,
+) -> Outcome:
+    """Fills `folder`, and uses its parent as scratch space."""
+    with open_model(found, config) as source:
+        return _Conversion(source, changes, folder).write(dest, max_drift)
 
 
 class _Conversion:
-    def __init__(self, source: str, changes: Changes, config: str | None, scratch: str) -> None:
-        self._changes = changes
+    def __init__(self, source: Model, changes: Changes, folder: Path) -> None:
+        self._changes, self._folder = changes, folder
         self._notes: list[str] = []
-        self._warnings: list[str] = []
-        self._source, cases = sample_cases(source, config)
+        self._source = self._baseline = source.graph
+        self._scores: dict[str, str] = {}
+        """The baseline's tensor for each output that is a ZipMap in the source."""
         _require_small(self._source)
-        if changes.dims:
-            cases = _with_dims(self._source, cases, changes.dims, source, config)
-        self._lab = Lab(scratch, self._of_one_shape(cases) if changes.static else cases)
+        if changes.no_zipmap:
+            with self._blame("--no-zipmap failed"):
+                self._scores = zipmaps.expose_scores(model := self._loaded())
+                self._baseline = saved(model, folder.parent, "baseline.onnx")
+            source = Model(source.found, source.config, self._baseline)
+        self._made, self._warnings = chosen_cases(source, changes)
+        cases = {name: made.case for name, made in self._made.items()}
+        self._lab = Lab(source, str(folder.parent), cases)
 
-    def _of_one_shape(self, cases: Mapping[str, Case]) -> dict[str, Case]:
-        shapes = {
-            name: {n: t.shape for n, t in case.inputs.items()} for name, case in cases.items()
-        }
-        first = next(iter(shapes.values()))
-        kept = {
-            name: case
-            for name, case in cases.items()
-            if all(first.get(port, shape) == shape for port, shape in shapes[name].items())
-        }
-        self._warnings += [
-            f"{n} is left out, as it has other shapes" for n in cases if n not in kept
-        ]
-        return kept
+    def _loaded(self) -> ModelProto:
+        with self._blame("the model cannot be read"):
+            return graphs.normalise(load_model(self._source))
 
     def write(self, dest: str, max_drift: float | None) -> Outcome:
         bound = self._changes.default_max_drift
         model = self._edited()
         with self._blame("the variant cannot be saved"):
-            variant = self._lab.save(model)
+            variant = saved(model, self._folder, "model.onnx")
         del model
         self._require_valid(variant)
         with self._blame("ONNX Runtime cannot run the variant"):
@@ -86,11 +85,16 @@ class _Conversion:
             expected, bound = self._lab.cases, max(bound, _RECORDED_DRIFT)
         bound = bound if max_drift is None else max_drift
         drifts = self._drifts(expected, cases)
-        self._warnings += _unmeasured(variant, cases)
+        unmeasured = dict(_unmeasured(variant, cases))
+        self._warnings += unmeasured.values()
+        if not drifts.keys() - unmeasured.keys() and math.isfinite(bound):
+            causes = ["no output could be compared with the source's", *self._warnings]
+            remedy = "Record cases with finite outputs, or waive the check with --max-drift inf"
+            raise Fault("nothing-checked", "\n".join(causes), remedy)
         lines = {name: f'"{name}": {found}' for name, found in drifts.items()}
         details = {
             "cases": list(cases),
-            "max_drift": bound,
+            "max_drift": bound if math.isfinite(bound) else None,
             "outputs": {name: asdict(found) for name, found in drifts.items()},
         }
         if over := [lines[name] for name, found in drifts.items() if found.drift > bound]:
@@ -99,14 +103,14 @@ class _Conversion:
             return Outcome(
                 dest, "failed", "drift", "\n".join([problem, *over, remedy]), (), details
             )
-        write_model_folder(dest, variant.path, list(cases.values()))
+        write_cases(self._folder, cases.values())
         notes = (*self._notes, *(f"{line} (drift may reach {bound:g})" for line in lines.values()))
         return Outcome(dest, "built", warnings=tuple(self._warnings), details=details, notes=notes)
 
     def _edited(self) -> ModelProto:
         changes, lab = self._changes, self._lab
-        with self._blame("the model cannot be read"):
-            model = graphs.normalise(load_model(self._source))
+        model = self._loaded()
+        labels = zipmaps.class_labels(model) if self._scores else {}
         for cast in changes.casts:
             edits.cast_target(model, cast, self._source.path)
         opset = changes.opset
@@ -123,6 +127,7 @@ class _Conversion:
 
         # Casts come last, so that no other change can undo one.
         steps = {
+            "--no-zipmap": changes.no_zipmap and zipmaps.without_zipmaps,
             "--opset": opset and (lambda m: edits.to_opset(m, opset)),
             "--static": changes.static and (lambda m: edits.fix_shapes(m, inputs)),
             "--int32": changes.int32 and (lambda m: integers.to_int32(m, changes.keep_io, lab)),
@@ -139,6 +144,7 @@ class _Conversion:
                     graphs.tidy(model.graph)
                 if _outline(model) == before:
                     self._warnings.append(f"{flag} found nothing to change")
+        self._notes += zipmaps.keep_labels(model, labels, self._folder)
         return model
 
     @contextlib.contextmanager
@@ -146,11 +152,8 @@ class _Conversion:
         """The converters raise all sorts of exceptions for a model that they cannot handle."""
         try:
             yield
-        except (FixturegenError, MemoryError):
+        except (FixturegenError, MemoryError, OSError):
             raise
-        except OSError as error:
-            problem = f"cannot write in {self._lab.scratch}: {error.strerror or error}"
-            raise EnvironmentFault("cannot-write", problem, "Free space, or set TMPDIR") from error
         except Exception as error:
             raise self._failed(f"{what}: {EngineError(error)}") from error
 
@@ -175,16 +178,16 @@ class _Conversion:
     def _source_cases(self) -> Mapping[str, Case] | None:
         """The source's outputs from the same engine, so that drift is the change's alone."""
         try:
-            outputs = [port.name for port in self._source.signature.tensor_outputs]
-            cases = self._lab.run(self._source, outputs)
+            outputs = [port.name for port in self._baseline.signature.tensor_outputs]
+            cases = self._lab.run(self._baseline, outputs)
         except EngineError:
             self._notes.append("ONNX Runtime cannot run the source, so its test data stands in")
             return None
-        for name, case in self._lab.cases.items():
-            limits = tolerances(case.outputs, (), varying_outputs(self._source, case.inputs))
+        for name, made in self._made.items():
+            case, limits = made.case, made.tolerance
             self._warnings += [
                 f"the source does not reproduce its own {name}: {mismatch.message}"
-                for mismatch in compare_all(case.outputs, cases[name].outputs, limits)
+                for mismatch in compare_all(case.outputs, cases[name].outputs, limits, case.inputs)
             ]
         return cases
 
@@ -192,12 +195,14 @@ class _Conversion:
         """Each output's worst, over all cases."""
         found: dict[str, list[OutputDrift]] = {}
         random: set[str] = set()
+        names = {scores: name for name, scores in self._scores.items()}
         for case_name, case in source.items():
-            varying = varying_outputs(self._source, case.inputs)
-            random.update(varying)
-            for name in (name for name in case.outputs if name not in varying):
+            varying = varying_outputs(self._baseline, case.inputs)
+            random.update(names.get(name, name) for name in varying)
+            for own in (own for own in case.outputs if own not in varying):
+                name = names.get(own, own)
                 what = f'in {case_name}, output "{name}"'
-                drift = measure(case.outputs[name], cases[case_name].outputs[name], what)
+                drift = measure(case.outputs[own], cases[case_name].outputs[name], what)
                 found.setdefault(name, []).append(drift)
         self._warnings += [
             f'"{name}" is random, so its drift is unknown' for name in sorted(random)
@@ -208,14 +213,15 @@ class _Conversion:
         }
 
 
-def _unmeasured(variant: Graph, cases: Mapping[str, Case]) -> Iterator[str]:
-    """Outputs that stay within any bound, whatever the change has done to them."""
+def _unmeasured(variant: Graph, cases: Mapping[str, Case]) -> Iterator[tuple[str, str]]:
+    """Outputs that stay within any bound, whatever the change has done to them, and why."""
     for port in variant.signature.outputs:
-        tensors = [case.outputs[port.name] for case in cases.values() if port.name in case.outputs]
+        name = port.name
+        tensors = [case.outputs[name] for case in cases.values() if name in case.outputs]
         if not tensors:
-            yield f'"{port.name}" is no tensor, so its drift is unknown'
+            yield name, f'"{name}" is no tensor, so its drift is unknown'
         elif not any(np.isfinite(to_array(t)).any() if t.type.inexact else t.size for t in tensors):
-            yield f'"{port.name}" is empty or not finite in every case, so its drift proves little'
+            yield name, f'"{name}" is empty or not finite in every case, so its drift proves little'
 
 
 def _outline(model: ModelProto) -> object:
@@ -240,36 +246,3 @@ def _require_small(graph: Graph) -> None:
     if (size := os.path.getsize(graph.path) + sum(map(byte_size, outside))) > MESSAGE_BYTES:
         problem = f"{graph.path} has {size:,} bytes with its weights; the limit here is 2 GiB"
         raise Fault("too-large", problem, "Convert it with the tool that exported it")
-
-
-def _with_dims(
-    graph: Graph, cases: dict[str, Case], dims: Mapping[str, int], source: str, config: str | None
-) -> dict[str, Case]:
-    """The source's cases that have these sizes, or else a synthetic one."""
-    axes = [
-        (port.name, axis, dim)
-        for port in graph.signature.inputs
-        for axis, dim in enumerate(port.shape or ())
-        if isinstance(dim, str)
-    ]
-    known = list(dict.fromkeys(dim for _, _, dim in axes))
-    for name in dims:
-        if name not in known:
-            problem = f'no input of {graph.path} has a dimension "{name}"'
-            raise UsageError("unknown-name", problem, suggestion(name, known))
-
-    def sizes(case: Case) -> list[tuple[str, int]]:
-        return [(dim, case.inputs[port].shape[axis]) for port, axis, dim in axes]
-
-    def fitting(found: dict[str, Case]) -> dict[str, Case]:
-        return {
-            name: case
-            for name, case in found.items()
-            if all(dims.get(dim, size) == size for dim, size in sizes(case))
-        }
-
-    own = dict(sizes(next(iter(cases.values()))))
-    if found := fitting(cases) or fitting(sample_cases(source, config, own | dict(dims))[1]):
-        return found
-    problem = f"the config gives inputs of {graph.path} other sizes than --dim does"
-    raise UsageError("invalid-variant", problem, "Change its [[model]] rule, or --dim")

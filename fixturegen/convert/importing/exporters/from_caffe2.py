@@ -3,10 +3,26 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from job_protocol import Job, main
+
+# Arguments that choose an algorithm or its memory. The exporter takes them for ONNX attributes.
+HINTS = {"ws_nbytes_limit", "exhaustive_search", "cudnn_exhaustive_search", "use_cudnn"}
+HINTS |= {"deterministic", "cudnn_state", "shared_buffer", "enable_tensor_core", "algo"}
+HINTS |= {"force_algo", "force_algo_fwd", "force_algo_dgrad", "force_algo_wgrad"}
+HINTS |= {"convolution_transform_strategy", "no_gradient_to_input"}
+
+
+def without_hints(net: Any) -> Any:
+    plain = deepcopy(net)
+    for op in plain.op:
+        for at in reversed(range(len(op.arg))):
+            if op.arg[at].name in HINTS:
+                del op.arg[at]
+    return plain
 
 
 def export(job: Job) -> None:
@@ -47,7 +63,8 @@ def export(job: Job) -> None:
         name: (onnx.numpy_helper.from_array(first[at]).data_type, first[at].shape)
         for at, name in enumerate(names)
     }
-    model = frontend.caffe2_net_to_onnx_model(predict, init, inputs)
+    # It renames the blobs of the nets that it is given, and the probes have yet to run.
+    model = frontend.caffe2_net_to_onnx_model(without_hints(predict), deepcopy(init), inputs)
     # The exporter numbers each blob's versions, so an input "data" becomes "data_0".
     job.result["renamed"] = {f"{name}_0": name for name in names}
     onnx.save(model, job.model_file)

@@ -7,6 +7,7 @@ a `fixturegen.MulticlassNms` node, which fixturegen expands into standard operat
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,21 +16,33 @@ from job_protocol import Job, Refusal, main
 
 # An nms_top_k that no model has, by which each operator is found again after the export.
 MARK = 2_000_000_000
+# The operators of which paddle2onnx reads a double. They hold constants, which need every digit.
+CONSTANTS = r"\d+\.(full|assign_value_?|set_value\w*)"
 
 
-def operators(tree: Any) -> Iterator[dict[str, Any]]:
+def tagged(tree: Any, pattern: str) -> Iterator[dict[str, Any]]:
+    """The operators, types or attributes of a program that have such a tag."""
     if isinstance(tree, dict):
-        if str(tree.get("#")).endswith(".multiclass_nms3"):
+        if re.fullmatch(pattern, str(tree.get("#"))):
             yield tree
         tree = list(tree.values())
     for branch in tree if isinstance(tree, list) else ():
-        yield from operators(branch)
+        yield from tagged(branch, pattern)
+
+
+def narrow_attributes(program: Any) -> None:
+    """Paddle 3 stores some as doubles. paddle2onnx skips those, and exports some other number."""
+    double = r"\d+\.a_f64"
+    kept = {id(value) for op in tagged(program, CONSTANTS) for value in tagged(op, double)}
+    for value in tagged(program, double):
+        if id(value) not in kept:
+            value["#"] = value["#"].replace("f64", "f32")
 
 
 def mark(program: Any) -> dict[int, dict[str, Any]]:
     """Give every NMS the same plain form, and return the true attributes by mark."""
     found = {}
-    for number, op in enumerate(operators(program), MARK):
+    for number, op in enumerate(tagged(program, r"\d+\.multiclass_nms3"), MARK):
         slots = {attribute["N"]: attribute["AT"] for attribute in op["A"]}
         found[number] = true = {name: slot["D"] for name, slot in slots.items()}
         rows = op["O"][0]["TT"]["D"]
@@ -106,6 +119,7 @@ def export(job: Job) -> None:
     if model.endswith(".pdmodel"):
         model, params = as_json(job, model, params)
     program = json.loads(Path(model).read_text("utf-8"))
+    narrow_attributes(program)
     marked = mark(program)
     plain = job.folder / "plain.json"
     plain.write_text(json.dumps(program), "utf-8")

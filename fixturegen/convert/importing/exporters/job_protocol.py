@@ -5,15 +5,19 @@ Exporters run in the framework's interpreter, which may be Python 3.8 and lacks 
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import os
+import re
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 READY = b"\nfixturegen: inputs described\n"
+_PROBE_SECONDS = 10
 
 
 class Refusal(Exception):
@@ -42,14 +46,12 @@ class Job:
         if not line:
             sys.exit(1)
         self.settings.update(json.loads(line))
-        files = [np.load(self.folder / f"inputs_{n}.npz") for n in range(self.settings["cases"])]
-        return [[file[f"arr_{n}"] for n in range(len(file))] for file in files]
+        return [self._inputs(number) for number in range(self.settings["cases"])]
 
     def record(self, cases: list[Any], run: Callable[[Any], list[Any]]) -> list[Any]:
         """Save the framework's outputs, and return the cases that it could run."""
-        import numpy as np
-
         self.result["rejected"] = rejected = {}
+        self._run, start = run, time.monotonic()
         for number, arrays in enumerate(cases):
             try:
                 outputs = run([array.copy() for array in arrays])
@@ -60,12 +62,41 @@ class Job:
                     raise Refusal("source-failed", problem, remedy) from error
                 rejected[number] = _brief(error)
             else:
-                np.savez(self.folder / f"outputs_{number}.npz", *outputs)
+                self._save(number, outputs)
+        self._patience = _PROBE_SECONDS + 10 * (time.monotonic() - start)
         return [arrays for number, arrays in enumerate(cases) if number not in rejected]
+
+    def probe(self) -> None:
+        """This comes last, so that a model which crashes or loops on odd values loses no more."""
+        first = self.settings["cases"]
+        for number in range(first, first + self.settings["probes"]):
+            faulthandler.dump_traceback_later(self._patience, exit=True)
+            try:
+                self._save(number, self._run(self._inputs(number)))
+            except Exception:
+                traceback.print_exc()
+        faulthandler.cancel_dump_traceback_later()
+
+    def _inputs(self, number: int) -> list[Any]:
+        import numpy as np
+
+        with np.load(self.folder / f"inputs_{number}.npz") as file:
+            return [file[f"arr_{n}"] for n in range(len(file))]
+
+    def _save(self, number: int, outputs: list[Any]) -> None:
+        import numpy as np
+
+        np.savez(self.folder / "partial.npz", *outputs)
+        os.replace(self.folder / "partial.npz", self.folder / f"outputs_{number}.npz")
+
+
+def colourless(text: str) -> str:
+    """PyTorch colours its errors, even where NO_COLOR is set."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
 
 
 def _brief(error: BaseException) -> str:
-    text = " ".join(f"{type(error).__name__}: {error}".split())
+    text = " ".join(colourless(f"{type(error).__name__}: {error}").split())
     return text if len(text) <= 900 else f"{text[:400]} ... {text[-500:]}"
 
 
@@ -83,3 +114,5 @@ def main(export: Callable[[Job], None], needs: list[str]) -> None:
         refusal = error.args if isinstance(error, Refusal) else ("export-failed", _brief(error), "")
         job.result = {"error": refusal}
     (job.folder / "result.json").write_text(json.dumps(job.result), "utf-8")
+    if "error" not in job.result:
+        job.probe()

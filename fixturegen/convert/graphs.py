@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
-from fixturegen.convert.opsets import STANDARD, opset_of
 from fixturegen.engines.graph import subgraphs
 
+STANDARD = ("", "ai.onnx")
 _SPARE_OPSET = 13
 _PLAIN_CONSTANTS = {
     "value_float": "f4",
@@ -17,6 +17,12 @@ _PLAIN_CONSTANTS = {
     "value_int": "i8",
     "value_ints": "i8",
 }
+
+
+def opset_of(model: ModelProto) -> int:
+    """0 for a model that uses no standard operator."""
+    versions = (entry.version for entry in model.opset_import if entry.domain in STANDARD)
+    return max(versions, default=0)
 
 
 def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:

@@ -1,0 +1,86 @@
+"""Decides whether an export's outputs differ from its framework's by more than rounding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
+
+import numpy as np
+
+from fixturegen.config.lookup import adjusted
+from fixturegen.config.rules import ToleranceRule
+from fixturegen.convert.importing.noise import Shaken
+from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
+from fixturegen.core.mismatch import Mismatch
+from fixturegen.core.tensor import Tensor
+from fixturegen.core.tolerance import Tolerance, default_tolerance
+from fixturegen.tensors.arrays import Array, to_array
+from fixturegen.tensors.compare import compare
+
+_TIE_MARGIN = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    tolerance: Tolerance
+    mismatch: Mismatch | None = None
+    excusable: bool = False
+    """Equivalent computations differ as widely, as at a tie, or the inputs are not valid."""
+
+
+def judge(
+    name: str,
+    case: Case,
+    actual: Tensor,
+    rules: Sequence[ToleranceRule],
+    shaken: Callable[[], Shaken],
+    *,
+    probe: bool,
+) -> Finding:
+    expected = case.outputs[name]
+    sizes = _magnitudes(expected)
+    tolerance = default_tolerance(expected.type)
+    # No noise excuses more than this, and an output of millionths is not let off by the default.
+    most = tolerance.rtol * float(sizes.max(initial=0))
+    own = replace(tolerance, atol=min(tolerance.atol, _rounded_up(most)))
+    ruled = adjusted(replace(own, atol=-1), rules, name, expected.type).atol >= 0
+    tolerance = adjusted(own, rules, name, expected.type)
+    if probe and sizes.size:  # a framework's own formulas lose digits at unusual scales
+        typical = own.rtol * float(np.median(sizes))
+        tolerance = replace(tolerance, atol=max(tolerance.atol, _rounded_up(typical)))
+    mismatch = compare(name, expected, actual, tolerance, case.inputs)
+    if not mismatch or (ruled and not probe):
+        return Finding(tolerance, mismatch)
+
+    runs = [run[name] for run in shaken().runs]
+    if expected.type.inexact:
+        most = max(most, default_tolerance(expected.type).atol)
+        needs = [_needed_atol(actual, run, tolerance.rtol) for run in runs]
+        noise = max((need for need in needs if need <= most), default=0.0)
+        tolerance = replace(tolerance, atol=max(tolerance.atol, _rounded_up(noise)))
+    if not (mismatch := compare(name, expected, actual, tolerance, case.inputs)):
+        return Finding(tolerance)
+    jumps = [jump for run in runs if (jump := compare(name, actual, run, tolerance, case.inputs))]
+    # A count of 0 stands for another shape.
+    tied = any(not jump.count or mismatch.count <= _TIE_MARGIN * jump.count for jump in jumps)
+    return Finding(tolerance, mismatch, tied or shaken().undefined)
+
+
+def _magnitudes(tensor: Tensor) -> Array:
+    values = np.abs(to_array(tensor).astype(np.float64))
+    return np.asarray(values[np.isfinite(values) & (values > 0)])
+
+
+def _needed_atol(one: Tensor, other: Tensor, rtol: float) -> float:
+    """The noise of large values is rtol's to cover, and must not widen the bound of small ones."""
+    if one.shape != other.shape:
+        return np.inf
+    want, got = (to_array(tensor).astype(np.float64) for tensor in (one, other))
+    with np.errstate(invalid="ignore"):
+        excess = np.abs(want - got) - rtol * np.abs(want)
+    return float(np.max(excess, initial=0.0, where=np.isfinite(excess)))
+
+
+def _rounded_up(value: float) -> float:
+    """To one digit, so that machines mostly agree on it."""
+    return float(Context(1, ROUND_CEILING).create_decimal(f"{value:.6g}"))

@@ -1,0 +1,25 @@
+import json
+import sys
+
+import pytest
+
+from tests.support.cli import ROOT, reported
+from tests.support.importing import interpreter
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """Imports the stand-in exporter's model to zoo/toy."""
+    python = interpreter(
+        tmp_path / "python", sys.executable, ROOT / "tests/support/toy_exporter.py"
+    )
+
+    def run(flags, *, expect=0, **settings):
+        (tmp_path / "n-symbol.json").write_text(json.dumps(settings))
+        (tmp_path / "n-0000.params").write_text("w")
+        arguments = "import", "n-symbol.json", "zoo/toy", "--python", python, *flags.split()
+        done = reported(*arguments, cwd=tmp_path, expect=expect)
+        assert (tmp_path / "zoo").exists() is (expect == 0)
+        return done
+
+    return run
