@@ -12,7 +12,7 @@ from fixturegen.core.signature import Signature
 from fixturegen.engines.graph import load_graph
 from fixturegen.explain.stray_files import Finds, finds_by_model
 from fixturegen.report.console import printable
-from fixturegen.zoo.found import Zoo, ZooModel, is_ort_file
+from fixturegen.zoo.found import Zoo, ZooModel
 from fixturegen.zoo.walk import find_models
 
 _MODELS_DESCRIBED, _PORTS_LISTED = 50, 8
@@ -38,8 +38,9 @@ def write_starter(zoo: str) -> tuple[str, Zoo]:
     if not (found.models or found.faults or found.skipped):
         remedy = "Give a folder with .onnx files. `fixturegen import` converts other models"
         raise Fault("no-fixtures", f"found no model in {zoo}", remedy)
+    signatures = _signatures(found)
     folder = zoo if os.path.isdir(zoo) else os.path.dirname(zoo)
-    text = "\n".join([_HEAD, *_blocks(found, folder, whole=os.path.isdir(zoo))])
+    text = "\n".join([_HEAD, *_blocks(found, signatures, folder, whole=os.path.isdir(zoo))])
     path = os.path.join(folder, FILE_NAME)
     try:
         with open(path, "x", encoding="utf-8") as file:
@@ -58,24 +59,28 @@ def _taken(path: str) -> UsageError:
     return UsageError("config-exists", problem, "Edit it, or move it away and run this again")
 
 
-def _blocks(zoo: Zoo, folder: str, whole: bool) -> Iterator[str]:
-    described = zoo.models[:_MODELS_DESCRIBED]
-    signatures: dict[str, Signature] = {}
-    faults = list(zoo.faults)
-    for model in described:
-        if not (model.archive or is_ort_file(model.file) or model.file.endswith(".pbtxt")):
+def _signatures(zoo: Zoo) -> dict[str, Signature]:
+    """Of the plain ONNX files. One that cannot be read joins the zoo's faults."""
+    found = {}
+    for model in zoo.models[:_MODELS_DESCRIBED]:
+        if not model.archive and model.file.lower().endswith(".onnx"):
             try:
-                signatures[model.id] = load_graph(model.path).signature
-            except Fault as error:
-                faults.append((model.id, error))
+                found[model.id] = load_graph(model.path).signature
+            except Fault as fault:
+                zoo.faults.append((model.id, fault))
+    return found
+
+
+def _blocks(zoo: Zoo, signatures: dict[str, Signature], folder: str, whole: bool) -> Iterator[str]:
+    described = zoo.models[:_MODELS_DESCRIBED]
     finds = finds_by_model(zoo.models, signatures, folder, whole)
-    broken = {name for name, _ in faults}
+    broken = {name for name, _ in zoo.faults}
     for model in described:
         if model.id not in broken:
             yield from _model_blocks(model, signatures.get(model.id), finds.get(model.id, Finds()))
     if rest := len(zoo.models) - len(described):
         yield _prose(f"{rest:,} more models are built too. In `match`, * and ** cover several.")
-    for name, fault in faults[:_MODELS_DESCRIBED]:
+    for name, fault in zoo.faults[:_MODELS_DESCRIBED]:
         yield _prose(f"{name} cannot be built: {fault}") + _rule("skip", name, reason=fault.code)
     for name, signature in list(signatures.items())[:1]:
         for port in signature.tensor_outputs[:1]:
