@@ -82,10 +82,12 @@ def _blocks(zoo: Zoo, signatures: dict[str, Signature], folder: str, whole: bool
         yield _prose(f"{rest:,} more models are built too. In `match`, * and ** cover several.")
     for name, fault in zoo.faults[:_MODELS_DESCRIBED]:
         yield _prose(f"{name} cannot be built: {fault}") + _rule("skip", name, reason=fault.code)
-    for name, signature in list(signatures.items())[:1]:
-        for port in signature.tensor_outputs[:1]:
-            advice = "Tolerances are measured. If a healthy server needs more, such as in float16:"
-            yield _prose(advice) + _rule("tolerance", name, output=port.name, rtol=0.01, atol=0.001)
+    yield "## ---- all models ----"
+    if any(model.data_sets for model in zoo.models):
+        advice = "Keep the recorded inputs, and let the outputs follow a model that is retrained."
+        yield _prose(advice) + _rule("model", "**", outputs="computed")
+    advice = "Tolerances are measured. If a healthy server needs more, as one in float16 may:"
+    yield _prose(advice) + _rule("tolerance", "**", rtol=0.01, atol=0.001)
 
 
 def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) -> Iterator[str]:
@@ -114,9 +116,6 @@ def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) ->
         advice = "Fix the sizes of free axes in made-up cases. Those left out are varied."
         # A model with recorded data has no made-up case unless it asks for one.
         blocks.append(_prose(advice) + _rule("model", model.id, cases=1) + sizes)
-    if model.data_sets:
-        advice = "Keep the recorded inputs, and let the outputs follow when it is retrained."
-        blocks.append(_prose(advice) + _rule("model", model.id, outputs="computed"))
     if not blocks:
         advice = "Give the name under which your server has it."
         blocks.append(_prose(advice) + _rule("model", model.id, served_as="my_model"))

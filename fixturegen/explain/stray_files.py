@@ -41,7 +41,7 @@ class Finds:
 def finds_by_model(
     models: Sequence[ZooModel], signatures: Mapping[str, Signature], root: str, whole: bool
 ) -> dict[str, Finds]:
-    """A file is for the models nearest above it, or for any model if it is in no model's folder."""
+    """A file in a model's folder is for that model and those below it. Others are for any."""
     homes = {m.id: Path(os.path.relpath(m.folder or ".", root or ".")).as_posix() for m in models}
     recorded = {
         posixpath.normpath(f"{homes[model.id]}/{name}")
@@ -61,7 +61,7 @@ def finds_by_model(
         above = _folders_above(f"{homes[name]}/_")
         # Shared files that lie far off are more likely another model's, so the nearest come first.
         mine = sorted(
-            (path for path in files if owners[path] in (homes[name], None)),
+            (path for path in files if owners[path] in (*above, None)),
             key=lambda path: next(at for at, f in enumerate(above) if f in _folders_above(path)),
         )
         found[name] = _finds(mine, above, signature)

@@ -9,12 +9,18 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-ROWS = """() => [...document.querySelectorAll("main > *")]
+ROWS = """() => [...document.querySelectorAll(".row")]
     .filter((row) => getComputedStyle(row).display !== "none")
     .map((row) => row.querySelector(".id").textContent)"""
 COLOURS = """() => ["backgroundColor", "color"]
     .map((key) => getComputedStyle(document.body)[key].match(/\\d+/g).map(Number))"""
 TAGS = "() => [...new Set([...document.querySelectorAll('main *')].map((e) => e.localName))]"
+GROUPS = """() => [...document.querySelectorAll("section")].map((section) => [
+    section.querySelector("hgroup").innerText,
+    [...section.querySelectorAll(".id")].map((id) => id.textContent),
+])"""
+RIGHT_EDGE = """() => Math.max(...[...document.querySelectorAll("nav *, h2, details[open] *")]
+    .map((element) => element.getBoundingClientRect().right))"""
 BARS = """() => [...document.querySelectorAll("details[open] path")].map((path) => {
     const box = path.getBBox();
     return [path.getAttribute("class"), Math.floor(box.x), Math.floor(box.x + box.width)];
@@ -37,6 +43,10 @@ def main(chromium, file, *filters):
             seen["colours"][scheme] = page.evaluate(COLOURS)
         seen |= {"rows": page.evaluate(ROWS), "tags": page.evaluate(TAGS), "title": page.title()}
         seen |= {"text": page.inner_text("body"), "bars": page.evaluate(BARS)}
+        seen["groups"] = page.evaluate(GROUPS)
+        page.set_viewport_size({"width": 360, "height": 900})
+        page.screenshot(path=Path(file).with_suffix(".narrow.png"))
+        seen["narrow"] = page.evaluate(RIGHT_EDGE)
         for text in (*filters, ""):
             page.fill("[type=search]", text)
             seen["filtered"][text] = page.evaluate(ROWS)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from scripts.report_picture import write_page
 from tests.slow.environments import call, venv
 from tests.support.cli import build, fixturegen
 from tests.support.explained import ONE_LINE, SCORES, built, changed, echo
@@ -91,6 +92,16 @@ def test_build_and_replay_show_expected_against_actual(browse, trees, tmp_path):
         seen = browse(page)
         assert seen["title"] == f"fixturegen {verb}: failed"
         assert "[1, 2]\t7.5\t1.25\n" in seen["text"]
+
+
+def test_a_thorough_suite_against_a_broken_server(browse, tmp_path):
+    seen = browse(write_page(tmp_path), "padded")
+    [(heading, failed)] = seen["groups"]
+    assert "padd" in heading and f"{len(failed)} failures in sentence_encoder" in heading
+    assert seen["rows"][: len(failed)] == failed and set(failed) & set(seen["filtered"]["padded"])
+    cases = json.loads((tmp_path / "fixtures/sentence_encoder/manifest.json").read_bytes())["cases"]
+    assert cases[failed[0].split("/")[1]]["purpose"] in seen["text"]
+    assert seen["narrow"] <= 360
 
 
 def test_an_error_of_the_run_shows(browse, tmp_path):
