@@ -105,7 +105,7 @@ def _rate(paths: Sequence[str], rates: Sequence[int], target: Target) -> int:
     ruled = [
         int(np.ravel(value)[0])
         for name, rule in target.rule.inputs.items()
-        if RATE.search(name) and (value := rule.values or rule.fill)
+        if RATE.search(name) and np.ravel(value := rule.values or rule.fill).dtype.kind in "iuf"
     ]
     stated = read_settings(config).get("sampling_rate")
     taken = ruled or ([stated] if stated else target.sample_rates())

@@ -36,10 +36,10 @@ def read_text(path: str, newline: str | None = None) -> str:
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
-    """Those that are not blank, each after its number."""
+    """Those that are not blank, each after its number and without the spaces at its end."""
     # Not splitlines(), which also breaks at characters that a sentence may hold.
     lines = enumerate(read_text(path).split("\n"), 1)
-    return [(number, line) for number, line in lines if line.strip()]
+    return [(number, line.rstrip(" \t")) for number, line in lines if line.strip()]
 
 
 def read_settings(path: str | None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Feeds a table's columns to a model's inputs, whatever file the table came from."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -122,7 +123,7 @@ def _all_columns(table: Table, target: Target) -> Choice:
         )
         raise mismatch(problem, 'Name them in the [[model]] rule: columns = { input = ["a", "b"] }')
     for column in (table.header[at] for at in named):
-        if column.lstrip("+-").replace(".", "").replace(",", "").isdecimal():
+        if re.fullmatch(r"(?i)[+-]?[.,]?[0-9][0-9.,]*(e[+-]?[0-9]+)?", column):
             problem = f'{table.path} seems to have no header, as a column is called "{column}"'
             raise mismatch(problem, "Put a row of names first, or list these in `columns`")
         _column(table, column)

@@ -13,7 +13,7 @@ from tests.support.data_zoo import assert_refused, record, stored, write
 from tests.support.own_data import DataZoo, echo
 
 WORDS = ["<s>", "</s>", "[PAD]", "[UNK]", "a", "b", "c"]
-LINES = "\ufeffa b c\r\n\r\n \r\nb\r\n"
+LINES = "\ufeffa b c\r\n\r\n \r\nb \r\n"
 BERT = echo(
     **dict.fromkeys(["input_ids", "attention_mask", "token_type_ids", "position_ids"], "int64[n,t]")
 )

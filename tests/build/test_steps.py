@@ -1,10 +1,14 @@
 """`steps` and `carry`: each step is a whole request, fed from the one before."""
 
+import json
+
 import numpy as np
 import pytest
 
 from tests.build.test_own_data import PCM, sound, tokenizer
-from tests.support.data_zoo import assert_refused, record, stored
+from tests.support import triton_zoo
+from tests.support.cli import build
+from tests.support.data_zoo import assert_refused, record, stored, write
 from tests.support.own_data import DataZoo, echo
 
 
@@ -130,3 +134,14 @@ def test_a_decoder_without_a_cache_gets_all_its_tokens_again(zoo):
 @pytest.mark.parametrize("name", REFUSED)
 def test_refused(zoo, name):
     assert_refused(zoo.run, zoo.out, name, *REFUSED[name][2:])
+
+
+def test_a_server_that_keeps_the_state_gets_a_sequence(tmp_path):
+    triton_zoo.running_sum(tmp_path / "repo/sum")
+    write(tmp_path / "call.wav", sound())
+    rules = write(tmp_path / "rules.toml", '[[model]]\nmatch = "**"\ndata = "call.wav"\nsteps = 3')
+    build(tmp_path / "repo", tmp_path / "out", "--config", rules, "--format", "v2")
+    cases = sorted((tmp_path / "out").rglob("call_step_*"))
+    assert [record(case)["turn"]["index"] for case in cases] == [0, 1, 2]
+    (y,) = json.loads((cases[2] / "v2/response.json").read_bytes())["outputs"]
+    np.testing.assert_allclose(y["data"], PCM[:9].reshape(3, 3).sum(0) / 2**14)

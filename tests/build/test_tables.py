@@ -55,6 +55,7 @@ REFUSED = {
     "short.csv": (HEAD + "2,b", "line 3 has 2"),
     "title.csv": ("Sales\n\n" + HEAD, "title", "line 3"),
     "wide_title.csv": ("Sales;;\n" + HEAD.replace(",", ";"), "title", "line 2"),
+    "apt_title.csv": ("Code,,\n" + HEAD, "title", "line 2"),
     "word.csv": (HEAD + '2,"b\nc",1\n\n3,d,n/a', 'line 6, column "spend"', '"n/a"'),
     "underscore.csv": (HEAD + "1_0,a,1", "not a number"),
     "no_id.csv": (HEAD + ",b,1", 'line 3, column "id"', "empty"),
@@ -91,6 +92,7 @@ WHOLE = {
 }
 WIDE_REFUSED = {
     "headless": (FIVE[6:], "", "no header"),
+    "savetxt": ("1.0e+00,2.0e+00,3.0e+00\n4.0e+00,5.0e+00,6.0e+00", "", "no header"),
     "titled": ("Sales,,\n" + FIVE, "", "title"),
     "misspelt": (FIVE, 'columns = { x = ["a", "bb", "c"] }', 'Did you mean "b"'),
     "too_few": (FIVE, 'columns = { x = ["a", "b"] }', "float32[5,2]"),
