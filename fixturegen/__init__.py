@@ -12,13 +12,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
     "Exchange": "core.case",
-    "Fixture": "store.fixtures",
+    "Fixture": "replaying.fixture",
     "FixturegenError": "core.errors",
     "Outcome": "core.outcome",
     "Report": "core.outcome",
     "assert_response": "replaying.assertion",
     "build": "building.api",
-    "open_fixtures": "store.fixtures",
+    "open_fixtures": "replaying.fixture",
     "replay": "replaying.api",
 }
 __all__ = [
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from fixturegen.core.outcome import Outcome, Report
     from fixturegen.replaying.api import replay
     from fixturegen.replaying.assertion import assert_response
-    from fixturegen.store.fixtures import Fixture, open_fixtures
+    from fixturegen.replaying.fixture import Fixture, open_fixtures
 else:
 
     def __getattr__(name: str) -> object:

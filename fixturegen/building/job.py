@@ -86,6 +86,7 @@ class Job(Struct):
             "rules": [recipe.rule, rules, sorted(recipe.meant), self.served_as],
             "flags": [options.written, options.negative, options.scalars_as_1d],
             "[[endpoint]] rules": self.endpoints,
+            "thorough": self.config.is_thorough(self.model.id),
             "kind": source.settings,
             CONFIG_FILE: self.model.triton,
         }

@@ -144,9 +144,12 @@ class _Pipeline:
         job, recipe = self.job, self.shop.recipe(source, draft.name)
         paths, settings = job.depends_on(source, draft.name)
         paths = self.watch.before_reading(paths) | self.model_files
-        made = make_case(self.model.for_case(draft.name), draft, recipe, check=job.options.verify)
-        labelled, best = _top_classes(made.case, recipe)
+        model, calibration = self.model.for_case(draft.name), self.shop.calibration
+        made = make_case(model, draft, recipe, check=job.options.verify, calibration=calibration)
+        # No rule's `top_class` was meant for a probe.
+        labelled, best = _top_classes(made.case, recipe) if draft.measured is None else (None, [])
         parts, warnings = encode(job, made)
+        warnings = [] if draft.has_gaps else warnings
         files, hashes, warnings = {}, {}, made.warnings + warnings
         if not job.options.check:
             data = [t.data for t in (*made.case.inputs.values(), *made.case.outputs.values())]
@@ -166,7 +169,7 @@ class _Pipeline:
             # Further lines quote an engine, and so hold paths and wording that vary.
             warnings=[warning.partition("\n")[0] for warning in warnings],
             top_classes=best,
-            purpose=draft.purpose,
+            purpose=draft.purpose or (source.purpose if calibration else ""),
             traits=draft.traits,
             provenance=draft.provenance,
             turn=made.case.turn,
@@ -193,7 +196,8 @@ class _Pipeline:
                 require_reproduced(self.model.for_case(stored.case), case, record)
             if self.job.options.cross_check:
                 case = unlifted(case, self.model.graph.signature)
-                labelled, _ = _top_classes(case, self.shop.recipe(source, stored.case))
+                recipe = self.shop.recipe(source, stored.case)
+                labelled = _top_classes(case, recipe)[0] if record.top_classes else None
                 outcome = self._cross_check.check(case, record.tolerance, labelled, outcome)
         self.result.outcomes[stored.case] = outcome
 

@@ -47,6 +47,7 @@ def run(
     config = zoo_config(config_file, zoo)
     config.require_formats(NAMES)
     options = options.under(config.build, flags)
+    config = replace(config, build=BuildTable(thorough=options.thorough))
     if not options.allow_library:
         require_trusted(config, zoo)
     if options.scheduler:  # its workers have another working directory

@@ -1,22 +1,30 @@
 """Turns a draft into a case: checks the outputs that it has, and computes the others."""
 
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
 from fixturegen.cases.recipe import Recipe
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.verify import Verdict, verify
+from fixturegen.children.child import Died
 from fixturegen.core.case import Case, Turn
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
-from fixturegen.core.tolerance import Comparison, Tolerance
+from fixturegen.core.tolerance import Comparison, Tolerance, default_tolerance
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.model import Model
 from fixturegen.engines.randomness import varying_outputs
 from fixturegen.formats.base import require_sendable
 from fixturegen.store.manifest import Verification
 from fixturegen.tensors.compare import compare_all
+
+if TYPE_CHECKING:
+    from fixturegen.cases.calibrate import Calibration
 
 
 class Made(Struct, frozen=True):
@@ -27,7 +35,14 @@ class Made(Struct, frozen=True):
     warnings: list[str]
 
 
-def make_case(model: Model, draft: Draft, recipe: Recipe, *, check: bool) -> Made:
+def make_case(
+    model: Model,
+    draft: Draft,
+    recipe: Recipe,
+    *,
+    check: bool,
+    calibration: "Calibration | None" = None,
+) -> Made:
     """Without `check`, the model runs only if there are outputs to compute."""
     inputs, recorded, rules = (
         {**draft.inputs, **draft.unsent},
@@ -55,10 +70,17 @@ def make_case(model: Model, draft: Draft, recipe: Recipe, *, check: bool) -> Mad
 
     varying = varying_outputs(model.graph, inputs) if model.is_random else {}
     verdict = Verdict("skipped", {})
+    measured = draft.measured
+    if calibration and measured is None:
+        measured, more = _measure(model, calibration, inputs, draft, varying)
+        warnings += more
     if draft.computed and model.engine is model.runtime:
         verdict = Verdict("onnxruntime", draft.computed)
-    elif check or absent or draft.doubt:
-        verdict = verify(model, inputs, recorded, tolerances(recorded, rules, varying), draft.doubt)
+    elif check or absent or draft.doubt or calibration:
+        # What a plain build accepts passes, and so does the noise of a large output.
+        noisy = _wider(recorded, measured or {})
+        limits = tolerances(recorded, rules, varying, noisy)
+        verdict = verify(model, inputs, recorded, limits, draft.doubt)
     computed = {port.name: verdict.computed[port.name] for port in absent}
     for port in absent:
         problem = f'the model computes {computed[port.name]} for "{port.name}", but declares {port}'
@@ -69,12 +91,39 @@ def make_case(model: Model, draft: Draft, recipe: Recipe, *, check: bool) -> Mad
     if computed and verdict.verification == "onnxruntime" and not draft.computed:
         varying = _differing_on_rerun(model, inputs, computed, varying) | varying
     outputs = {port.name: recorded.get(port.name) or computed[port.name] for port in ports}
-    tolerance = tolerances(outputs, rules, varying)
+    if calibration and measured and recorded and verdict.computed:
+        measured = calibration.covering(measured, recorded, verdict.computed)
+    tolerance = tolerances(outputs, rules, varying, measured)
     if rules and (misfits := compare_all(outputs, outputs, tolerance, inputs)):
         raise Fault(misfits[0].code, misfits[0].message)
     alone = Turn(draft.name, 0, True) if model.takes_sequences else None
     case = Case(draft.inputs, outputs, draft.texts, draft.turn or alone)
     return Made(case, signature, tolerance, verdict.verification, [*warnings, *verdict.warnings])
+
+
+def _measure(
+    model: Model,
+    calibration: "Calibration",
+    inputs: Tensors,
+    draft: Draft,
+    varying: Collection[str],
+) -> tuple[dict[str, Tolerance], Sequence[str]]:
+    # A second run of a random model would store other values than a plain build does.
+    runner = calibration.probes.run if model.is_random else partial(model.run, engine=model.runtime)
+    try:
+        outputs = draft.computed or runner(inputs)
+    except (EngineError, Died):  # verifying it will say why
+        return {}, ()
+    noise = calibration.of_given(inputs, outputs, varying)
+    return noise.tolerance, noise.warnings
+
+
+def _wider(recorded: Tensors, measured: Mapping[str, Tolerance]) -> dict[str, Tolerance]:
+    return {
+        name: measured[name]
+        for name, tensor in recorded.items()
+        if name in measured and measured[name].atol > default_tolerance(tensor.type).atol
+    }
 
 
 def _differing_on_rerun(

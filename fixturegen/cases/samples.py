@@ -30,10 +30,11 @@ def find_one(path: str, config_file: str | None, allow_library: bool) -> tuple[Z
 
 def sample_cases(model: Model, dims: Mapping[str, int] | None = None) -> Iterator[tuple[str, Made]]:
     """The cases that a plain build would make; with `dims`, one synthetic case of those sizes."""
+    plain, found, rules = ModelRule("**", thorough=False), model.found, model.config.rules
     if dims is not None:
-        rules, sized = model.config.rules, ModelRule("**", dims=dict(dims), cases=1)
-        config = replace(model.config, rules=replace(rules, model=[*rules.model, sized]))
-        model = Model(replace(model.found, data_sets=()), config, model.graph)
+        plain, found = replace(plain, dims=dict(dims), cases=1), replace(found, data_sets=())
+    config = replace(model.config, rules=replace(rules, model=[*rules.model, plain]))
+    model = Model(found, config, model.graph, served=model.served)
     shop = Workshop(model)
     for source in sources_of(model.found, model.config):
         if source.fault:

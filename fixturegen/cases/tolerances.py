@@ -1,4 +1,4 @@
-"""Works out each output's tolerance: the type's, then data.json's, then the rules'."""
+"""Each output's tolerance: the type's or a measured one, then data.json's, then the rules'."""
 
 from collections.abc import Mapping, Sequence
 
@@ -45,9 +45,17 @@ def rules_in_data_json(path: str) -> tuple[ToleranceRule, ...]:
 
 
 def tolerances(
-    outputs: Tensors, rules: Sequence[ToleranceRule], varying: Mapping[str, Comparison]
+    outputs: Tensors,
+    rules: Sequence[ToleranceRule],
+    varying: Mapping[str, Comparison],
+    measured: Mapping[str, Tolerance] | None = None,
 ) -> dict[str, Tolerance]:
     found = {name: default_tolerance(tensor.type) for name, tensor in outputs.items()}
+    found |= {
+        name: limit
+        for name, limit in (measured or {}).items()
+        if name in found and name not in varying
+    }
     found |= {
         name: replace(found[name], compare=varying[name]) for name in varying if name in found
     }

@@ -2,8 +2,10 @@
 
 import math
 import os
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from fixturegen.cases.bind import require_fit
 from fixturegen.cases.recipe import Recipe, recipe_for
@@ -17,6 +19,11 @@ from fixturegen.engines.base import EngineError
 from fixturegen.engines.flow import Flow
 from fixturegen.engines.model import Model
 from fixturegen.store.manifest import InputOrigin
+
+if TYPE_CHECKING:
+    from fixturegen.cases.calibrate import Calibration
+    from fixturegen.cases.synthesis.search import Found
+    from fixturegen.engines.probes import Probes
 
 
 class Workshop:
@@ -43,6 +50,21 @@ class Workshop:
     def flow(self) -> Flow:
         return Flow(self.model.graph)
 
+    @cached_property
+    def probes(self) -> "Probes":
+        from fixturegen.engines.probes import Probes
+
+        return Probes(self.model, self.seconds)
+
+    @cached_property
+    def calibration(self) -> "Calibration | None":
+        """Only a thorough build measures tolerances."""
+        if not self.model.config.is_thorough(self.model.found.id):
+            return None
+        from fixturegen.cases.calibrate import Calibration
+
+        return Calibration(self.probes, self.flow)
+
     def recipe(self, source: Source, case: str | None = None) -> Recipe:
         """For one of the source's cases, or else for the source."""
         case = case or (None if source.is_group else source.name)
@@ -53,7 +75,7 @@ class Workshop:
 
     def make_up(self, source: Source, case: str, index: int, given: Tensors) -> Draft:
         """A draft of the user's data in `given`, and the other inputs from rules or made up."""
-        from fixturegen.cases.synthesis.api import synthesise
+        from fixturegen.cases.synthesis.api import warnings_for
 
         model = self.model.for_case(case)
         rule, files, warnings = self.read_rule(self.recipe(source, case), given)
@@ -66,15 +88,29 @@ class Workshop:
                     f"{model.runtime}",
                     "Mend the model, record a data set, or set `library` in a [[model]] rule",
                 )
-            made, more = synthesise(
-                model.graph.signature, self.flow, model.found.id, index, rule, inputs, model.run
-            )
-            inputs, warnings = dict(made), warnings + more
+            found = self.search(rule, index, inputs, model.run)
+            inputs, warnings = dict(found.inputs), warnings + warnings_for(found)
         origins: dict[str, InputOrigin] = {
             name: "data" if name in given else "configured" if name in rule.inputs else "synthetic"
             for name in inputs
         }
         return Draft(case, inputs, origins, warnings=warnings)
+
+    def search(
+        self, rule: ModelRule, index: int, given: Tensors, run: Callable[[Tensors], Tensors]
+    ) -> "Found":
+        from fixturegen.cases.synthesis.api import find_inputs
+
+        signature = self.model.graph.signature
+        find = partial(
+            find_inputs, signature, self.flow, self.model.found.id, index, rule, given, run
+        )
+        if self.calibration:  # a plain build keeps the bytes that it has always written
+            from fixturegen.cases.suite.mending import mended
+
+            with suppress(Fault):  # a role may be misread
+                return find(partial(mended, signature, self.flow, {*given, *rule.inputs}))
+        return find()
 
     def read_rule(
         self, recipe: Recipe, given: Collection[str] = ()

@@ -54,7 +54,7 @@ class Config(Struct, frozen=True):
             tables: dict[str, Any] = {}
             for (_, table), rule in sorted(found.items()):
                 tables.setdefault(table, []).append(rule)
-            return Config(Rules(**tables), self.path)
+            return Config(Rules(**tables), self.path, self.build)
 
         return narrowed if filed else lambda _: self
 
@@ -95,6 +95,10 @@ class Config(Struct, frozen=True):
 
     def model_rules(self, model_id: str, case: str | None = None) -> tuple[ModelRule, ...]:
         return tuple(_matching(self.rules.model, model_id, case))
+
+    def is_thorough(self, model_id: str) -> bool:
+        said = [self.build.thorough, *(rule.thorough for rule in self.model_rules(model_id))]
+        return next((value for value in reversed(said) if value is not None), False)
 
     def endpoint_rules(self, model_id: str) -> tuple[EndpointRule, ...]:
         return tuple(_matching(self.rules.endpoint, model_id, None))

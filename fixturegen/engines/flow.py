@@ -3,15 +3,18 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
-from fixturegen.core.elements import BY_CODE, STRING
+from fixturegen.core.elements import BY_CODE, BY_NAME, STRING
 from fixturegen.core.signature import Dim
 from fixturegen.core.tensor import Tensor
 from fixturegen.engines.graph import Graph, subgraphs
-from fixturegen.tensors.arrays import to_array
+from fixturegen.tensors.arrays import Array, to_array
+from fixturegen.tensors.tensorproto import parse_tensor
 
 LINK = "<link>"
 """A step that hands a value into or out of a subgraph or function."""
@@ -76,6 +79,20 @@ class Flow:
             if step.op in (LINK, "Identity", "Cast") and step.outputs[0] in self._declared:
                 return self._declared[step.outputs[0]]
         return None
+
+    def constant(self, name: str) -> Array | None:
+        """A value that the graph holds, unless it is a large weight."""
+        *_, name = self.sources(name, frozenset({LINK, "Identity", "Cast"}))
+        if name in self._stored:
+            return stored_array(self._stored[name])
+        return None if (number := self.scalar(name, {})) is None else np.array(number)
+
+    @cached_property
+    def computes_in_half(self) -> bool:
+        """Whether some weight or cast has 16 bits. A CPU hides the noise that this brings."""
+        types = {stored.data_type for stored in self._stored.values()}
+        types |= {step.integer("to", 0) for step in self.steps if step.op == "Cast"}
+        return not types.isdisjoint(BY_NAME[name].code for name in ("float16", "bfloat16"))
 
     def scalar(self, name: str, inputs: Mapping[str, Tensor | None]) -> float | None:
         """A one-element value, if a constant or one of `inputs` decides it."""
@@ -183,6 +200,13 @@ class Flow:
 
     def _prefix(self) -> str:
         return f"\0{next(self._scopes)}\0"
+
+
+def stored_array(stored: Any) -> Array | None:
+    try:
+        return to_array(parse_tensor(stored.SerializeToString()))
+    except ValueError:  # its values were left on disk
+        return None
 
 
 def _only_number(tensor: Tensor | None) -> float | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fixturegen.config.lookup import Config, merged
 from fixturegen.core.copying import replace
@@ -150,7 +150,7 @@ class Model:
 
         return ServedEngine(self.served, load)
 
-    def _load(self, **how: bool) -> Engine:
+    def _load(self, **how: Any) -> Engine:
         providers, library = self._providers, self._library
         return self._engine(lambda one: Runtime(one, providers=providers, library=library, **how))
 
@@ -160,10 +160,13 @@ class Model:
         except EngineError as error:
             return error
 
+    def tuned(self, threads: int) -> Engine:
+        return self._load(tuned=True, threads=threads)
+
     def on(self, engine: str) -> Engine:
         """Loaded anew, with the optimisations that a server would have on."""
         if engine == "onnxruntime":
-            return self._load(tuned=True)
+            return self.tuned(0)
         return self._engine(partial(_second_engine, engine))
 
     @cached_property

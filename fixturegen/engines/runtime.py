@@ -46,12 +46,16 @@ class Runtime:
         library: str | None = None,
         names_only: bool = False,
         tuned: bool = False,
+        threads: int = 0,
     ) -> None:
         self._graph = graph
         source = _weightless(graph) if names_only else graph.path
         folder = os.path.dirname(graph.path) or "." if names_only and graph.weight_files else None
         special = providers or library or tuned or folder
         options = _options(library, tuned, folder) if special else _USUAL_OPTIONS
+        if threads:  # a worker's, whose idle threads must not take the others' time
+            options.intra_op_num_threads = threads
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         _require_providers(providers)
         ort.set_seed(0)  # so that even a random output is the same in every build
         try:

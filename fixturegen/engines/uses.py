@@ -1,6 +1,7 @@
 """Follows an input through the graph, to the operands that its values end up in."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from fixturegen.engines.flow import LINK, Flow, Step
@@ -61,12 +62,19 @@ def _shifted(flow: Flow, step: Step, position: int, offset: float | None) -> flo
     return offset + amount if step.op == "Add" else offset - amount
 
 
-def upstream(flow: Flow, steps: list[Step]) -> set[str]:
-    """Every value that these steps depend on."""
+def comes_from(flow: Flow, name: str, op: str) -> bool:
+    """Whether the value is that operator's result, at most rearranged."""
+    *_, first = flow.sources(name, _UNCHANGED | _MOVE_FIRST)
+    return first in flow.producers and flow.producers[first].op == op
+
+
+def upstream(flow: Flow, steps: list[Step], blind: Collection[str] = ()) -> set[str]:
+    """Every value that these steps depend on, other than through `blind` operators."""
     found: set[str] = set()
     pending = [name for step in steps for name in step.inputs]
     while pending:
         if (name := pending.pop()) not in found:
             found.add(name)
-            pending += flow.producers[name].inputs if name in flow.producers else ()
+            step = flow.producers.get(name)
+            pending += step.inputs if step and step.op not in blind else ()
     return found

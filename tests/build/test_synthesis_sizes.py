@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from fixturegen.cases.synthesis.api import synthesise
+from fixturegen.cases.synthesis.api import find_inputs
 from fixturegen.config.rules import ModelRule
 from fixturegen.engines.flow import Flow
 from fixturegen.engines.graph import load_graph
@@ -18,10 +18,10 @@ def shapes(folder, a, b, dims):
     graph = helper.make_graph([helper.make_node("Identity", ["a"], ["z"])], "g", [x, y], [z])
     onnx.save(helper.make_model(graph), folder / "model.onnx")
     model, rule = load_graph(str(folder / "model.onnx")), ModelRule(match="m", dims=dims)
-    inputs, _ = synthesise(
+    found = find_inputs(
         model.signature, Flow(model), "m", 0, rule, {}, lambda inputs: {"z": inputs["a"]}
     )
-    return [tensor.shape for tensor in inputs.values()]
+    return [tensor.shape for tensor in found.inputs.values()]
 
 
 @pytest.mark.parametrize("name", ["?", "None", "-1"])

@@ -1,6 +1,6 @@
 """The kinds of case. The build's parent imports these modules, so they import engines late."""
 
-from fixturegen.cases.sources import data, recorded, sequences, steps, synthetic
+from fixturegen.cases.sources import data, recorded, sequences, steps, synthetic, thorough
 from fixturegen.cases.sources.base import Source
 from fixturegen.config.lookup import Config, merged
 from fixturegen.zoo.walk import ZooModel
@@ -11,6 +11,7 @@ _KINDS = [
     synthetic.find,
     data.find,
     steps.find,
+    thorough.find,
     sequences.find,
 ]
 

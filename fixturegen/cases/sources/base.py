@@ -8,6 +8,7 @@ from msgspec import Struct
 from fixturegen.core.case import Turn
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensors
+from fixturegen.core.tolerance import Tolerance
 from fixturegen.store.manifest import InputOrigin
 
 if TYPE_CHECKING:
@@ -24,6 +25,10 @@ class Draft(Struct, frozen=True):
     """The outputs that the user gave."""
     computed: Tensors = {}
     """All outputs, if `Model.run` has given them already."""
+    measured: dict[str, Tolerance] | None = None
+    """Their tolerances, if those are known too."""
+    has_gaps: bool = False
+    """Whether it holds NaN on purpose, so that an encoding without NaN is not missed."""
     warnings: list[str] = []
     doubt: Fault | None = None
     """Stands, unless the model reproduces the recorded outputs."""
@@ -70,6 +75,11 @@ class Source(Struct, frozen=True):
     def fault(self) -> Fault | None:
         """What is wrong with it that no hash shows."""
         return None
+
+    @property
+    def purpose(self) -> str:
+        """In a thorough suite, that of each case which has none of its own."""
+        return "This case holds inputs of your own."
 
     def drafts(self, shop: "Workshop") -> Iterable[Draft]:
         """A Fault fails the whole source. A group then keeps the fixtures that it has."""

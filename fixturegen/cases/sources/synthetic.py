@@ -19,6 +19,10 @@ class Synthetic(Source, frozen=True):
     def keys(self) -> tuple[str, ...]:
         return ("dims", "inputs")
 
+    @property
+    def purpose(self) -> str:
+        return "This case is an ordinary request, made up from the graph and the rules."
+
     def drafts(self, shop: "Workshop") -> Iterator[Draft]:
         yield shop.make_up(self, self.name, self.index, {})
 

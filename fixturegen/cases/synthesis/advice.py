@@ -43,9 +43,9 @@ def gave_up(
 
 
 def _suspects(ports: Sequence[Port], flow: Flow, cause: str) -> list[Port]:
-    """The inputs that feed the node which the error names; failing that, all."""
-    named = re.search(r"running (\w+) node\. Name:'(.*?)' Status", cause)
-    steps = [step for step in flow.steps if named and (step.op, step.name) == named.groups()]
+    """The inputs that feed the innermost node which the error names; failing that, all."""
+    named = re.findall(r"running (\w+) node\. Name:'(.*?)' Status", cause)
+    steps = [step for step in flow.steps if [(step.op, step.name)] == named[-1:]]
     feeding = upstream(flow, steps)
     return [port for port in ports if port.name in feeding] or list(ports)
 

@@ -20,7 +20,7 @@ from fixturegen.engines.uses import trace
 _STRING_BITS = 512  # about what one costs in memory
 
 
-def synthesise(
+def find_inputs(
     signature: Signature,
     flow: Flow,
     model_id: str,
@@ -28,14 +28,15 @@ def synthesise(
     rule: ModelRule,
     given: Tensors,
     run: Callable[[Tensors], Tensors],
-) -> tuple[Tensors, list[str]]:
-    """The inputs of `synthetic_<index>`, and warnings. `given` holds those from files."""
+    mend: Callable[[Tensors], Tensors] = dict,
+) -> Found:
+    """The inputs of `synthetic_<index>`. `given` holds those from files."""
     ports = ports_to_feed(signature, flow, {*rule.inputs, *given})
-    layouts, configured = _layouts(ports, flow, index, rule, given)
+    layouts, configured = _layouts(ports, flow, index, rule, given, sizes.PROFILES)
 
     def inputs(layout: Layout, choice: Choice) -> Tensors:
         fills = layout.fills(choice)
-        return {
+        made = {
             port.name: given.get(port.name)
             or make(
                 fills[port.name],
@@ -45,9 +46,12 @@ def synthesise(
             )
             for port in ports
         }
+        return mend(made)
 
     search = Search(signature, inputs, run)
     search.explore(layouts)
+    if not search.best and not getattr(search.error, "unimplemented", False):
+        search.try_sizes(_layouts(ports, flow, index, rule, given, sizes.WINDOWS)[0])
     guessed = [port for port in ports if port.name not in configured]
     found = search.best
     # NaN is a fair answer to inputs that are all the user's own.
@@ -55,7 +59,7 @@ def synthesise(
         if isinstance(search.error, MemoryError) and not found:
             raise search.error
         raise gave_up(model_id, ports, flow, layouts[0], search)
-    return found.inputs, found.flaws.warnings + _constants(found)
+    return found
 
 
 def ports_to_feed(signature: Signature, flow: Flow, named: set[str]) -> list[Port]:
@@ -66,7 +70,12 @@ def ports_to_feed(signature: Signature, flow: Flow, named: set[str]) -> list[Por
 
 
 def _layouts(
-    ports: Sequence[Port], flow: Flow, index: int, rule: ModelRule, given: Tensors
+    ports: Sequence[Port],
+    flow: Flow,
+    index: int,
+    rule: ModelRule,
+    given: Tensors,
+    profiles: Sequence[Mapping[str, int]],
 ) -> tuple[list[Layout], set[str]]:
     """The sizes and values to try, and the inputs whose values the user has set."""
     fixed = {name: tensor.shape for name, tensor in given.items()}
@@ -85,7 +94,7 @@ def _layouts(
     bound = sizes.bound_symbols(ports, fixed, dims)
     distinct = {
         tuple(option.shapes.values()): option
-        for option in sizes.candidates(ports, fixed, bound, flow, uses)
+        for option in sizes.candidates(ports, fixed, bound, flow, uses, profiles)
     }
     options = list(distinct.values())
     layouts = [
@@ -101,7 +110,7 @@ def _layouts(
         for option in options
         if _fits(made, option.shapes)
     ]
-    if not layouts:
+    if not layouts and profiles is sizes.PROFILES:
         raise _too_large(made, options[0].shapes)
     return layouts, {*ruled, *given}
 
@@ -126,10 +135,10 @@ def _too_large(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> Fault:
     )
 
 
-def _constants(found: Found) -> list[str]:
-    """Warnings for inputs that had to fall back on one value, which tests little."""
+def warnings_for(found: Found) -> list[str]:
+    """For flawed outputs, and for inputs that had to fall back on one value, which tests little."""
     first = found.layout.fills({})
-    return [
+    return found.flaws.warnings + [
         f'input "{name}" is all {fill.values[0]}, as the model failed on varied values: '
         "a [[model]] rule can set better ones"
         for name, fill in found.layout.fills(found.choice).items()

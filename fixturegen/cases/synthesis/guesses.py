@@ -43,7 +43,8 @@ _POSITIVE_OPERANDS = {
     *(("Range", 2), ("BatchNormalization", 4), ("QuantizeLinear", 1), ("DequantizeLinear", 1)),
 }
 _POSITIVE_NAME = re.compile(r"(^|_)(scales?|speed|temperature|std|var|variance|sigma|rate)$")
-_LENGTH_NAME = re.compile(r"(^|_)(seq)?len(gth)?s?$")
+LENGTH_NAME = re.compile(r"(^|_)(seq)?len(gth)?s?$")
+POSITION_NAME = re.compile(r"(^|_)pos(ition)?s?(_ids?)?$")
 _CATEGORIES = ("cats_strings", "keys_strings", "pool_strings", "cats_int64s", "keys_int64s")
 _NUMERALS = tuple(map(str, range(1, 100)))
 _TEXTS = ("hello world", "the quick brown fox", "a good day", "one two three")
@@ -107,8 +108,8 @@ def _output_sizes(port: Port, flow: Flow, sizes: Sizes) -> Iterator[Fill]:
         yield from (Cycle(result[:count]), Cycle(result[-count:]))
 
 
-def _categories(element: ElementType, uses: list[Use], shape: Shape) -> Iterator[Fill]:
-    """The values that an encoder knows, as any other encodes to nothing."""
+def categories(element: ElementType, uses: list[Use]) -> list[tuple[object, ...]]:
+    """The values that each encoder knows, as any other encodes to nothing."""
     found: list[tuple[object, ...]] = []
     for use in uses:
         for key in _CATEGORIES:
@@ -116,7 +117,11 @@ def _categories(element: ElementType, uses: list[Use], shape: Shape) -> Iterator
                 listed = use.step.attributes[key]
                 texts = [text.decode("utf-8", "replace") for text in listed.strings]
                 found.append(tuple(texts or listed.ints))
-    found = [values for values in found if values]
+    return [values for values in found if values]
+
+
+def _categories(element: ElementType, uses: list[Use], shape: Shape) -> Iterator[Fill]:
+    found = categories(element, uses)
     if len(found) > 1 and shape[-1:] == (len(found),):  # one encoder for each column
         rows = range(max(map(len, found)))
         yield Cycle(tuple(values[row % len(values)] for row in rows for values in found))
@@ -168,6 +173,13 @@ def _indices(uses: list[Use], flow: Flow, sizes: Sizes, shape: Shape) -> Iterato
         yield Uniform(low, high, whole=True)
 
 
+def index_range(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Uniform | None:
+    """The indices that the input may hold, if it holds indices that may repeat."""
+    first = next(_indices(uses, flow, sizes, sizes.shapes[port.name]), None)
+    fitted = first and _fitted(first, element_of(port))
+    return fitted if isinstance(fitted, Uniform) else None
+
+
 def _by_name(port: Port, sizes: Sizes, indices: list[Fill]) -> Iterator[Fill]:
     name, element = port.name.lower(), element_of(port)
     bound = min((int(r.high) for r in indices if isinstance(r, Uniform)), default=2**31)
@@ -177,15 +189,15 @@ def _by_name(port: Port, sizes: Sizes, indices: list[Fill]) -> Iterator[Fill]:
         yield constant(16000)
     elif element.kind not in ("int", "uint"):
         return
-    elif re.search(r"(^|_)pos(ition)?s?(_ids?)?$", name) and bound > 0:
+    elif POSITION_NAME.search(name) and bound > 0:
         yield Count(sizes.past, bound)
-    elif _LENGTH_NAME.search(name):
+    elif LENGTH_NAME.search(name):
         yield from map(constant, _lengths(port.name, sizes))
 
 
 def _lengths(name: str, sizes: Sizes) -> list[int]:
     """The lengths of the input that `name` is most likely about."""
-    stem = _LENGTH_NAME.sub("", name.lower())
+    stem = LENGTH_NAME.sub("", name.lower())
     if "past" in stem:
         return [sizes.past]
     others = [other for other, shape in sizes.shapes.items() if other != name and len(shape) > 1]

@@ -184,11 +184,18 @@ _SOLVERS: dict[tuple[str, int], tuple[_Solver, ...]] = {
 }
 
 
+def _solvers(op: str, position: int) -> tuple[_Solver, ...]:
+    return _SOLVERS.get(("Reduce" if op.startswith("Reduce") else op, position), ())
+
+
+def is_operand(op: str, position: int) -> bool:
+    return bool(_solvers(op, position))
+
+
 def solve(site: Site, position: int) -> list[tuple[float, ...]]:
     """Values that may suit this operand, the best first."""
-    op = "Reduce" if site.step.op.startswith("Reduce") else site.step.op
     found: list[tuple[float, ...]] = []
-    for solver in _SOLVERS.get((op, position), ()):
+    for solver in _solvers(site.step.op, position):
         try:
             found += map(tuple, itertools.islice(solver(site), 4))
         except (LookupError, ArithmeticError, ValueError):

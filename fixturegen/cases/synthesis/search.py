@@ -70,6 +70,11 @@ class Search:
             assert self.best
             self._try(self.best.layout, {**self.best.choice, name: 0}, wins_ties=True)
 
+    def try_sizes(self, layouts: Sequence[Layout]) -> None:
+        for layout in layouts:
+            if not self.best:
+                self._try(layout, {})
+
     def _candidates(self, layouts: Sequence[Layout]) -> Iterator[tuple[Layout, Choice]]:
         for layout in layouts:
             yield layout, {}

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fixturegen.cases.synthesis.configured import element_of
 from fixturegen.cases.synthesis.fills import Shape
@@ -13,7 +14,7 @@ from fixturegen.engines.flow import Flow
 from fixturegen.engines.uses import Use
 
 _KINDS = ("batch", "sequence", "past", "side", "channels", "samples", "rank")
-_PROFILES = [
+PROFILES = [
     dict(zip(_KINDS, sizes, strict=True))
     for sizes in (
         (2, 8, 3, 224, 3, 8, 2),
@@ -27,10 +28,16 @@ _PROFILES = [
         (1, 1, 3, 64, 1, 1, 0),
     )
 ]
+# For a model that declares a free length, but runs on few. A state's unnamed axis is the batch.
+WINDOWS = [
+    dict(zip(_KINDS, (batch, sequence or size, 3, 224, 3, size, 2), strict=True))
+    for batch, sequence in ((2, 2), (1, 1), (1, 0))
+    for size in (512, 256, 1024, 160, 320, 400, 480, 1536, 4096, 64, 32, 8)
+]
 _CACHE = re.compile("past|cache(?!_pos)|key_values", re.I)
 _VOLUME_SIDE = 32
 # Some exporters write a name that does not mean "the same size".
-_PLACEHOLDERS = ("?", "None", "-1")
+PLACEHOLDERS = ("?", "None", "-1")
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ def bound_symbols(
     bound = dict(dims)
     for port in ports:
         for dim, size in zip(port.shape or (), fixed.get(port.name, ()), strict=False):
-            if not isinstance(dim, str) or (dim in _PLACEHOLDERS and dim not in dims):
+            if not isinstance(dim, str) or (dim in PLACEHOLDERS and dim not in dims):
                 continue
             if bound.setdefault(dim, size) != size and dim in dims:
                 raise Fault(
@@ -66,17 +73,18 @@ def candidates(
     bound: Mapping[str, int],
     flow: Flow,
     uses: Mapping[str, list[Use]],
+    profiles: Sequence[Mapping[str, int]],
 ) -> Iterator[Sizes]:
     """Sizes for all inputs, the most useful first."""
-    cached = any(_is_cache(port) for port in ports)
+    cached = any(is_cache(port) for port in ports)
     # A mask comes last, as it spans the cache only if no other input shares its dimension.
-    ordered = sorted(ports, key=lambda port: (port.name not in fixed, _is_mask(port)))
+    ordered = sorted(ports, key=lambda port: (port.name not in fixed, is_mask(port)))
     required = {
         _key(port, axis): size
         for port in ports
         for axis, size in _required(port, flow, uses[port.name])
     }
-    for profile in _PROFILES:
+    for profile in profiles:
         symbols: dict[str | tuple[str, int], int] = {**required, **dict(bound.items())}
         shapes = {}
         taken: dict[str, int] = {}  # so that axes of one kind agree, named or not
@@ -85,11 +93,11 @@ def candidates(
             dims = fixed.get(port.name, dims)
             shape = []
             for axis, dim in enumerate(dims):
-                kind, key = _kind(port, axis, len(dims), cached), _key(port, axis)
+                kind, key = kind_of(port, axis, len(dims), cached), _key(port, axis)
                 if isinstance(dim, str) and dim in bound:
                     dim = bound[dim]
                 elif not isinstance(dim, int):
-                    sizes = profile | taken
+                    sizes = {**profile, **taken}
                     sizes["total"] = sizes["past"] + sizes["sequence"]
                     sizes["depth"] = min(sizes["side"], _VOLUME_SIDE)
                     computed = None if kind == "total" else _computed(dim, symbols, sizes)
@@ -108,25 +116,25 @@ def _declared(port: Port, axis: int) -> Dim:
 
 def _key(port: Port, axis: int) -> str | tuple[str, int]:
     dim = _declared(port, axis)
-    return dim if isinstance(dim, str) and dim not in _PLACEHOLDERS else (port.name, axis)
+    return dim if isinstance(dim, str) and dim not in PLACEHOLDERS else (port.name, axis)
 
 
-def _is_cache(port: Port) -> bool:
+def is_cache(port: Port) -> bool:
     return bool(_CACHE.search(port.name)) and len(port.shape or ()) > 2
 
 
-def _is_mask(port: Port) -> bool:
+def is_mask(port: Port) -> bool:
     return "mask" in port.name.lower()
 
 
-def _kind(port: Port, axis: int, rank: int, cached: bool) -> str:
+def kind_of(port: Port, axis: int, rank: int, cached: bool) -> str:
     symbol = str(_declared(port, axis) or "").lower()
     decoding = cached and "encoder" not in port.name.lower() + symbol
     if "batch" in symbol:
         return "batch"
-    if decoding and _is_mask(port) and axis == rank - 1:
+    if decoding and is_mask(port) and axis == rank - 1:
         return "total"
-    if decoding and _is_cache(port) and axis > 1:
+    if decoding and is_cache(port) and axis > 1:
         return "past"
     floats = element_of(port).inexact
     for pattern, kind in (("chan|^c$", "channels"), ("seq|tok|text|word|phon", "sequence")):
@@ -134,7 +142,7 @@ def _kind(port: Port, axis: int, rank: int, cached: bool) -> str:
             return kind
     if axis == 0 and not re.search("len|time|sample|frame|seq", symbol):
         return "batch"
-    if rank >= 4 and not _is_cache(port) and not _is_mask(port):
+    if rank >= 4 and not is_cache(port) and not is_mask(port):
         if (
             axis == 1
             and _declared(port, rank - 1) not in (1, 3, 4)
@@ -150,13 +158,21 @@ def _computed(
     dim: Dim, symbols: dict[str | tuple[str, int], int], sizes: Mapping[str, int]
 ) -> int | None:
     """The value of a name such as `2*frames + 1`. This settles the size of `frames` too."""
+    for factor in (f for term in _terms(dim) for f in term if not f.isdigit()):
+        symbols.setdefault(factor, sizes["sequence"])
+    return evaluated(dim, symbols)
+
+
+def _terms(dim: Dim) -> list[list[str]]:
     if not isinstance(dim, str) or not re.fullmatch(r"\w{1,99}( ?[+*] ?\w{1,99})+", dim, re.A):
-        return None
-    terms = [[factor.strip() for factor in term.split("*")] for term in dim.split("+")]
-    return sum(
-        math.prod(int(f) if f.isdigit() else symbols.setdefault(f, sizes["sequence"]) for f in term)
-        for term in terms
-    )
+        return []
+    return [[factor.strip() for factor in term.split("*")] for term in dim.split("+")]
+
+
+def evaluated(dim: Dim, symbols: Mapping[Any, int]) -> int | None:
+    """The value of a sum or product, if all its names have sizes."""
+    terms = [[int(f) if f.isdigit() else symbols.get(f, -1) for f in term] for term in _terms(dim)]
+    return sum(map(math.prod, terms)) if terms and min(map(min, terms)) >= 0 else None
 
 
 def _required(port: Port, flow: Flow, uses: list[Use]) -> Iterator[tuple[int, int]]:

@@ -1,0 +1,254 @@
+"""What a suite probes by the values in its requests: ranges, decisions, gaps and strings."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from fixturegen.cases.suite import ranges
+from fixturegen.cases.suite.columns import Bounds
+from fixturegen.cases.suite.compose import Arrays, Scene, as_table
+from fixturegen.cases.suite.roles import ORDERINGS
+from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting, quoted
+from fixturegen.cases.suite.subject import Subject
+from fixturegen.cases.synthesis.fills import Uniform, whole_range
+from fixturegen.cases.synthesis.sizes import Sizes
+from fixturegen.tensors.arrays import to_array
+
+MISSING = "missing values"
+_ROWS = 7  # of one case, as servers limit their batches
+_CASES = 16  # of one scenario
+_UNKNOWN = ('Ångström\'s "café"', "", "未知の値", "no such value", "a,b\\c\td")
+
+
+def by_content(setting: Setting) -> Iterator[Scenario]:
+    for scenarios in (_ranges, _indices, _decisions, _leaves, _missing, _strings):
+        yield from scenarios(setting)
+
+
+def stretchable(subject: Subject) -> dict[str, ranges.Range]:
+    """The float inputs that take any number, with their usual ranges."""
+    found, sizes = {}, subject.axes.resolve({})
+    for name in subject.free("float"):
+        fill = subject.fill(name, sizes)
+        if isinstance(fill, Uniform) and not fill.whole and subject.start[name].type.bits >= 16:
+            own = ranges.suggested(subject.flow, subject.uses[name]) or (fill.low, fill.high)
+            if name in subject.examples:
+                seen = np.nan_to_num(to_array(subject.start[name]).astype("f8"), posinf=0, neginf=0)
+                own = (seen.min(), seen.max()) if seen.min() < seen.max() else own
+            found[name] = own
+    return found
+
+
+def _ranges(setting: Setting) -> Iterator[Scenario]:
+    subject = setting.subject
+    tabled = {name for name, _ in subject.columns.marks}
+    usual = {name: own for name, own in stretchable(subject).items() if name not in tabled}
+    traits = {"extreme values": "Check whether the server clips, scales or narrows its inputs"}
+    scenes = [
+        Scene(setting.sized(), ranges={n: (low * gain, high * gain) for n, (low, high) in chosen})
+        for gain in (16, 4)
+        # Pixels end at 255, and the state comes from the model itself.
+        if (chosen := [(n, own) for n, own in usual.items() if _may_grow(subject, n, own)])
+    ]
+    purpose = "This case has values well beyond the usual range."
+    yield Scenario("large_values", purpose, scenes, traits)
+    cut = {
+        name: around
+        for name in usual
+        if (around := ranges.around_thresholds(subject.flow, subject.uses[name]))
+    }
+    if cut:
+        purpose = f"This case has values on both sides of the model's thresholds for {quoted(cut)}."
+        scenes = [Scene(setting.sized(rows), ranges=cut) for rows in (HANDFUL, None)]
+        yield Scenario("around_thresholds", purpose, scenes, traits)
+
+
+def _may_grow(subject: Subject, name: str, own: ranges.Range) -> bool:
+    return name not in subject.carry.values() and not (own[0] >= 0 and 200 < own[1] <= 255)
+
+
+def _indices(setting: Setting) -> Iterator[Scenario]:
+    subject, sizes = setting.subject, setting.subject.axes.resolve(setting.sized())
+    whole = subject.free("int", "uint")
+    hashed = [
+        n for n in whole if any((u.step.op, u.position) == ("Mod", 0) for u in subject.uses[n])
+    ]
+    names = [
+        n for n in subject.free("int", "uint", "float") if n in hashed or subject.table(n, sizes)
+    ]
+
+    def put(arrays: Arrays, sizes: Sizes, first: int) -> None:
+        for name in names:
+            # Past 32 bits, some sound engines compute with other numbers.
+            most = min(whole_range(subject.start[name].type)[1], 2**31) if name in hashed else 0
+            table = subject.table(name, sizes) or Uniform(0, most)
+            ends = np.roll(np.array([int(table.high) - 1, int(table.low)]), first)
+            arrays[name].reshape(-1)[:2] = ends[: arrays[name].size]
+
+    traits = {
+        "extreme indices": "Check whether the server narrows integers, or treats 0 as padding"
+    }
+    purpose = f"This case has the last and the first index that {quoted(names)} may hold."
+    scenes = [Scene(setting.sized(rows), edit=partial(put, first=0)) for rows in (2, None)]
+    if names:
+        yield Scenario("table_ends", purpose, scenes, traits)
+    if any(np.prod(subject.axes.resolve(setting.sized(2)).shapes[name]) == 1 for name in names):
+        scenes = [Scene(setting.sized(), edit=partial(put, first=1))]
+        yield Scenario("table_start", f"This case has the first index of {quoted(names)}.", scenes)
+
+
+def _decisions(setting: Setting) -> Iterator[Scenario]:
+    subject, deciding = setting.subject, ranges.deciding(setting.subject.flow)
+    usual, lengths = stretchable(subject), subject.axes.free("samples", "sequence")
+    for name in subject.free("bool", "int", "uint", "float"):
+        start, label = subject.start[name], re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:40]
+        if name not in deciding and not (start.type.kind == "bool" and start.size == 1):
+            continue
+        traits = {f'another "{name}"': f'Check that the server hands "{name}" to the model'}
+        for side, value in _sides(subject, name).items():
+            # A sample rate, for one, may go with a window of another length.
+            others = [{a: setting.size(a) * n // 2 for a in lengths} for n in (1, 4) if lengths]
+            edit = partial(_fill, name, value)
+            scenes = [Scene(setting.sized(None, other), edit=edit) for other in ({}, *others)]
+            purpose = f'This case sets "{name}" to {value}, which decides what the model does.'
+            yield Scenario(f"{label or 'input'}_{side}", purpose, scenes, traits)
+        if name in usual and start.size > 1:
+            span = 4 * max(map(abs, usual[name]))
+            for side, within in (("high", (span / 2, span)), ("low", (-span, -span / 2))):
+                purpose = f'This case has only {side} values in "{name}", on which an If depends.'
+                scenes = [Scene(setting.sized(), ranges={name: within})]
+                yield Scenario(f"{label or 'input'}_{side}", purpose, scenes, traits)
+
+
+def _sides(subject: Subject, name: str) -> dict[str, float]:
+    """Values on both sides of each test of a flag or a number, by a word for them."""
+    flow, uses, start = subject.flow, subject.uses[name], subject.start[name]
+    if start.type.kind == "bool":
+        return {"true": True, "false": False}
+    if start.size > 1:
+        return {}
+    values = []
+    for mark in ranges.compared_with(flow, uses, "Equal"):
+        values += [mark, mark // 2 if mark > 2 else mark + 1]
+    for mark in ranges.compared_with(flow, uses, *ORDERINGS):
+        step = max(abs(mark) / 2, 0.5) if start.type.inexact else 1
+        values += [mark - step, mark + step]
+    numbers = [value if start.type.inexact else int(value) for value in values or (0, 1)]
+    return {f"{n:g}".replace("-", "minus_").replace(".", "_"): n for n in numbers[:8]}
+
+
+def _fill(name: str, value: float, arrays: Arrays, sizes: Sizes) -> None:
+    arrays[name] = np.full(arrays[name].shape, value)
+
+
+def _rows_per_case(setting: Setting, names: list[str]) -> int:
+    shapes = setting.subject.axes.resolve(setting.sized(_ROWS)).shapes
+    return max(min(len(as_table(np.empty(shapes[name], bool))) for name in names), 1)
+
+
+def _leaves(setting: Setting) -> Iterator[Scenario]:
+    subject, columns = setting.subject, setting.subject.columns
+    free = subject.free("float", "int", "uint")
+    if not (names := sorted({name for name, _ in columns.in_trees} & set(free))):
+        return
+
+    def put(rows: list[Bounds], arrays: Arrays, sizes: Sizes) -> None:
+        for name in names:
+            arrays[name] = arrays[name].astype(np.float64)
+            for row, bounds in zip(as_table(arrays[name]), rows, strict=False):
+                for column, within in bounds.items():
+                    if column[0] == name and (gaps := columns.gaps(column, within)):
+                        row[column[1]] = sum(max(gaps, key=lambda gap: gap[1] - gap[0])) / 2
+
+    count = _rows_per_case(setting, names)
+    rows = columns.rows_to_every_leaf(count * _CASES)
+    traits = {"rare branches": "Check the order, the units and the precision of the columns"}
+    for number, first in enumerate(range(0, len(rows), count)):
+        scene = Scene(setting.sized(count), edit=partial(put, rows[first : first + count]))
+        purpose = "The rows of this case take branches of the trees that others do not."
+        yield Scenario(f"tree_paths_{number}", purpose, [scene], traits)
+
+
+def _missing(setting: Setting) -> Iterator[Scenario]:
+    subject = setting.subject
+    marks = {
+        name: mark
+        for name in subject.free("float", "int")
+        if (mark := ranges.missing_value(subject.uses[name])) is not None
+        and (subject.start[name].type.inexact or mark == mark)
+    }
+
+    def put(arrays: Arrays, sizes: Sizes, first: int) -> None:
+        """Each column lacks its value in one row."""
+        tables = [(as_table(arrays[name]), mark) for name, mark in marks.items()]
+        cells = [(table, mark, at) for table, mark in tables for at in range(table.shape[1])]
+        for number, (table, mark, at) in enumerate(cells):
+            if len(table) > 1 or number % 2 == first or len(cells) == 1:
+                table[number % len(table), at] = mark
+
+    traits = {MISSING: "Check that the server keeps NaN, and does not turn it into 0 or null"}
+    for first in range(1 + (_rows_per_case(setting, list(marks)) == 1)) if marks else ():
+        scene = Scene(setting.sized(HANDFUL), edit=partial(put, first=first))
+        purpose = f"This case has missing values in {quoted(marks)}."
+        yield Scenario("missing_values" + "_too" * first, purpose, [scene], traits)
+
+
+def _strings(setting: Setting) -> Iterator[Scenario]:
+    subject = setting.subject
+    if not (names := subject.free("string")):
+        return
+    known = {
+        name: [sorted(map(str, values), key=_oddness)[::-1] for values in subject.known(name)]
+        for name in names
+    }
+    unknown = {
+        name: [[*_UNKNOWN[:2], *_near_misses(values), *_UNKNOWN[2:]] for values in columns or [[]]]
+        for name, columns in known.items()
+    }
+
+    def put(texts: Mapping[str, list[list[str]]], first: int, arrays: Arrays, sizes: Sizes) -> None:
+        for name, columns in texts.items():
+            table = arrays[name].reshape(-1, len(columns) or 1)
+            for at, values in enumerate(columns):
+                chosen = values[first : first + len(table)]
+                table[: len(chosen), at] = chosen
+
+    traits = {"unusual strings": "Check that the server reads strings as UTF-8, and leaves them be"}
+    count = _rows_per_case(setting, names)
+    for label, texts in (("known", known), ("unknown", unknown)):
+        purpose = f"This case has strings that are {label} to the model, outside ASCII if it can."
+        for first in range(0, 4, count) if any(texts.values()) else ():
+            scene = Scene(setting.sized(_ROWS), edit=partial(put, texts, first))
+            name = f"{label}_strings" + (f"_{first // count}" if first else "")
+            yield Scenario(name, purpose, [scene], traits)
+
+
+def _oddness(text: str) -> tuple[bool, bool, bool, bool, int]:
+    """Those that a careless server is likeliest to change sort last."""
+    wide = any(ord(character) > 255 for character in text)
+    return not text.isascii(), not wide, text != text.strip().lower(), not text.isalnum(), len(text)
+
+
+def _near_misses(known: list[str]) -> list[str]:
+    """What a server that folds case or trims spaces would turn into a known string."""
+    misses = [miss for text in known[:1] for miss in (text.upper(), f" {text} ")]
+    return [miss for miss in misses if miss not in known]
+
+
+def further(setting: Setting) -> Iterator[Scenario]:
+    """For a suite that is still weak: other scales, and more draws."""
+    names = list(stretchable(setting.subject))
+    purpose = "This case shows an effect that the others leave hidden."
+    tried = [(0, 1), (0, 255), (160, 255), (-100, 100), (1, 4), (-4, -1), (0, 1e4), (-1e4, 0)]
+    tried += [(0, 1e-3), (0, 1e7)]
+    for number, within in enumerate([None, None, *tried, None, None]):
+        scales = dict.fromkeys(names, within) if within else {}
+        scenes = [Scene(sizes, ranges=scales) for sizes in (setting.sized(HANDFUL), {})]
+        if names or not within:
+            yield Scenario(f"more_values_{number}", purpose, scenes)
+    if setting.subject.axes.resolve({}) != setting.subject.axes.resolve(setting.usual):
+        for number, within in enumerate([None, *tried[:3]]):
+            scales = dict.fromkeys(names, within) if within else {}
+            yield Scenario(f"full_size_{number}", purpose, [Scene(ranges=scales)])

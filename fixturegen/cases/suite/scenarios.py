@@ -1,0 +1,188 @@
+"""What a suite probes by the sizes of its requests: batches, lengths, padding and caches."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from fixturegen.cases.suite.axes import Axis, Resizing
+from fixturegen.cases.suite.compose import Scene
+from fixturegen.cases.suite.roles import Padding
+from fixturegen.cases.suite.subject import Subject
+
+HANDFUL = 5
+_LONG = (131, 136, 72, 40, 17)  # the first that runs; some models need a multiple of 8
+_LARGE_ROW = 50_000
+
+
+class Scenario(Struct, frozen=True):
+    name: str
+    purpose: str
+    scenes: list[Scene]
+    """The first that the model takes becomes the case."""
+    traits: dict[str, str] = {}
+
+
+def quoted(names: Iterable[str]) -> str:
+    return " and ".join(f'"{name}"' for name in names)
+
+
+def usual_sizes(subject: Subject) -> Iterator[Resizing]:
+    """For the cases that probe something else, the smallest first."""
+    axes, real = subject.axes, subject.examples
+    usual = {axis: min(axis.size, 2) for axis in axes.free("batch")}
+    usual |= {axis: min(max(axis.size, 8), 16) for axis in axes.free("sequence")}
+    usual |= dict.fromkeys(axes.free("past"), 3)
+    # A real picture keeps its size, as a model may find nothing in a corner of it.
+    sides = [
+        axis for axis in axes.free("side") if not any(n in real for n in _users(subject, axis))
+    ]
+    for side in (32, 64, 128):
+        yield usual | {axis: min(axis.size, side) for axis in sides}
+    yield usual
+    yield {}
+
+
+def _users(subject: Subject, axis: Axis) -> list[str]:
+    return [name for (name, _), other in subject.axes.at.items() if other == axis]
+
+
+class Setting:
+    """The usual sizes, and scenes that differ from them."""
+
+    def __init__(self, subject: Subject, usual: Resizing, most_rows: int | None) -> None:
+        self.subject, self.usual, self.most_rows = subject, usual, most_rows
+        self.batch, self.past = subject.axes.free("batch"), subject.axes.free("past")
+
+    def size(self, axis: Axis) -> int:
+        return self.usual.get(axis, axis.size)
+
+    def sized(self, rows: int | None = None, *changes: Resizing) -> Resizing:
+        sizes = dict(self.usual)
+        if rows:
+            sizes |= dict.fromkeys(self.batch, min(rows, self.most_rows or rows))
+        for change in changes:
+            sizes |= change
+        return sizes
+
+    def batched(self, rows: int, *changes: Resizing) -> list[Resizing]:
+        """Some decoders take several rows only with no cache, or with one new token."""
+        others: list[Resizing] = [{}]
+        if self.past:
+            others += [dict.fromkeys(self.subject.axes.free("sequence"), 1)]
+            others += [dict.fromkeys(self.past, 0)]
+        return [self.sized(rows, other, *changes) for other in others]
+
+
+def by_size(setting: Setting) -> Iterator[Scenario]:
+    for scenarios in (_batches, _lengths, _sides, _caches, _padded):
+        yield from scenarios(setting)
+
+
+def _batches(setting: Setting) -> Iterator[Scenario]:
+    if not setting.batch:
+        return
+    traits = {"a batch of one": "Check that the server keeps the batch axis of a single row"}
+    purpose = "This case has a batch of one row."
+    yield Scenario("batch_of_one", purpose, [Scene(setting.sized(1))], traits)
+    shapes = setting.subject.axes.resolve(setting.sized(1)).shapes.values()
+    large = any(math.prod(shape) > _LARGE_ROW for shape in shapes)
+    most = setting.most_rows or HANDFUL
+    counts = [rows for rows in (HANDFUL, 3, 2) if rows <= most and not (large and rows > 3)]
+    yield Scenario(
+        "several_rows",
+        "This case has a handful of distinct rows, each of which must get its own result.",
+        [Scene(sizes) for rows in counts for sizes in setting.batched(rows)],
+        {"a larger batch": "Check the server's batch limit, and how it splits and joins rows"},
+    )
+
+
+def _lengths(setting: Setting) -> Iterator[Scenario]:
+    if not (axes := setting.subject.axes.free("sequence", "samples")):
+        return
+    names = quoted(dict.fromkeys(name for axis in axes for name in _users(setting.subject, axis)))
+    now = max(map(setting.size, axes))
+
+    def scenes(rows: int | None, sizes: Iterable[int]) -> list[Scene]:
+        return [Scene(setting.sized(rows, dict.fromkeys(axes, size))) for size in sizes]
+
+    shorter = [
+        size for size in dict.fromkeys((1, 2, 3, 4, now // 2, now * 7 // 8)) if 0 < size < now
+    ]
+    traits = {"a short input": "Check whether the server pads or squeezes a short axis"}
+    yield Scenario(
+        "short", f"This case is as short as {names} can be.", scenes(None, shorter), traits
+    )
+    longer = [size for size in (*_LONG, now * 2, now * 9 // 8) if size > now]
+    if now * 2 < _LONG[0]:
+        longer.sort(reverse=True)
+        longer[:2] = _LONG[:2]
+    traits = {
+        "a long input": "Check whether the server cuts inputs, or has buffers of a fixed size"
+    }
+    yield Scenario("long", f"This case has a long {names}.", scenes(1, longer), traits)
+    if len(axes) > 1:
+        sizes = {axis: setting.size(axis) + 3 * number for number, axis in enumerate(axes)}
+        purpose = "This case gives each free axis a length of its own."
+        traits = {"unequal lengths": "Check whether the server pads all inputs to one length"}
+        yield Scenario("unequal_lengths", purpose, [Scene(setting.sized(None, sizes))], traits)
+
+
+def _sides(setting: Setting) -> Iterator[Scenario]:
+    if not (sides := setting.subject.axes.free("side")):
+        return
+    advice = "Check whether the server resizes pictures, or swaps their height and width"
+
+    def stretched(*chosen: Axis) -> Iterator[Scene]:
+        for more in (64, 32, 96, 28, 56):
+            yield Scene(setting.sized(1, {axis: setting.size(axis) + more for axis in chosen}))
+
+    traits = {"another picture size": advice}
+    yield Scenario("wide", "This case is wider than it is high.", [*stretched(sides[-1])], traits)
+    if len(sides) > 1:
+        yield Scenario(
+            "tall", "This case is higher than it is wide.", [*stretched(sides[0])], traits
+        )
+    smaller = [size for size in (8, 16, 32, 64) if size < min(map(setting.size, sides))]
+    scenes = [Scene(setting.sized(None, dict.fromkeys(sides, size))) for size in smaller]
+    purpose = "This case has other sides than the rest."
+    yield Scenario("resized", purpose, [*scenes, *stretched(*sides)], traits)
+
+
+def _caches(setting: Setting) -> Iterator[Scenario]:
+    if not setting.past:
+        return
+    empty = dict.fromkeys(setting.past, 0)
+    yield Scenario(
+        "empty_cache",
+        "This case is a first step: its cache has no entries.",
+        [Scene(setting.sized(None, empty))],
+        {"an empty cache": "Check that the server takes tensors with no elements"},
+    )
+    one_token = dict.fromkeys(setting.subject.axes.free("sequence"), 1)
+    yield Scenario(
+        "long_cache",
+        "This case is a late step: one new token after a long cache.",
+        [
+            Scene(setting.sized(1, one_token, dict.fromkeys(setting.past, size)))
+            for size in _LONG[2:]
+        ],
+        {"a long cache": "Check whether the server cuts the cache or the mask"},
+    )
+
+
+def _padded(setting: Setting) -> Iterator[Scenario]:
+    subject = setting.subject
+    masks, lengths = subject.with_role("mask", "gaps"), subject.with_role("lengths")
+    tokens = [name for name in subject.free("int", "uint") if subject.pad_id(name) is not None]
+    if not (telling := masks + lengths or tokens):
+        return
+    traits = {"padding": f"Check that the server hands {quoted(telling)} to the model as it is"}
+    purpose = "This case pads its rows on the {} to unequal lengths."
+    first_step = dict.fromkeys(setting.past, 0)
+    scenes = [Scene(setting.sized(rows, first_step), Padding("right")) for rows in (3, 1)]
+    yield Scenario("right_padded", purpose.format("right"), scenes, traits)
+    if masks and not lengths:
+        sizes = [*setting.batched(3)[:2], setting.sized(1)]
+        scenes = [Scene(each, Padding("left")) for each in sizes]
+        yield Scenario("left_padded", purpose.format("left"), scenes, traits)

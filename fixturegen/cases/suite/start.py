@@ -1,0 +1,74 @@
+"""Finds the request that a suite starts from."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from fixturegen.cases import stepping
+from fixturegen.cases.sources.base import Draft, Source
+from fixturegen.cases.suite.making import Suite
+from fixturegen.cases.suite.subject import Subject
+from fixturegen.cases.workshop import Workshop
+from fixturegen.children.child import Died
+from fixturegen.config.rules import ModelRule
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import Fault
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.engines.base import EngineError
+
+_GIVEN = 8  # cases that are looked at
+
+
+def suite_drafts(shop: Workshop, source: Source, others: Sequence[Source]) -> Iterator[Draft]:
+    model = shop.model
+    rule, files, _ = shop.read_rule(shop.recipe(source))
+    given = list(islice(_usable(shop, others), _GIVEN))
+    shop.warnings.clear()  # those were about other groups
+    real = [_own(draft) for draft in given]
+    for own in [*filter(None, real), {}]:
+        try:
+            subject = _subject(shop, rule, own | files, real)
+            break
+        except Fault as fault:
+            problem = fault.problem.partition("\n")[0]
+    else:
+        if given:  # or else its one case has failed, and says why
+            shop.warnings.append(f"weak-fixture: there is no suite, as {problem}")
+        return
+    suite = Suite(model, subject, shop.probes, shop.taken)
+    yield from suite.drafts([draft.inputs for draft in given if not draft.unsent])
+    shop.warnings += suite.warnings
+
+
+def _usable(shop: Workshop, sources: Sequence[Source]) -> Iterator[Draft]:
+    for source in sources:
+        if shop.model.config.skip_reason(shop.model.found.id, source.name):
+            continue
+        try:
+            if source.fault:
+                raise source.fault
+            yield from islice(source.drafts(shop), _GIVEN // 2)
+        except Fault:
+            if source.is_group:  # its old fixtures stay, and so must the suite that came from them
+                raise
+
+
+def _own(draft: Draft) -> dict[str, Tensor]:
+    return {
+        name: replace(tensor, name=None, annotations=b"")
+        for name, tensor in draft.inputs.items()
+        if draft.origins[name] in ("recorded", "data")
+    }
+
+
+def _subject(shop: Workshop, rule: ModelRule, own: Tensors, real: Sequence[Tensors]) -> Subject:
+    signature = shop.model.graph.signature
+
+    def run(inputs: Tensors) -> Tensors:
+        try:
+            return shop.probes.run(inputs)
+        except Died as death:
+            raise EngineError(f"it {death.problem}", unimplemented=True) from death
+
+    found = shop.search(rule, 0, own, run)
+    carry = stepping.find_carry(signature, rule.carry)
+    return Subject(signature, shop.flow, rule, carry, found, real if own else ())

@@ -1,0 +1,131 @@
+"""Checks a suite against the faults that any server can have."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from fixturegen.cases.suite.axes import Axes
+from fixturegen.children.child import Died
+from fixturegen.core.copying import replace
+from fixturegen.core.elements import STRING
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tolerance import Tolerance
+from fixturegen.engines.base import EngineError
+from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.tensors.compare import compare
+
+Run = Callable[[Tensors], Tensors]
+_NAMED = 8
+
+
+class Probed(Struct, frozen=True):
+    inputs: Tensors
+    outputs: Tensors
+    tolerance: dict[str, Tolerance]
+    """Of the outputs whose values are compared."""
+
+    def tells(self, name: str, reply: Tensor) -> bool:
+        """Whether it fails a server that gives this for the output."""
+        return compare(name, self.outputs[name], reply, self.tolerance[name]) is not None
+
+    def fails(self, reply: Tensors) -> bool:
+        return any(self.tells(name, reply[name]) for name in self.tolerance)
+
+
+def _blank(tensor: Tensor) -> Tensor:
+    if tensor.type is STRING:
+        return Tensor(STRING, tensor.shape, strings=(b"",) * tensor.size)
+    return Tensor(tensor.type, tensor.shape, bytes(len(tensor.data)))
+
+
+class Strength:
+    """The tensors that a server could lose, or always answer alike, and still pass."""
+
+    def __init__(self, inputs: Sequence[str], run: Run, fed: bool) -> None:
+        self._run, self._fed = run, fed
+        self._cases: list[Probed] = []
+        self._unheard = list(inputs)
+        self._blank: set[str] = set()
+        self._constant: set[str] = set()
+
+    @property
+    def count(self) -> int:
+        return len(self._unheard) + len(self._blank) + len(self._constant)
+
+    def add(self, case: Probed) -> bool:
+        """Whether the suite is stronger for it. If not, it need not be kept."""
+        if not self._cases:
+            self._blank = set(case.tolerance)
+            self._constant = set(case.tolerance) if self._fed else set()
+        before = self.count
+        for name in self._blank & case.tolerance.keys():
+            if case.tells(name, _blank(case.outputs[name])):
+                self._blank.remove(name)
+        for name in self._constant & case.tolerance.keys():
+            if self._cases and _differs(case, name, self._cases[0].outputs[name]):
+                self._constant.remove(name)
+        self._unheard = [name for name in self._unheard if not self._heard(case, name)]
+        self._cases = self._cases or [case]
+        return self.count < before
+
+    def _heard(self, case: Probed, name: str) -> bool:
+        lost = _blank(case.inputs[name])
+        if not case.tolerance:  # all outputs are random, so nothing could show
+            return True
+        if not compare(name, case.inputs[name], lost, Tolerance()):
+            return False
+        try:
+            return case.fails(self._run({**case.inputs, name: lost}))
+        except (EngineError, Died):
+            return True
+
+    def warnings(self) -> Iterator[str]:
+        remedy = "Give the model real inputs, as `data` or a test data set"
+        for role, names, flaw in (
+            ("output", self._blank, "is empty or near zero in every case"),
+            ("output", self._constant - self._blank, "is the same in every case"),
+            ("input", self._unheard, "can be lost without a change to any output"),
+        ):
+            ordered = sorted(names)
+            for name in ordered[:_NAMED]:
+                yield f'weak-fixture: {role} "{name}" {flaw}\n{remedy}'
+            if rest := ordered[_NAMED:]:
+                yield f"weak-fixture: the same holds for {len(rest)} more {role}s"
+
+
+def _differs(case: Probed, name: str, first: Tensor) -> bool:
+    """Repeated to this case's shape, so that more of one constant is no difference."""
+    own = case.outputs[name]
+    if not (own.size and first.size):
+        return own.size != first.size
+    return case.tells(name, from_array(np.resize(to_array(first), own.shape)))
+
+
+def batch_dependent(case: Probed, axes: Axes, run: Run) -> list[str]:
+    """The outputs in which a row of this batch, sent alone, gets another result."""
+    places = {name: axes.batch_place(name) for name in case.inputs}
+    rows = next(case.inputs[name].shape[at] for name, at in places.items() if at is not None)
+    found: set[str] = set()
+    for row in sorted({0, rows - 1}):
+        inputs = {
+            name: tensor if places[name] is None else _row(tensor, places[name] or 0, row)
+            for name, tensor in case.inputs.items()
+        }
+        try:
+            alone = run(inputs)
+        except (EngineError, Died):
+            return []
+        for name, limit in case.tolerance.items():
+            whole, part = case.outputs[name], alone[name]
+            sizes = list(zip(whole.shape, part.shape, strict=False))
+            changed = [pair for pair in sizes if pair[0] != pair[1]]
+            if len(whole.shape) == len(part.shape) and changed == [(rows, 1)]:
+                own = _row(whole, sizes.index((rows, 1)), row)
+                if compare(name, own, part, replace(limit, atol=2 * limit.atol)):
+                    found.add(name)
+    return sorted(found)
+
+
+def _row(tensor: Tensor, place: int, row: int) -> Tensor:
+    return from_array(to_array(tensor).take([row], place))
