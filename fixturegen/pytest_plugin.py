@@ -17,6 +17,7 @@ _ARGUMENT = "fixturegen_case"
 _FIXTURES: "pytest.StashKey[list[Fixture]]" = pytest.StashKey()
 _REPLAYER: "pytest.StashKey[Piecemeal]" = pytest.StashKey()
 _CHOSEN: "pytest.StashKey[dict[str, list[Unit]]]" = pytest.StashKey()
+_TAKEN = pytest.StashKey[bool]()
 _FILES = ("ca_file", "cert_file", "key_file")
 _REPLAY_OPTIONS = ("format", "config", "header", *_FILES, "authority", "wait", "timeout", "strict")
 
@@ -96,6 +97,15 @@ def _settings(config: pytest.Config) -> "Settings":
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if _ARGUMENT in metafunc.fixturenames and (found := metafunc.config.stash.get(_FIXTURES, [])):
         metafunc.parametrize(_ARGUMENT, found, ids=[f.id for f in found], indirect=True)
+        metafunc.config.stash[_TAKEN] = True
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    in_workers = config.pluginmanager.has_plugin("dsession")  # pytest-xdist collects there
+    used = _TAKEN in config.stash or _REPLAYER in config.stash
+    if _FIXTURES in config.stash and not used and not in_workers:
+        lack = f"no test takes `{_ARGUMENT}`, and --fixturegen-url is not given"
+        terminalreporter.write_line(f"fixturegen: no fixture was tested, as {lack}", yellow=True)
 
 
 @pytest.fixture

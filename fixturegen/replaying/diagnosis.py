@@ -71,8 +71,14 @@ class Diagnoser:
 
     def diagnose(self, request: GoodRequest, reply: Reply, found: Sequence[Mismatch]) -> Diagnosis:
         expected, encoding = request.load()[1], request.encoding_of(reply)
-        actual = expected.decode(reply.body, encoding, reply.headers) if expected.outputs else {}
-        wrong = [m for m in found if m.code == "value-mismatch" and m.tensor in expected.outputs]
+        try:
+            actual = expected.decode(reply.body, encoding, reply.headers)
+        except ValueError:  # a format without types may find no tensors in a wrong reply
+            actual = {}
+        alike = {
+            name for name, got in actual.items() if str(got) == str(expected.outputs.get(name))
+        }
+        wrong = [m for m in found if m.code == "value-mismatch" and m.tensor in alike]
         outputs = [
             _Output(_wide(expected.outputs[name]), _wide(actual[name]), expected.tolerances[name])
             for name in (mismatch.tensor for mismatch in wrong)
@@ -97,13 +103,10 @@ class Diagnoser:
         if (file := own.exchange.request) not in self._others:
             self._others[file] = list(self._expectations(own.fixture, file))
         for other in self._others[file]:
-            if other.fixture == own.fixture:
+            # Comparing tensors first saves decoding the reply for each.
+            if other.fixture == own.fixture or (actual and other.compare(actual)):
                 continue
-            if other.outputs:
-                differs = other.compare(actual)
-            else:
-                differs = other.mismatches(reply.body, own.encoding_of(reply), reply.headers)
-            if not differs:
+            if not other.mismatches(reply.body, own.encoding_of(reply), reply.headers):
                 advice = "Check the server's cache, and how it hands a batch's replies back"
                 detail = f'that of "{other.fixture.case}"'
                 return Diagnosis("The reply is another case's", detail, advice, needs_others=True)

@@ -69,6 +69,7 @@ def _telling_traits(findings: Sequence[Finding]) -> list[str]:
 def _outcome(selection: Selection, finding: Finding, traits: Sequence[str]) -> Outcome:
     fixture, sent, outcome = finding.fixture, finding.exchange, finding.outcome
     details: dict[str, Any] = {
+        "model": fixture.model,
         "fixture": fixture.id,
         "format": sent.format,
         "encoding": sent.encoding,
@@ -96,14 +97,14 @@ def _explained(finding: Finding, fault: FixturegenError, traits: Sequence[str]) 
     pattern = f"{seen.cause}: {seen.detail}" if seen.detail else seen.cause
     only = f"Only the cases with {' and '.join(traits)} fail" if traits else ""
     after = "An earlier case of its sequence failed first" if finding.follows_failure else ""
-    sentences = [text.rstrip(".") + "." for text in (record.purpose, pattern, only, after) if text]
     advice = [seen.advice] if seen.advice else []
     # A pattern in the reply itself is the better evidence, unless it may be another's by chance.
     if not advice or seen.needs_others:
         advice += [record.traits[trait] for trait in traits]
     if not advice or not fault.mismatches:
         advice.append(fault.remedy)
-    lines = [" ".join(sentences), fault.problem, *_origins(record.provenance, seen.rows), *advice]
+    lines = [record.purpose, pattern, only, after, fault.problem]
+    lines += [*_origins(record.provenance, seen.rows), *advice]
     details = {"cause": cause} if (cause := seen.cause or only) else {}
     return replace(finding.outcome, message="\n".join(filter(None, lines)), details=details)
 

@@ -1,23 +1,22 @@
 """Which fixtures and requests a replay sends. Nothing here contacts a server."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fixturegen.clients.address import Address, address_of
 from fixturegen.config.load import find_config
 from fixturegen.config.lookup import Config, merged
-from fixturegen.config.rules import Rule, ToleranceRule
 from fixturegen.core.case import Exchange, ServedName
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import Fault, suggestion
+from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, failure
-from fixturegen.core.patterns import matches
 from fixturegen.formats import NAMES
+from fixturegen.replaying.idle_rules import idle_rules
 from fixturegen.replaying.left_out import left_out
 from fixturegen.replaying.settings import Settings
 from fixturegen.replaying.units import Unit, units_of
-from fixturegen.store.fixtures import Fixture, manifest_of, record_of, require_intact, survey
+from fixturegen.store.fixtures import Fixture, manifest_of, require_intact, survey
 
 
 @dataclass(frozen=True)
@@ -93,43 +92,26 @@ def select(settings: Settings) -> Selection:
         remedy = "Give the OUT of `fixturegen build`, and globs on a model id or id/case"
         raise Fault("no-fixtures", "\n".join([f"{settings.out} holds {lack}", *causes]), remedy)
     missed = [outcome for outcome in missed if not config.skip_reason(outcome.id)]
-    unmatched = {
-        pattern: f'--only "{pattern}" matches nothing'
-        for pattern in settings.only
-        if not any(unit.is_selected([pattern]) for unit in units)
-    }
-    warnings = [*unmatched.values(), *_idle_rules(config, found.fixtures)]
+    selection = Selection(settings, address, config, units, missed, [])
+    in_vain = dict(_in_vain(selection))
+    warnings = [*in_vain.values(), *idle_rules(config, found.fixtures)]
     warnings += [
         f"the manifest in {folder} was edited, or comes from another release"
         for folder, manifest in {u.folder: manifest_of(u.fixtures[0]) for u in units}.items()
         if not manifest.intact
     ]
     if settings.strict:
-        missed += [
-            Outcome(glob, "skipped", "no-fixtures", text) for glob, text in unmatched.items()
-        ]
         missed = [replace(outcome, status="failed") for outcome in missed]
-    return Selection(settings, address, config, units, missed, warnings)
+        missed += [Outcome(name, "failed", "no-fixtures", text) for name, text in in_vain.items()]
+    return replace(selection, left_out=missed, warnings=warnings)
 
 
-def _idle_rules(config: Config, fixtures: Sequence[Fixture]) -> Iterator[str]:
-    """Those for replay that can have no effect. Others may be for models that were never built."""
-    rules = config.rules
-    tables: dict[str, list[tuple[int, Rule]]] = {
-        "xfail": [(n, rule) for n, rule in enumerate(rules.xfail, 1) if rule.during == "replay"],
-        "tolerance": list(enumerate(rules.tolerance, 1)),
-        "model": [(n, rule) for n, rule in enumerate(rules.model, 1) if rule.served_as],
-    }
-    for table, numbered in tables.items():
-        for number, rule in numbered:
-            label = f'{config.path}: [[{table}]] rule {number} (match = "{rule.match}")'
-            matched = (f for f in fixtures if matches(rule.match, f.model, f.case))
-            if not (first := next(matched, None)):
-                yield f"{label} matches nothing"
-            elif table == "model" and not matches(rule.match, first.model):
-                yield f"{label} matches only cases, but `served_as` is for a whole model"
-            elif isinstance(rule, ToleranceRule) and rule.output:
-                outputs = {name: 0 for f in (first, *matched) for name in record_of(f).outputs}
-                if rule.output not in outputs:
-                    advice = suggestion(rule.output, outputs)
-                    yield f'{label} does nothing: no case has the output "{rule.output}". {advice}'
+def _in_vain(selection: Selection) -> Iterator[tuple[str, str]]:
+    """Each value of a flag that asks for something of which nothing will be sent."""
+    for glob in selection.settings.only:
+        if not any(unit.is_selected([glob]) for unit in selection.units):
+            yield glob, f'--only "{glob}" matches nothing'
+    for name in selection.settings.formats:
+        carried = (sent[0] for unit in selection.units for sent in selection.good_exchanges(unit))
+        if not any(sent.format == name for sent in carried):
+            yield name, f"--format {name} has no request that {selection.address.scheme} carries"

@@ -3,6 +3,8 @@
 import pytest
 
 from fixturegen import replay
+from fixturegen.core.copying import replace
+from fixturegen.store.manifest import encode, read_manifest
 from tests.support.cli import build
 from tests.support.wrong_servers import Behaviour, X, running, write_model
 
@@ -38,3 +40,11 @@ def rules(tmp_path, text):
 
 
 XFAIL = '[[xfail]]\nmatch = "**"\nduring = "replay"\nreason = "known"\n'
+
+
+def amend(folder, **cases):
+    """Give a built model's cases these fields of the manifest."""
+    manifest = read_manifest(str(folder / "manifest.json"))
+    for case, fields in cases.items():
+        manifest.cases[case] = replace(manifest.cases[case], **fields)
+    (folder / "manifest.json").write_bytes(encode(manifest))

@@ -2,23 +2,28 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tomllib
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from google.protobuf import json_format
 
-from fixturegen import assert_response, open_fixtures
+from fixturegen import Fixture, assert_response, open_fixtures
 from tests.support.cli import ROOT, build
+from tests.support.triton_zoo import running_sum
 from tests.support.wrong_servers import (
     Behaviour,
+    Summing,
     X,
     compute,
     ort_reply,
     running,
+    self_signed,
     v2_reply,
     write_model,
 )
@@ -111,6 +116,45 @@ def test_client(fixturegen_case):
     verdicts, said = run_pytest(f"--fixturegen={out}", source=source, expect=1)
     assert verdicts == {f"test_client[{m}/set]": "failure" if m == "b" else "pass" for m in "abcd"}
     assert "[missing-output]" in said
+
+
+def test_a_model_without_a_checked_reply_is_named_or_fails(out, run_pytest, tmp_path):
+    write_model(tmp_path / "zoo/no_json", X * np.float32("nan"))
+    write_model(tmp_path / "zoo/partly", nan=X * np.float32("nan"), plain=X)
+    build(tmp_path / "zoo", tmp_path / "out", "--format", "v2")
+    shutil.copytree(out / "a/set", tmp_path / "out/lost/set")
+    own, client = self_signed(tmp_path / "a.pem", "DNS:a.example"), self_signed(tmp_path / "b.pem")
+    tls = "ca-file=a.pem", "cert-file=b.pem", "key-file=b.key", "authority=a.example"
+    with running("https", Behaviour(binary=False), own, client) as url:
+        given = "--fixturegen=out", *(f"--fixturegen-{flag}" for flag in (f"url={url}", *tls))
+        lenient, said = run_pytest(*given, expect=0)
+        strict, _ = run_pytest(*given, "--fixturegen-strict", expect=1)
+    assert "no reply was checked for no_json" in said and "lost holds fixtures, but no" in said
+    partly = {"partly/nan": "pytest.skip", "partly/plain": "pass"}
+    assert lenient == partly | dict.fromkeys(("lost", "no_json/set"), "pytest.skip")
+    assert strict == partly | dict.fromkeys(("lost", "no_json/set"), "failure")
+
+
+def test_a_sequence_is_one_test_that_any_of_its_cases_selects(run_pytest, tmp_path):
+    running_sum(tmp_path / "zoo/sum")
+    build(tmp_path / "zoo", tmp_path / "out", "--format", "v2")
+    with running("http", Summing(key=lambda _: object())) as url:
+        given = "--fixturegen=out", f"--fixturegen-url={url}", "-k", "sequence_1_turn_2"
+        verdicts, said = run_pytest(*given, expect=1)
+    assert verdicts == {"sum/1/sequence_1": "failure"} and "Only the cases with state fail" in said
+
+
+def test_a_fixture_gives_its_arrays(out):
+    fixture = open_fixtures(out)[0]
+    assert isinstance(fixture, Fixture) and list(fixture.inputs) == ["x"]
+    fixture.inputs["x"][:] = 0
+    np.testing.assert_array_equal(fixture.inputs["x"], X, strict=True)
+    np.testing.assert_equal(fixture.outputs, RIGHT)
+
+
+def test_fixtures_that_no_test_takes_are_named(out, run_pytest):
+    said = run_pytest(f"--fixturegen={out}", source="def test_other(): pass", expect=0)[1]
+    assert "no fixture was tested" in said
 
 
 def test_a_tree_without_fixtures_is_a_usage_error(run_pytest):

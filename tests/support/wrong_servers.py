@@ -7,6 +7,7 @@ import json
 import ssl
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -38,7 +39,9 @@ def compute(x):
     return {"double": x * 2, "next": x + 1}
 
 
-def write_model(folder, x=X):
+def write_model(folder, x=X, **cases):
+    """With one case, `set`, unless others are given by name."""
+
     def port(name):
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", 3])
 
@@ -48,11 +51,17 @@ def write_model(folder, x=X):
     ]
     one = numpy_helper.from_array(np.float32(1), "one")
     graph = helper.make_graph(nodes, "pair", [port("x")], [port("double"), port("next")], [one])
-    (folder / "set").mkdir(parents=True)
+    folder.mkdir(parents=True)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     onnx.save(model, folder / "model.onnx")
-    for name, values in zip(("input_0", "output_0", "output_1"), (x, x * 2, x + 1), strict=True):
-        onnx.save_tensor(numpy_helper.from_array(values), folder / "set" / f"{name}.pb")
+    for case, given in (cases or {"set": x}).items():
+        (folder / case).mkdir()
+        for name, values in {
+            "input_0": given,
+            "output_0": given * 2,
+            "output_1": given + 1,
+        }.items():
+            onnx.save_tensor(numpy_helper.from_array(values), folder / case / f"{name}.pb")
 
 
 def ort_reply(outputs, typed=False):
@@ -89,6 +98,8 @@ class Behaviour:
 
     def __init__(self, **changes):
         self.bodies, self.headers, self.paths = [], [], []
+        self.requests = []
+        """Those over gRPC, parsed."""
         self.released = threading.Event()
         vars(self).update(changes)
 
@@ -138,6 +149,36 @@ def _rest_inputs(document, tail):
         flat = np.array(entry["data"], dtype) if "data" in entry else np.frombuffer(tail, dtype)
         inputs[entry["name"]] = flat.reshape(entry["shape"])
     return inputs, [output["name"] for output in document["outputs"]]
+
+
+class Summing(Behaviour):
+    """Over HTTP, twice the running sum of each sequence. Its state is kept under `key(id)`."""
+
+    pause = 0
+
+    def __init__(self, **changes):
+        super().__init__(sums={}, sequences={}, **changes)
+
+    def key(self, sequence_id):
+        return sequence_id
+
+    def over_http(self, handler):
+        split = int(handler.headers.get(LENGTH, len(handler.body)))
+        document = json.loads(handler.body[:split])
+        try:
+            inputs, wanted = _rest_inputs(document, handler.body[split:])
+            if (inputs["x"].dtype, inputs["x"].shape, wanted) != ("float32", (1, 3), ["y"]):
+                raise ValueError("the request does not fit the model")
+        except (ValueError, KeyError):
+            return handler.answer(400, Connection="close")
+        given = document["parameters"]
+        key, places = self.key(given["sequence_id"]), ("start", "end")
+        place = next((name for name in places if given.get(f"sequence_{name}")), "")
+        self.sequences.setdefault(given["sequence_id"], []).append(place)
+        total = self.sums[key] = inputs["x"] + (0 if place == "start" else self.sums.get(key, 0))
+        time.sleep(self.pause)
+        entry = {"name": "y", "shape": [1, 3], "datatype": "FP32", "data": (total * 2).tolist()}
+        return handler.answer(200, json.dumps({"outputs": [entry]}).encode(), Connection="close")
 
 
 def _described(behaviour):
@@ -241,6 +282,7 @@ class _Rpc(grpc.GenericRpcHandler):
             return own
         read, write = (_ort_inputs, ort_reply) if call == "Predict" else (_v2_inputs, v2_reply)
         request = message(f"{call}Request").FromString(body)
+        behaviour.requests.append(request)
         if (outputs := behaviour.infer(lambda: read(request))) is None:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "bad input")
         return write(outputs, behaviour.typed).SerializeToString()

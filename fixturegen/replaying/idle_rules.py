@@ -1,0 +1,50 @@
+"""Warns of rules that a replay cannot obey. Other rules may be for models that were not built."""
+
+from collections.abc import Iterator, Sequence
+
+from fixturegen.config.lookup import Config
+from fixturegen.config.rules import Rule
+from fixturegen.core.errors import suggestion
+from fixturegen.core.patterns import matches
+from fixturegen.formats import NAMES, format_named
+from fixturegen.store.fixtures import Fixture, record_of
+
+
+def idle_rules(config: Config, fixtures: Sequence[Fixture]) -> Iterator[str]:
+    def label(table: str, number: int, rule: Rule) -> str:
+        return f'{config.path}: [[{table}]] rule {number} (match = "{rule.match}")'
+
+    def matched(rule: Rule) -> Iterator[Fixture]:
+        return (f for f in fixtures if matches(rule.match, f.model, f.case))
+
+    for number, xfail in enumerate(config.rules.xfail, 1):
+        if xfail.during == "replay" and not any(matched(xfail)):
+            yield f"{label('xfail', number, xfail)} matches nothing"
+    for number, model in enumerate(config.rules.model, 1):
+        if model.served_as and not any(matches(model.match, f.model) for f in fixtures):
+            yield f"{label('model', number, model)} matches no whole model, as `served_as` must"
+    for number, limit in enumerate(config.rules.tolerance, 1):
+        if not any(matched(limit)):
+            yield f"{label('tolerance', number, limit)} matches nothing"
+        elif (output := limit.output) and not any(_has(f, output) for f in matched(limit)):
+            names = {name: None for f in matched(limit) for name in record_of(f).outputs}
+            problem = f'does nothing: no case has the output "{output}"'
+            yield f"{label('tolerance', number, limit)} {problem}. {suggestion(output, names)}"
+    yield from dict.fromkeys(text for f in fixtures if (text := _other_path(config, f)))
+
+
+def _has(fixture: Fixture, output: str) -> bool:
+    formats = [format_named(sent.format) for sent in fixture.exchanges if sent.format in NAMES]
+    return any(f.covers(output, name) for f in formats for name in record_of(fixture).outputs)
+
+
+def _other_path(config: Config, fixture: Fixture) -> str | None:
+    paths = [rule.path for rule in config.endpoint_rules(fixture.model) if rule.path]
+    for sent in fixture.exchanges if paths else ():
+        by_rule = sent.format in NAMES and format_named(sent.format).uses_endpoints
+        if by_rule and sent.http_path != paths[-1]:
+            return (
+                f"{fixture.model} is sent to {sent.http_path}, as it was stored, and not to the "
+                f"[[endpoint]] rule's {paths[-1]}. Build or record it again"
+            )
+    return None
