@@ -1,14 +1,14 @@
 """Says why a fixture is not up to date. Only content counts, never a file's time."""
 
-import os
-
 from msgspec import Struct
 
+from fixturegen.building.flags import how_flags_differ
 from fixturegen.building.job import Job, Paths
 from fixturegen.cases.sources.base import Source
 from fixturegen.core.errors import Fault
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import CaseRecord, Group, Hashes, Manifest
+from fixturegen.store.ownership import is_placeholder
 from fixturegen.zoo.triton_model import CONFIG_FILE
 
 
@@ -16,6 +16,7 @@ class Drift(Struct, frozen=True):
     code: str
     """missing, stale or altered."""
     reason: str
+    of_flags: bool = False
 
 
 class Freshness(Struct, frozen=True):
@@ -39,6 +40,12 @@ class Freshness(Struct, frozen=True):
         if source.fault:
             return Drift("stale", "its files changed")
         paths, settings = job.depends_on(source, case)
+        if (flags := stored.settings.get("flags", "")) != settings["flags"]:
+            return Drift("stale", how_flags_differ(flags, job.options.flags), of_flags=True)
+        if ("thorough" in stored.settings) != (now := "thorough" in settings):
+            was, run = ("without", "with") if now else ("with", "without")
+            reason = f"it was built {was} --thorough, and this run is {run} ([build] thorough)"
+            return Drift("stale", reason, of_flags=True)
         if drift := self._of_sources(job, paths, stored.sources):
             return drift
         if job.options.check and CONFIG_FILE not in stored.settings:
@@ -50,7 +57,8 @@ class Freshness(Struct, frozen=True):
 
     def of_copies(self, job: Job, manifest: Manifest | None) -> Drift | None:
         if manifest is None or not manifest.copies:
-            return Drift("missing", "the model has not been copied yet")
+            reason = "the model has not been copied yet, as --copy-model asks ([build] copy_model)"
+            return Drift("missing", reason, of_flags=manifest is not None)
         if job.options.force:
             return Drift("stale", "--force was given")
         recorded = manifest.sources
@@ -58,6 +66,11 @@ class Freshness(Struct, frozen=True):
             recorded = {job.copies.get(name, name): h for name, h in manifest.copies.items()}
         drift = self._of_sources(job, job.paths(*job.copies.values()), recorded)
         return drift or self._of_files(manifest.model, manifest.copies)
+
+    def may_still_hold(self, job: Job, sources: Hashes) -> bool:
+        """Whether each file is as it was, as far as it is there to be read."""
+        paths = {job.path_of(name): digest for name, digest in sources.items()}
+        return all(self._hash(p) in (None, h) or is_placeholder(p) for p, h in paths.items())
 
     def _hash(self, path: str) -> str | None:
         try:
@@ -70,7 +83,7 @@ class Freshness(Struct, frozen=True):
             if name not in recorded:
                 return Drift("stale", f"{name} is new")
         for name, digest in recorded.items():
-            now = self._hash(wanted.get(name) or os.path.join(job.source_folder, name))
+            now = self._hash(wanted.get(name) or job.path_of(name))
             if now != digest:
                 return Drift("stale", f"{name} {'changed' if now else 'is gone'}")
         return None

@@ -26,6 +26,7 @@ from fixturegen.zoo.walk import ZooModel
 
 Paths = dict[str, str]
 """Where files are, by their names in the manifest."""
+_NAMED_BY_RULE = "config:"
 
 
 class Job(Struct):
@@ -60,12 +61,21 @@ class Job(Struct):
 
     @property
     def endpoints(self) -> tuple[EndpointRule, ...]:
-        return self.config.endpoint_rules(self.model.id)
+        """As far as they shape the files of this build."""
+        rules = self.config.endpoint_rules(self.model.id) if self.options.uses_endpoints else ()
+        shaping = (r for r in rules if r.preset or r.path or r.ready or r.request or r.outputs)
+        return tuple(replace(rule, match="**", ignore=[]) for rule in shaping)
 
     def files_in_use(self) -> list[str]:
         sources = sources_of(self.model, self.config)
         made = (self.depends_on(s, None if s.is_group else s.name) for s in sources)
         return [path for paths, _ in made for path in paths.values()]
+
+    def path_of(self, name: str) -> str:
+        """Where a file is that a manifest names among its sources."""
+        if name.startswith(_NAMED_BY_RULE):
+            return self.config.resolve(name.removeprefix(_NAMED_BY_RULE))
+        return os.path.join(self.source_folder, name)
 
     def selects(self, case: str) -> bool:
         return selected(self.only, self.model.id, case)
@@ -78,13 +88,13 @@ class Job(Struct):
 
     def depends_on(self, source: Source, case: str | None) -> tuple[Paths, Hashes]:
         """The files and the settings behind a case, or else behind a group."""
-        recipe, options = recipe_for(self.config, self.model.id, source, case), self.options
+        recipe = recipe_for(self.config, self.model.id, source, case)
         data_json = [name for name in self.model.side_files if name.lower() == "data.json"]
-        named = {f"config:{name}": path for name, path in recipe.files.items()}
+        named = {_NAMED_BY_RULE + name: path for name, path in recipe.files.items()}
         rules = [replace(rule, match="**") for rule in recipe.tolerance_rules]
         settings = {
+            "flags": self.options.flags,
             "rules": [recipe.rule, rules, sorted(recipe.meant), self.served_as],
-            "flags": [options.written, options.negative, options.scalars_as_1d],
             "[[endpoint]] rules": self.endpoints,
             "thorough": self.config.is_thorough(self.model.id),
             "kind": source.settings,

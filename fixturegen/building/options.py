@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from fixturegen.building.flags import Flags
 from fixturegen.config.rules import BuildTable
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
@@ -50,6 +51,14 @@ class Options:
     def names_models(self) -> bool:
         """Whether a request says which model it is for. An ONNX Runtime Server holds one."""
         return any(format_named(name).names_model for name in self.formats)
+
+    @cached_property
+    def uses_endpoints(self) -> bool:
+        return any(format_named(name).uses_endpoints for name in self.formats)
+
+    @cached_property
+    def flags(self) -> Flags:
+        return Flags(tuple(self.written), self.negative, self.scalars_as_1d)
 
     def under(self, table: BuildTable, flags: BuildTable) -> "Options":
         """With the keys of [build], and the flags that override them."""

@@ -11,9 +11,16 @@ from fixturegen.core.copying import replace
 from fixturegen.core.outcome import SUCCESSES, Outcome, expecting_failure, failure, strictly
 from fixturegen.core.patterns import may_select_other
 from fixturegen.store.fixtures import Fixture
-from fixturegen.store.manifest import FILE_NAME, CaseRecord, Manifest
+from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Manifest
 
-REBUILD = "Run `fixturegen build` without --check"
+CIRCUMSTANTIAL = {
+    *("lfs-pointer", "empty-file", "unreadable", "missing-external-data", "missing-model"),
+    *("source-changed", "foreign-file", "too-large", "missing-extra", "no-provider"),
+    *("timeout", "out-of-memory", "internal-error"),
+}
+"""Faults of a checkout or a machine, which say nothing against a fixture that is there."""
+_REBUILD = "Run `fixturegen build` without --check"
+_SAME_FLAGS = "Give --check the flags of the build, or set them once under [build] in the config"
 _DAMAGED = Drift("altered", f"its {FILE_NAME} was altered")
 _NEW = Drift("missing", "it has no fixture yet")
 
@@ -27,7 +34,8 @@ def judged(outcome: Outcome, options: Options, xfail_reason: str | None) -> Outc
 
 
 def drifted(outcome_id: str, drift: Drift) -> Outcome:
-    return Outcome(outcome_id, "failed", drift.code, f"{drift.reason}\n{REBUILD}")
+    remedy = _SAME_FLAGS if drift.of_flags else _REBUILD
+    return Outcome(outcome_id, "failed", drift.code, f"{drift.reason}\n{remedy}")
 
 
 class Update:
@@ -37,30 +45,24 @@ class Update:
         """Plan the job. Nothing is read here that a hash does not need."""
         self.job, self.old, self._sources, self._fresh = job, old, sources, fresh
         self.id, options = job.model.id, job.options
-        self.outcomes: list[Outcome] = []
-        self.groups = {s.name: old.groups[s.name] for s in sources if old and s.name in old.groups}
+        known = old.groups if old else {}
+        self._groups = {s.name: known[s.name] for s in sources if s.name in known}
         self._drifts: dict[str, Drift] = {}
         self._current: dict[str, Outcome] = {}
         self._damaged = _DAMAGED if old and not old.intact else None
         if self._damaged:  # it cannot vouch for the cases that --only would leave alone
             job.only = ()
         for source in sources:
-            drifting = [case for case in self.cases_of(source) if self._plan(source, case)]
+            drifting = [case for case in _cases(self._groups, source) if self._plan(source, case)]
             if drifting or (source.is_group and self._plan_group(source)):
                 job.to_build.append(source)
         if any(source.is_group for source in job.to_build):
             job.current = set(self._current)
             settled = [s for s in sources if not (s.is_group and s in job.to_build)]
-            job.taken |= {case.casefold() for s in settled for case in self.cases_of(s)}
+            job.taken |= {case.casefold() for case in _cases(self._groups, *settled)}
         wanted = options.copy_model and (job.to_build or self._current)
         self._copy_drift = (self._damaged or fresh.of_copies(job, old)) if wanted else None
         job.copy = self._copy_drift is not None and not options.check
-
-    def cases_of(self, source: Source) -> list[str]:
-        """As far as they are known."""
-        if not source.is_group:
-            return [source.name]
-        return self.groups[source.name].cases if source.name in self.groups else []
 
     def _plan(self, source: Source, case: str) -> bool:
         """Whether the case must be built."""
@@ -80,10 +82,10 @@ class Update:
 
     def _plan_group(self, source: Source) -> bool:
         """Whether it may have cases that are wanted, and that the manifest does not know of."""
-        known = [case for other in self._sources for case in self.cases_of(other)]
+        known = _cases(self._groups, *self._sources)
         if not may_select_other(self.job.only, self.id, known):
             return False
-        group = self.groups.get(source.name)
+        group = self._groups.get(source.name)
         return bool(
             self._damaged or not group or self._fresh.of_making(self.job, source, None, group)
         )
@@ -92,73 +94,117 @@ class Update:
     def has_work(self) -> bool:
         return bool(self.job.to_build or self.job.to_run_again or self.job.copy)
 
-    def finish(self, result: Result) -> Manifest | None:
-        """Settle the outcomes, and give the manifest that the model should have.
-
-        A case that fails loses its old fixture, which would otherwise pass as current. A group that
-        fails keeps its own, as a slip in a data file must not cost them.
-        """
-        job, config, old = self.job, self.job.config, self.old.cases if self.old else {}
-        self.groups |= result.groups
-        names = [case for source in self._sources for case in self.cases_of(source)]
+    def finish(self, result: Result, borrowed: list[str]) -> tuple[list[Outcome], Manifest | None]:
+        """The outcomes, and the manifest that the model should have, if that can be told."""
+        job, old = self.job, self.old.cases if self.old else {}
+        groups = self._groups | result.groups
+        names = _cases(groups, *self._sources)
+        tried = {case: self._current[case] for case in names if case in self._current}
+        outcomes = self._judged(tried | result.outcomes, groups)
         cases = {case: record for case, record in old.items() if not job.selects(case)}
-        if any(s.is_group and s.name not in result.groups for s in job.to_build):
-            cases |= {} if result.error else {c: old[c] for c in old if c not in result.outcomes}
-        self.outcomes += [
-            skipped(f"{self.id}/{case}", reason)
-            for case in names
-            if job.selects(case) and (reason := config.skip_reason(self.id, case))
-        ]
-        records = old | result.records
-        outcomes = self._current | result.outcomes
-        for case in self._current.keys() - names:
-            del outcomes[case]
-        if result.error:
-            failed = (outcomes | self._drifts) or [None]
-            reasons = {config.build_xfail_reason(self.id, case) for case in failed}
-            reason = None if None in reasons else min(map(str, reasons))
-            self.outcomes.append(judged(failure(self.id, result.error), job.options, reason))
-        pending = tuple(text for group in self.groups.values() for text in group.warnings)
-        for case, outcome in sorted(outcomes.items()):
+        for case, outcome in outcomes.items():
             drift = None if case in self._current else self._drifts.get(case, _NEW)
-            warnings = self._copy_warnings()
             if outcome.status in SUCCESSES:
-                warnings, pending = warnings + pending, ()
-                outcome = replace(outcome, message=drift.reason) if drift else outcome
-            if warnings:
-                outcome = replace(outcome, warnings=outcome.warnings + warnings)
-            outcome = judged(outcome, job.options, config.build_xfail_reason(self.id, case))
-            if outcome.status in SUCCESSES:
-                cases[case] = records[case]
+                cases[case] = result.records[case] if drift else old[case]
                 if drift and job.options.check:
-                    outcome = drifted(outcome.id, drift)
+                    outcomes[case] = drifted(outcome.id, drift)
             elif drift and result.stage and not job.options.check:
                 result.stage.discard(case)
-            self.outcomes.append(outcome)
-        if cases and self._copy_drift and not job.to_build and not result.error:
+        said = [*outcomes.values(), *self._skipped(names)]
+        if result.error:
+            failed = (outcomes | self._drifts) or [None]
+            reasons = {job.config.build_xfail_reason(self.id, case) for case in failed}
+            reason = None if None in reasons else min(map(str, reasons))
+            said.append(judged(failure(self.id, result.error), job.options, reason))
+        elif cases and self._copy_drift and not job.to_build:
             copied = Outcome(self.id, "built", message=self._copy_drift.reason)
-            self.outcomes.append(copied if job.copy else drifted(self.id, self._copy_drift))
-        return self._manifest(cases, result)
+            said.append(copied if job.copy else drifted(self.id, self._copy_drift))
+        spared = {c: old[c] for c in old if c not in cases and self._is_spared(c, result)}
+        if self._damaged and spared and not cases:
+            return said, None  # a new checksum would vouch for what was altered
+        cases |= {} if self._damaged else spared
+        return said, self._manifest(cases, groups, result, borrowed)
+
+    def _skipped(self, names: list[str]) -> list[Outcome]:
+        return [
+            skipped(f"{self.id}/{case}", reason)
+            for case in names
+            if (reason := self.job.config.skip_reason(self.id, case)) and self.job.selects(case)
+        ]
+
+    def _judged(self, outcomes: dict[str, Outcome], groups: dict[str, Group]) -> dict[str, Outcome]:
+        """With their reasons and the model's warnings, under --strict and the xfail rules."""
+        job, of_copies, settled = self.job, self._copy_warnings(), {}
+        of_groups = tuple(text for group in groups.values() for text in group.warnings)
+        for case, outcome in sorted(outcomes.items()):
+            warnings = of_copies
+            if outcome.status in SUCCESSES:
+                warnings, of_groups = warnings + of_groups, ()
+                if case not in self._current:
+                    outcome = replace(outcome, message=self._drifts.get(case, _NEW).reason)
+            if warnings:
+                outcome = replace(outcome, warnings=outcome.warnings + warnings)
+            reason = job.config.build_xfail_reason(self.id, case)
+            settled[case] = judged(outcome, job.options, reason)
+        return settled
+
+    def _is_spared(self, case: str, result: Result) -> bool:
+        """Whether a case that was not built keeps its fixture.
+
+        Usually not, as that would pass as current. But a file that is not fetched, or a slip in a
+        group's data, must not cost a fixture that is still right for the model.
+        """
+        job, old = self.job, self.old
+        if not old or job.config.skip_reason(self.id, case):
+            return False
+        if result.error and result.error.code not in CIRCUMSTANTIAL:
+            return False
+        sources, outcome = old.cases[case].sources, result.outcomes.get(case)
+        failed = [s.name for s in job.to_build if s.is_group and s.name not in result.groups]
+        if failed and (not outcome or case in failed):
+            sources = {name: sources[name] for name in sources if name in old.sources}
+        elif not (outcome.code in CIRCUMSTANTIAL if outcome else result.error):
+            return False
+        return self._fresh.may_still_hold(job, sources)
 
     def _copy_warnings(self) -> tuple[str, ...]:
-        left = [name for name in self.job.model.side_files if name.lower() == FILE_NAME]
-        wanted = self.job.options.copy_model
-        return tuple(f"{name} is not copied: the fixtures' own is there" for name in left if wanted)
+        sides = self.job.model.side_files if self.job.options.copy_model else ()
+        left = [name for name in sides if name.lower() == FILE_NAME]
+        return tuple(f"{name} is not copied: the fixtures' own is there" for name in left)
 
-    def _manifest(self, cases: dict[str, CaseRecord], result: Result) -> Manifest | None:
+    def _manifest(
+        self,
+        cases: dict[str, CaseRecord],
+        groups: dict[str, Group],
+        result: Result,
+        borrowed: list[str],
+    ) -> Manifest | None:
         old, job = self.old, self.job
         signature = result.signature or (old and old.signature)
         if not cases or not signature:
             return old and emptied(old)
-        keeps_copies = old and job.options.copy_model and not job.copy
-        copies = old.copies if old and keeps_copies else result.copies
+        copies = result.copies
+        if old and (result.error or (job.options.copy_model and not job.copy)):
+            copies, borrowed = old.copies, old.borrowed
+        served_as = old.served_as if old and not result.records else job.served_as
         sources = result.sources or (old.sources if old else {})
         return Manifest(
-            self.id, job.served_as, signature, sources, cases, copies, groups=self.groups
+            self.id, served_as, signature, sources, cases, copies, groups=groups, borrowed=borrowed
         )
+
+
+def _cases(groups: dict[str, Group], *sources: Source) -> list[str]:
+    """As far as they are known."""
+    names: list[str] = []
+    for source in sources:
+        if not source.is_group:
+            names.append(source.name)
+        elif source.name in groups:
+            names += groups[source.name].cases
+    return names
 
 
 def emptied(manifest: Manifest, keep: frozenset[str] = frozenset()) -> Manifest:
     """The manifest with these cases only. With none, publishing it removes the model."""
     cases = {case: record for case, record in manifest.cases.items() if case in keep}
-    return replace(manifest, cases=cases, copies=manifest.copies if cases else {})
+    return replace(manifest, cases=cases) if cases else replace(manifest, cases={}, copies={})

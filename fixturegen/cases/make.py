@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from fixturegen.cases.declared_size import require_small_outputs
 from fixturegen.cases.recipe import Recipe
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.verify import Verdict, verify
 from fixturegen.children.child import Died
 from fixturegen.core.case import Case, Turn
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
@@ -65,6 +67,8 @@ def make_case(
         if not port.is_tensor
     ]
     absent = [port for port in ports if port.name not in recorded]
+    if absent and not draft.computed:
+        require_small_outputs(replace(signature, outputs=tuple(absent)), inputs)
     if recorded:
         warnings += [f'output "{port.name}" was not recorded, so it is computed' for port in absent]
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from fixturegen.cases.bind import require_fit
+from fixturegen.cases.declared_size import require_small_outputs
 from fixturegen.cases.recipe import Recipe, recipe_for
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.tolerances import rules_in_data_json
@@ -78,6 +79,11 @@ class Workshop:
         from fixturegen.cases.synthesis.api import warnings_for
 
         model = self.model.for_case(case)
+
+        def run(tried: Tensors) -> Tensors:
+            require_small_outputs(model.graph.signature, tried)
+            return model.run(tried)
+
         rule, files, warnings = self.read_rule(self.recipe(source, case), given)
         inputs = files | dict(given)
         if rule.inputs or not given or any(p.name not in given for p in model.signature.inputs):
@@ -88,7 +94,7 @@ class Workshop:
                     f"{model.runtime}",
                     "Mend the model, record a data set, or set `library` in a [[model]] rule",
                 )
-            found = self.search(rule, index, inputs, model.run)
+            found = self.search(rule, index, inputs, run)
             inputs, warnings = dict(found.inputs), warnings + warnings_for(found)
         origins: dict[str, InputOrigin] = {
             name: "data" if name in given else "configured" if name in rule.inputs else "synthetic"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 from msgspec import Struct, field, structs
@@ -16,16 +17,14 @@ from fixturegen.core.patterns import folders_above, homes, matches
 from fixturegen.core.tolerance import Tolerance
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
-Ids = Sequence[tuple[str, str | None]]
+Id = tuple[str, str | None]
+Ids = Sequence[Id]
 _FOR_A_WHOLE_MODEL = (
     *("served_as", "cases", "file", "thorough", "steps", "carry"),
     *("data", "columns", "batch", "tokenizer", "prepare"),
 )
 _NO_RULE = ModelRule("**")
-
-
-def _matching(rules: list[AnyRule], model_id: str, case: str | None) -> list[AnyRule]:
-    return [rule for rule in rules if matches(rule.match, model_id, case)] if rules else []
+_FEW = 8
 
 
 class Rules(Struct, frozen=True):
@@ -36,27 +35,42 @@ class Rules(Struct, frozen=True):
     endpoint: list[EndpointRule] = []
 
 
-class Config(Struct, frozen=True):
+class Config(Struct, frozen=True, dict=True):
     rules: Rules = field(default_factory=Rules)
     path: str | None = None
     build: BuildTable = BuildTable()
 
-    def by_model(self) -> Callable[[str], "Config"]:
-        """Gives the rules that may concern a model, without a look at all the others."""
-        filed: dict[str, list[tuple[int, str, Rule]]] = {}
-        for table, rules in structs.asdict(self.rules).items():
-            for number, rule in enumerate(rules):
+    @cached_property
+    def _filed(self) -> dict[int, dict[str, list[int]]]:
+        """For each long table, by its `id`, the places of the rules that concern each folder."""
+        tables: dict[int, dict[str, list[int]]] = {}
+        for rules in structs.astuple(self.rules):
+            for place, rule in enumerate(rules if len(rules) > _FEW else ()):
                 for folder in homes(rule.match):
-                    filed.setdefault(folder, []).append((number, table, rule))
+                    tables.setdefault(id(rules), {}).setdefault(folder, []).append(place)
+        return tables
 
-        def narrowed(model_id: str) -> Config:
-            found = {e[:2]: e[2] for f in folders_above(model_id) for e in filed.get(f, ())}
-            tables: dict[str, Any] = {}
-            for (_, table), rule in sorted(found.items()):
-                tables.setdefault(table, []).append(rule)
-            return Config(Rules(**tables), self.path, self.build)
+    def _near(self, rules: list[AnyRule], *model_ids: str) -> list[AnyRule]:
+        """Those that may concern these models, without a look at all the others."""
+        if len(rules) <= _FEW:
+            return rules
+        filed = self._filed[id(rules)]
+        folders = (folder for model_id in model_ids for folder in folders_above(model_id))
+        return [rules[place] for place in sorted({p for f in folders for p in filed.get(f, ())})]
 
-        return narrowed if filed else lambda _: self
+    def _matching(self, rules: list[AnyRule], model_id: str, case: str | None) -> list[AnyRule]:
+        near = rules and self._near(rules, model_id)
+        return near and [rule for rule in near if matches(rule.match, model_id, case)]
+
+    def by_model(self) -> Callable[[str], "Config"]:
+        return self.narrowed
+
+    def narrowed(self, model_id: str) -> "Config":
+        """Small enough to travel with each job."""
+        if not self._filed:
+            return self
+        tables = (self._near(rules, model_id) for rules in structs.astuple(self.rules))
+        return Config(Rules(*tables), self.path, self.build)
 
     def require_formats(self, known: Sequence[str]) -> None:
         named = [rule.format for rule in self.rules.xfail if rule.format is not None]
@@ -70,18 +84,18 @@ class Config(Struct, frozen=True):
         return os.path.join(os.path.dirname(self.path or ""), file.replace("\\", "/"))
 
     def skip_reason(self, model_id: str, case: str | None = None) -> str | None:
-        rules = _matching(self.rules.skip, model_id, case)
+        rules = self._matching(self.rules.skip, model_id, case)
         return rules[-1].reason if rules else None
 
     def build_xfail_reason(self, model_id: str, case: str | None = None) -> str | None:
-        rules = [r for r in _matching(self.rules.xfail, model_id, case) if r.during == "build"]
+        rules = [r for r in self._matching(self.rules.xfail, model_id, case) if r.during == "build"]
         return rules[-1].reason if rules else None
 
     def replay_xfail_reason(self, model_id: str, case: str, exchange: Exchange) -> str | None:
         """A rule covers a request that must be refused only if its `negative` glob says so."""
         rules = [
             rule
-            for rule in _matching(self.rules.xfail, model_id, case)
+            for rule in self._matching(self.rules.xfail, model_id, case)
             if rule.during == "replay"
             and rule.format in (None, exchange.format)
             and rule.encoding in (None, exchange.encoding)
@@ -91,21 +105,22 @@ class Config(Struct, frozen=True):
         return rules[-1].reason if rules else None
 
     def tolerance_rules(self, model_id: str, case: str | None) -> tuple[ToleranceRule, ...]:
-        return tuple(_matching(self.rules.tolerance, model_id, case))
+        return tuple(self._matching(self.rules.tolerance, model_id, case))
 
     def model_rules(self, model_id: str, case: str | None = None) -> tuple[ModelRule, ...]:
-        return tuple(_matching(self.rules.model, model_id, case))
+        return tuple(self._matching(self.rules.model, model_id, case))
 
     def is_thorough(self, model_id: str) -> bool:
         said = [self.build.thorough, *(rule.thorough for rule in self.model_rules(model_id))]
         return next((value for value in reversed(said) if value is not None), False)
 
     def endpoint_rules(self, model_id: str) -> tuple[EndpointRule, ...]:
-        return tuple(_matching(self.rules.endpoint, model_id, None))
+        return tuple(self._matching(self.rules.endpoint, model_id, None))
 
     def data_owner(self, ids: Sequence[str]) -> str | None:
         """The `file` of the last rule that matches a folder or one of its models."""
-        rules = [r for r in self.rules.model if r.file and any(matches(r.match, i) for i in ids)]
+        near = self._near(self.rules.model, *ids)
+        rules = [r for r in near if r.file and any(matches(r.match, i) for i in ids)]
         return rules[-1].file if rules else None
 
     def unmatched(self, ids: Ids, made_up: Ids = ()) -> list[str]:
@@ -113,25 +128,39 @@ class Config(Struct, frozen=True):
 
         `made_up` are the cases that `dims` and `inputs` act on.
         """
+        if not any(structs.astuple(self.rules)):
+            return []
+        known, synthetic = _by_folder(ids), set(made_up)
         return [
             f'{self.path}: [[{table}]] rule {number} (match = "{rule.match}") matches {lack}'
             for table, rules in structs.asdict(self.rules).items()
             for number, rule in enumerate(rules, 1)
-            if (lack := _lack(rule, ids, made_up))
+            if (lack := _lack(rule, known, synthetic))
         ]
 
 
-def _lack(rule: Rule, ids: Ids, made_up: Ids) -> str | None:
-    def any_of(pairs: Iterable[tuple[str, str | None]]) -> bool:
+def _by_folder(ids: Ids) -> dict[str, list[Id]]:
+    filed: dict[str, list[Id]] = {}
+    for pair in ids:
+        for folder in folders_above(pair[0]):
+            filed.setdefault(folder, []).append(pair)
+    return filed
+
+
+def _lack(rule: Rule, known: dict[str, list[Id]], made_up: set[Id]) -> str | None:
+    def near() -> Iterable[Id]:
+        return (pair for folder in homes(rule.match) for pair in known.get(folder, ()))
+
+    def any_of(pairs: Iterable[Id]) -> bool:
         return any(matches(rule.match, *pair) for pair in pairs)
 
-    if not any_of(ids):
+    if not any_of(near()):
         return "nothing"
     if isinstance(rule, ModelRule):
         whole = [key for key in _FOR_A_WHOLE_MODEL if getattr(rule, key) not in (None, {})]
-        if whole and not any_of((model_id, None) for model_id, _ in ids):
+        if whole and not any_of((model_id, None) for model_id, _ in near()):
             return f"only cases, but `{whole[0]}` is for a whole model"
-        if (rule.dims or rule.inputs) and not any_of(made_up):
+        if (rule.dims or rule.inputs) and not any_of(filter(made_up.__contains__, near())):
             return "no synthetic case, so `dims` and `inputs` do nothing. Set `cases` for the model"
     return None
 

@@ -82,6 +82,8 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     checksum: str = always("")
     groups: dict[str, Group] = {}
     maker: Literal["build", "record"] = "build"
+    borrowed: list[str] = []
+    """The copies that are the user's own files, and so are never replaced or removed."""
 
     @property
     def files(self) -> Hashes:
@@ -90,6 +92,10 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
         for case, record in self.cases.items():
             listed.update({f"{case}/{name}": digest for name, digest in record.files.items()})
         return listed
+
+    @property
+    def own_files(self) -> set[str]:
+        return self.files.keys() - self.borrowed
 
     @property
     def intact(self) -> bool:
@@ -118,7 +124,15 @@ def encode(manifest: Manifest) -> bytes:
     version = 1 if format_1.fits(msgspec.json.encode(manifest)) else FORMAT_VERSION
     manifest = replace(manifest, format_version=version)
     sealed = replace(manifest, checksum=_checksum(manifest))
-    return msgspec.json.format(msgspec.json.encode(sealed, order="sorted")) + b"\n"
+    data = msgspec.json.format(msgspec.json.encode(sealed, order="sorted")) + b"\n"
+    if len(data) > MANIFEST_BYTES:
+        raise Fault(
+            "too-large",
+            f"the manifest of {manifest.model} would have {len(data):,} bytes, "
+            f"and one of over {MANIFEST_BYTES >> 20} MiB cannot be read",
+            "Give the model fewer cases, such as with a larger `batch`, or fewer formats",
+        )
+    return data
 
 
 def read_manifest(path: str) -> Manifest:

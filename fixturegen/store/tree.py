@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from fixturegen.core.errors import EnvironmentFault, Fault
-from fixturegen.store.fixtures import scan
 from fixturegen.store.manifest import FILE_NAME, Manifest, encode, read_manifest
+from fixturegen.store.scanning import scan
 from fixturegen.store.staging import Stage, writing
 
 
@@ -57,7 +57,7 @@ class Tree:
                 continue
             if folder == root + manifest.model.replace("/", os.sep):
                 manifests[manifest.model] = manifest
-            else:  # moved, or another tree's
+            elif manifest.maker == "build":  # moved, or another tree's
                 strays += [os.path.join(folder, case) for case in manifest.cases]
         return manifests, [os.path.relpath(path, self.out).replace(os.sep, "/") for path in strays]
 
@@ -91,7 +91,7 @@ class Tree:
             old = _manifest_in(folder)
             self._make_folder(new.model)
             files = new.files
-            for name in sorted(set(old.files if old else ()) - set(files)):
+            for name in sorted(old.own_files - files.keys()) if old else ():
                 self._remove(f"{new.model}/{name}")
             for name in files:
                 if os.path.exists(staged := os.path.join(self._publishing, name)):

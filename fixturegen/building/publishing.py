@@ -1,0 +1,86 @@
+"""Brings OUT in line with each model's new manifest or, under --check, says how it differs."""
+
+from collections import Counter
+
+from fixturegen.building.freshness import Drift
+from fixturegen.building.guards import Guard
+from fixturegen.building.job import Result
+from fixturegen.building.update import Update, drifted
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import Fault
+from fixturegen.core.outcome import Outcome
+from fixturegen.report.console import Console
+from fixturegen.store.manifest import CaseRecord, Manifest
+from fixturegen.store.staging import Stage
+from fixturegen.store.tree import Tree
+
+_SURPLUS = Drift("surplus", "this fixture is in OUT, but a build would not make it")
+_COPIED = Drift("surplus", "it was built with --copy-model, and this run is without", of_flags=True)
+
+
+class Publisher:
+    def __init__(self, tree: Tree, guard: Guard, console: Console, check: bool) -> None:
+        self._tree, self._guard, self._console, self._check = tree, guard, console, check
+        self._dropped = Counter[tuple[str, str]]()
+
+    def finish(self, update: Update, result: Result) -> tuple[list[Outcome], Manifest | None]:
+        """If OUT cannot take the result, the model fails as a whole."""
+        try:
+            return self._finish(update, result)
+        except Fault as fault:
+            return self._finish(update, Result(error=fault))
+
+    def _finish(self, update: Update, result: Result) -> tuple[list[Outcome], Manifest | None]:
+        staged = not self._check and (result.records or result.copies)
+        borrowed = self._guard.admit(update.job, update.old, result) if staged else []
+        outcomes, new = update.finish(result, borrowed)
+        if new:
+            drifts = self.apply(update.old, new, result.stage if staged else None)
+            failed = {o.id for o in outcomes if o.status == "failed"} if drifts else ()
+            outcomes += [d for d in drifts if d.id not in failed and update.id not in failed]
+        return outcomes, new
+
+    def apply(self, old: Manifest | None, new: Manifest, stage: Stage | None) -> list[Outcome]:
+        """Gives what --check finds surplus."""
+        before = old.cases if old else {}
+        surplus = {f"{new.model}/{case}": _SURPLUS for case in before if case not in new.cases}
+        if old and new.cases and not new.copies:
+            own = sorted(old.copies.keys() - old.borrowed, key=lambda n: not n.startswith("model."))
+            surplus |= {f"{new.model}/{name}": _COPIED for name in own[:1]}
+        if self._check:
+            return [drifted(name, drift) for name, drift in surplus.items()]
+        if old and not stage and old == replace(new, **_seal(old)):
+            return []
+        if old and old.copies.keys() - new.copies.keys() - set(old.borrowed):
+            spared = self._guard.with_originals_borrowed(old)
+            if spared != old:  # stored first, as that is what the removal goes by
+                self._tree.publish(spared)
+                surplus = {name: drift for name, drift in surplus.items() if drift is not _COPIED}
+        self._tree.publish(new, stage)
+        for name in surplus:
+            self._console.note(f"pruned {name}")
+        for case in before.keys() & new.cases.keys():
+            self._dropped.update(_kinds(before[case]) - _kinds(new.cases[case]))
+        return []
+
+    def note_dropped(self) -> None:
+        """No warning, as it may well be meant, and --strict must then pass."""
+        for (files, flag), count in sorted(self._dropped.items()):
+            self._console.note(
+                f"removed the {files} of {count} {'case' if count == 1 else 'cases'}, which an "
+                f"earlier build wrote with {flag}. Its key under [build] makes a flag last"
+            )
+
+
+def _seal(manifest: Manifest) -> dict[str, object]:
+    return {"checksum": manifest.checksum, "format_version": manifest.format_version}
+
+
+def _kinds(record: CaseRecord) -> set[tuple[str, str]]:
+    """The kinds of file that a case has, each with the flag that asks for it."""
+    return {
+        ("negative requests", "--negative")
+        if sent.negative
+        else (f"{sent.format} files", f"--format {sent.format}")
+        for sent in record.exchanges
+    }
