@@ -1,5 +1,7 @@
 """`fixturegen serve` for models that were built as their config.pbtxt says."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,16 @@ def test_config_and_index(server):
 def test_the_batch_limit_holds(server):
     body = {"inputs": [tensor("x", [0] * 9, shape=[3, 3])]}
     assert "1 to 2 rows" in http(server, f"/v2/models/{ODD}/infer", body).json()["error"]
+
+
+@pytest.mark.parametrize("server", ["fixtures"], indirect=True)
+def test_a_recording_needs_no_model(server, out, tmp_path):
+    tree, requests = shutil.copytree(out, tmp_path / "out"), tmp_path / "requests.jsonl"
+    requests.write_bytes(next((out / ODD).glob("*/*/v2/request.json")).read_bytes())
+    url, zoo = f"{server.http}/v2/models/{ODD}/infer", out.with_name("repo")
+    reported("record", url, tree, "--requests", requests, "--name", "own")
+    run = reported("export", "perf-analyzer", tree, tmp_path / "dest", "--zoo", zoo)
+    assert run.results["own"]["code"] == "no-tensors"
+    with serving(tree, "--zoo", zoo, "--only", "own") as running:
+        assert reported("replay", tree, running.http, "--only", "own").counts == {"passed": 1}
+    assert "own was recorded from a server" in running.stderr
