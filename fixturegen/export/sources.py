@@ -47,8 +47,10 @@ class Sources:
 
 def _require_plain(model: StoredModel, found: ZooModel) -> None:
     """That it is one ONNX file, which takes the fixtures' tensors as they are."""
-    if model.keeps_state or (found.triton and found.triton.members):
-        problem = f"{model.id} needs its own config.pbtxt, for its sequences or its steps"
+    config = found.triton
+    reshapes = config and any(port.reshape is not None for port in config.inputs + config.outputs)
+    if model.keeps_state or reshapes or (config and config.members):
+        problem = f"{model.id} needs its own config.pbtxt, for its sequences, steps or reshapes"
         raise Unsupported("triton-repository", problem, "Serve the zoo's own repository")
     if is_ort_file(found.file):
         problem = f"{found.path} is in ONNX Runtime's own format"

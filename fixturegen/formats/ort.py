@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from fixturegen.core.case import Exchange
-from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tensor import Tensors
 from fixturegen.formats.base import (
     Body,
     Capture,
@@ -86,9 +86,3 @@ class Ort(Format):
 
 
 FORMAT = Ort()
-
-
-def tensor_pieces(tensor: Tensor) -> Any:
-    from fixturegen.formats import ort_messages
-
-    return ort_messages.tensor_pieces(tensor)

@@ -101,6 +101,9 @@ def test_models_under_a_config(tmp_path):
     echo(repo / "net+v2/1", rows)
     triton_zoo.config(repo / "net+v2", outputs=[triton_zoo.port("x_out", "3")])
     triton_zoo.running_sum(repo / "sum")
+    triton_zoo.scale(repo / "flat/1/model.onnx", "batch")
+    x, y = ([triton_zoo.port(name, "1", more="reshape: { shape: [ ] }")] for name in "xy")
+    triton_zoo.config(repo / "flat", inputs=x, outputs=y)
     build(repo, out, "--format", "v2")
 
     def step(name, row):
@@ -122,5 +125,5 @@ def test_models_under_a_config(tmp_path):
     assert json.loads((dest / "sum.json").read_text())["data"] == sequences
 
     run = export("triton", out, dest, "--zoo", repo)
-    assert list(codes(run).values()) == ["triton-repository"]
+    assert codes(run) == dict.fromkeys(["flat/1", "sum/1"], "triton-repository")
     assert (dest / "net+v2/config.pbtxt").read_text().startswith('name: "net+v2"')
