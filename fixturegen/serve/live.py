@@ -43,7 +43,7 @@ class Live:
         config = zoo_config(config_file, zoo)
         if not allow_library:
             require_trusted(config, zoo)
-        self._config_of, self._warn, self._hashes = config.by_model(), warn, StatCache()
+        self._config_of, self._warn, self._hashes = config.narrowed, warn, StatCache()
         self._found: dict[str, ZooModel] = {}
         self._changed: set[str] = set()
         originals = Originals(zoo, config)
