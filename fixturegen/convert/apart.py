@@ -6,17 +6,25 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from fixturegen.children.child import Child, Died
+from fixturegen.children.launch import Launcher
 from fixturegen.core.errors import Fault
 
 Answer = TypeVar("Answer")
 _REMEDIES = {"timeout": "Raise --timeout", "crash": "Mend the model or its inputs"}
 
 
-def apart(
-    subject: str, function: Callable[..., Answer], *arguments: Any, seconds: float = math.inf
-) -> Answer:
-    try:
-        with closing(Child()) as child:
-            return child.call(function, *arguments, seconds=seconds)
-    except Died as death:
-        raise Fault(death.code, f"{subject} {death.problem}", _REMEDIES[death.code]) from death
+class Apart(Launcher):
+    """It begins to import `preload` at once, while this process does other things."""
+
+    def __init__(self, preload: str, seconds: float = math.inf) -> None:
+        super().__init__(preload)
+        self._seconds = seconds
+        self.start()
+
+    def call(self, subject: str, function: Callable[..., Answer], *arguments: Any) -> Answer:
+        self.is_loading(wait=True)
+        try:
+            with closing(Child(self)) as child:
+                return child.call(function, *arguments, seconds=self._seconds)
+        except Died as death:
+            raise Fault(death.code, f"{subject} {death.problem}", _REMEDIES[death.code]) from death

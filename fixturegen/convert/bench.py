@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 
 import numpy as np
 
 from fixturegen.cases.samples import find_one, sample_cases
 from fixturegen.config.lookup import Config
-from fixturegen.convert.apart import apart
+from fixturegen.convert.apart import Apart
 from fixturegen.core import limits
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault, UsageError
@@ -45,7 +46,8 @@ def bench(
 ) -> Report:
     require_installed(engines)
     found, rules = find_one(path, config, allow_library)
-    case_name, case = apart(found.path, _first_case, found, rules, seconds=timeout)
+    with closing(Apart(__name__, timeout)) as apart:
+        case_name, case = apart.call(found.path, _first_case, found, rules)
     with open_model(found, rules) as opened:
         model, graph = opened.for_case(case_name), opened.graph
     own, batched = _batch_axis(graph.signature, case)

@@ -1,6 +1,7 @@
 """Models from the four real frameworks, through import, build and replay."""
 
 import functools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -142,6 +143,31 @@ def test_a_model_that_exports_other_code_than_it_runs_is_refused(dest):
     run = reported("import", "make_torch:unfaithful", dest, *flags, cwd=TRAINED, expect=1)
     assert run.results[str(dest)]["code"] == "export-differs"
     assert "expected 1.0, got 1.01" in run.said and not dest.exists()
+
+
+def test_a_flatten_goes_down_to_opset_11(imported, dest):
+    imported("torch", "cnn.pt2", "--opset", 11)
+    assert onnx.load(dest / "model.onnx").opset_import[0].version == 11 and declared(dest)
+
+
+def test_a_transformer_is_allowed_its_rounding_and_build_agrees(dest, tmp_path):
+    reported("import", "make_torch:deep", dest, "--python", python_for("torch"), cwd=TRAINED)
+    assert 1e-5 < json.loads((dest / "data.json").read_text())["atol"] < 5e-3
+    assert build(dest.parent, tmp_path / "out", "--strict").counts == {"built": 1}
+
+
+def test_torchs_errors_come_without_colour_codes(dest):
+    flags = "--python", python_for("torch"), "-v"
+    run = reported("import", "make_torch:branching", dest, *flags, cwd=TRAINED, expect=1)
+    said = run.said + run.results[str(dest)]["message"]
+    assert "step 1/3" in said and "\x1b" not in said and "x1b[" not in said
+
+
+def test_paddles_double_attributes_and_large_constants_arrive(imported, dest):
+    (result,) = imported("paddle", "neck").results.values()
+    assert len(result["probes"]) == 5 and not result["warnings"]
+    nodes = {node.op_type: node for node in onnx.load(dest / "model.onnx").graph.node}
+    assert nodes["LeakyRelu"].attribute[0].f == np.float32(0.1)
 
 
 def test_an_mxnet_checkpoint_loses_its_label_input(imported, dest):

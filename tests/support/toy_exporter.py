@@ -1,7 +1,7 @@
 """Stands in for an exporter, so that fixturegen's own side is tested without a framework.
 
 The model is y = 2x. The source file holds JSON settings that make it another, or misbehave:
-`numpy` is what the framework computes, and `graph` or `body` what the export does.
+`numpy` is what the framework computes. The weights file holds the export.
 """
 
 import json
@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from fixturegen.convert.importing.exporters import job_protocol
+from fixturegen.core.elements import BY_NAME
+from fixturegen.tensors.messages import parse
 
 
 def export(job):
@@ -32,17 +34,16 @@ def export(job):
         return [case[0] * (len(case[0]) + 1 if settings.get("counts") else 2)]
 
     first = job.record(job.ask([{"name": "x", **settings.get("port", {})}]), run)[0][0]
-    from onnx import helper, parser, save  # late, as it is slow to load
-
-    graph = settings.get("graph") or f"(float[1] y) {{ y = {settings.get('body', 'Add(x, x)')} }}"
-    header = '<ir_version: 8, opset_import: ["": 17]> toy (float[1] x)'
-    model = parser.parse_model(f"{header} => {graph}")
-    element = helper.np_dtype_to_tensor_dtype(first.dtype)
+    model = parse("onnx.ModelProto", Path(job.settings["files"][1]).read_bytes())  # onnx is slow
     for value in [*model.graph.input, *([] if "graph" in settings else model.graph.output)]:
-        value.type.CopyFrom(helper.make_tensor_type_proto(element, first.shape))
-    save(model, job.model_file)
+        tensor = value.type.tensor_type
+        tensor.elem_type = BY_NAME[first.dtype.name].code
+        tensor.ClearField("shape")
+        for size in first.shape:
+            tensor.shape.dim.add(dim_value=size)
+    Path(job.model_file).write_bytes(model.SerializeToString())
 
 
 del sys.argv[1]  # the real exporter
-job_protocol._PROBE_SECONDS = 2
+job_protocol._PROBE_SECONDS = 1
 job_protocol.main(export, [])

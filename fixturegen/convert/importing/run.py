@@ -1,9 +1,10 @@
 """The import from end to end: export, record, verify, and only then write."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
-from fixturegen.convert.apart import apart
+from fixturegen.convert.apart import Apart
 from fixturegen.convert.folder import make_folder
 from fixturegen.convert.importing import examples
 from fixturegen.convert.importing.examples import Feed
@@ -33,10 +34,11 @@ def import_model(
 
     def fill(folder: Path) -> Outcome:
         exported, warnings = _export(given, request, python, uv, folder.parent, console)
-        outcome = apart(f"the export of {given}", _accept, folder, dest, exported, rules)
+        outcome = apart.call(f"the export of {given}", _accept, folder, dest, exported, rules)
         return replace(outcome, warnings=(*warnings, *outcome.warnings))
 
-    return make_folder(dest, fill)
+    with closing(Apart(f"{__package__}.accepting")) as apart:
+        return make_folder(dest, fill)
 
 
 def _accept(folder: Path, dest: str, exported: Exported, rules: ImportRules) -> Outcome:

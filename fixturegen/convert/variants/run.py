@@ -1,13 +1,16 @@
 """The variant from end to end. Only a child process converts or runs the model."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from fixturegen.cases.samples import find_one
-from fixturegen.convert.apart import apart
+from fixturegen.convert.apart import Apart
 from fixturegen.convert.folder import make_folder
 from fixturegen.convert.variants.changes import Changes
+from fixturegen.core.errors import UsageError
 from fixturegen.core.outcome import Outcome, Report
+from fixturegen.zoo.found import is_ort_file
 
 
 def make_variant(
@@ -22,10 +25,14 @@ def make_variant(
 ) -> Report:
     def fill(folder: Path) -> Outcome:
         found, rules = find_one(source, config, allow_library)
+        if is_ort_file(found.file):
+            problem = f"{found.path} is in ONNX Runtime's own format, which cannot be edited"
+            raise UsageError("invalid-variant", problem, "Give the .onnx file that it came from")
         arguments = found, rules, changes, folder, dest, max_drift
-        return apart(f"the conversion of {found.path}", _convert, *arguments, seconds=timeout)
+        return apart.call(f"the conversion of {found.path}", _convert, *arguments)
 
-    return make_folder(dest, fill)
+    with closing(Apart(f"{__package__}.make", timeout)) as apart:
+        return make_folder(dest, fill)
 
 
 def _convert(*arguments: Any) -> Outcome:

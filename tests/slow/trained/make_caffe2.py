@@ -12,7 +12,7 @@ for name, shape in shapes.items():
     init.GivenTensorFill([], name, shape=shape, values=random.randn(*shape).astype("f") / 4)
 init.ConstantFill([], "data", shape=[1])  # as in the published model zoo
 net.AddExternalInputs("data", *shapes)
-net.Conv(["data", "conv_w", "conv_b"], "conv", kernel=3)
+net.Conv(["data", "conv_w", "conv_b"], "conv", kernel=3, ws_nbytes_limit=2**26)
 net.Relu("conv", "conv")
 net.MaxPool("conv", "pool", kernel=2, stride=2)
 net.FC(["pool", "fc_w", "fc_b"], "fc")

@@ -59,6 +59,14 @@ def detector(image):
     return rows, counts
 
 
+def neck(image):
+    """Each of these layers has an attribute that Paddle stores as a double."""
+    nn = paddle.nn
+    layers = [nn.GroupNorm(1, 3), nn.LeakyReLU(0.1), nn.Upsample(scale_factor=2.0)]
+    x = nn.Sequential(*layers, nn.Pad2D(1, value=1.0), nn.Softplus())(image)
+    return x, paddle.shape(x).astype("int64") + paddle.full([1], 2**24 + 1, "int64")
+
+
 paddle.enable_static()
 IMAGE = [InputSpec([None, 3, 16, 16], name="image")]
 PROPOSALS = [InputSpec([None, 40, 4], name="boxes"), InputSpec([None, 4, 40], name="scores")]
@@ -66,6 +74,7 @@ if not paddle.framework.in_pir_mode():
     save("legacy_detector", IMAGE, detector)
 else:
     save("cnn", IMAGE, cnn)
+    save("neck", IMAGE, neck)
     save("detector", IMAGE, detector)
     for name, changes in DETECTORS.items():
         save(name, PROPOSALS, lambda *feeds, changes=changes: nms(*feeds, NMS | changes))

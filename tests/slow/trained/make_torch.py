@@ -44,6 +44,23 @@ class Lengths(nn.Module):
         return a + b.sum(1, keepdim=True), b * 2
 
 
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def branching():
+    return Branching(), (torch.ones(3),)
+
+
+def deep():
+    """Like a vision transformer, it has values near zero beside large ones, and much rounding."""
+    block = nn.TransformerEncoderLayer(64, 4, 128, activation="gelu", batch_first=True)
+    model = nn.Sequential(block, nn.Linear(64, 256), nn.LayerNorm(256))
+    nn.init.constant_(model[-1].weight, 300)
+    return model, torch.randn(1, 100, 64)
+
+
 def with_a_gap():
     return Options(), (torch.tensor([2.0]), None, torch.tensor([3.0]))
 
