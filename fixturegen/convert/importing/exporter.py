@@ -1,4 +1,4 @@
-"""fixturegen's side of the exchange with an exporter script. docs/importing.md describes it."""
+"""fixturegen's side of the exchange with an exporter script. job_protocol.py describes it."""
 
 import json
 import os

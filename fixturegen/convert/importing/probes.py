@@ -15,6 +15,7 @@ _SPANS = {
     "probe_small_positive": (0, 0.002),
     "probe_large_positive": (0, 256),
 }
+_WORD = "[A-Z]?[a-z]+|[A-Z]+"
 _GEOMETRY = re.compile("(mask|b?box|roi|shape|size|scale|len|length|info)(s|es)?")
 
 
@@ -24,7 +25,7 @@ def probes(first: Arrays) -> dict[str, Feed]:
         name
         for name, array in first.items()
         if array.dtype.kind == "f" and array.size
-        if not any(_GEOMETRY.fullmatch(word.lower()) for word in re.findall("[A-Z]?[a-z]+", name))
+        if not any(_GEOMETRY.fullmatch(word.lower()) for word in re.findall(_WORD, name))
     ]
     return {
         probe: Feed(

@@ -1,6 +1,13 @@
-"""An exporter's side of its exchange with fixturegen. docs/importing.md describes it.
+"""An exporter's side of its exchange with fixturegen.
 
-Exporters run in the framework's interpreter, which may be Python 3.8 and lacks fixturegen.
+Exporters run in the framework's interpreter, which may be Python 3.8 and lacks fixturegen. Their
+one argument is a scratch folder.
+
+1. The exporter reads job.json and loads the source.
+2. `Job.ask` writes what the source knows of its inputs to ports.json, says so on stdout, and waits
+   for a line on stdin. By then fixturegen has written each case and probe to inputs_N.npz.
+3. `Job.record` runs the framework on each case, and writes outputs_N.npz.
+4. The exporter writes model.onnx, and `main` writes result.json and runs the probes.
 """
 
 from __future__ import annotations
