@@ -36,9 +36,10 @@ class JsonFormat(Format):
 
     def decode_response(self, data: bytes, encoding: str, headers: Headers) -> Tensors:
         from fixturegen.formats.json.documents import parse
-        from fixturegen.formats.json.fields import fields_of
+        from fixturegen.formats.json.fields import fields_of, outline_of
 
-        return fields_of(parse(data), {})
+        document = parse(data)
+        return {**fields_of(document, {}), **outline_of(document)}
 
     def renamed(self, data: bytes, sent: Exchange, model: ServedName) -> tuple[bytes, Exchange]:
         return data, sent

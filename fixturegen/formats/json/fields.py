@@ -13,7 +13,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance
-from fixturegen.formats.json.documents import ANY, Spot, field_name, side_by_side
+from fixturegen.formats.json.documents import ANY, Spot, field_name, pointer_to, side_by_side, text_of
 from fixturegen.formats.json.layout import Mark
 from fixturegen.formats.json.slots import EXACT_FLOATS
 from fixturegen.tensors.arrays import from_array
@@ -24,6 +24,21 @@ _SORTS = {float: "floats", int: "integers", str: "strings", bool: "booleans"}
 def fields_of(document: Any, marks: Mapping[str, Mark]) -> Tensors:
     fields = grouped(side_by_side([document], marks))
     return {name: tensors_of(spots)[0] for name, spots in fields.items()}
+
+
+def outline_of(document: Any) -> Tensors:
+    """What its fields cannot show: pointers to nulls, empty lists and values in irregular lists."""
+    spots = list(side_by_side([document], {}))
+    places: dict[str, list[Spot]] = defaultdict(list)
+    for spot in (spot for spot in spots if type(spot.values[0]) not in _SORTS):
+        places[f"{spot.pattern} (is {text_of(spot.values[0]).decode()} at)"].append(spot)
+    for name, members in grouped(spots).items():
+        if _regular_shape(members) is None:
+            places[f"{name} (lies at)"] = members
+    return {
+        name: _strings((pointer_to(spot.path) for spot in members), (len(members),))
+        for name, members in places.items()
+    }
 
 
 def grouped(spots: Iterable[Spot]) -> dict[str, list[Spot]]:
@@ -56,7 +71,8 @@ def _may_be_float(spot: Spot) -> bool:
 
 def tensors_of(spots: Sequence[Spot]) -> list[Tensor]:
     """One field in each of the documents, with the same type and shape in all."""
-    shape = _shape(spots)
+    shape = _regular_shape(spots)
+    shape = (len(spots),) if shape is None else shape
     columns = list(zip(*(spot.values for spot in spots), strict=True))
     sorts = set(map(type, columns[0]))
     if sorts == {str}:
@@ -88,14 +104,14 @@ def _strings(texts: Iterable[str], shape: tuple[int, ...]) -> Tensor:
     return Tensor(STRING, shape, strings=tuple(t.encode(errors="backslashreplace") for t in texts))
 
 
-def _shape(spots: Sequence[Spot]) -> tuple[int, ...]:
-    """That of the lists, if they are regular and the field fills them. Else it is flat."""
+def _regular_shape(spots: Sequence[Spot]) -> tuple[int, ...] | None:
+    """That of the lists, if their rows are alike and the field fills them."""
     if len({spot.pattern for spot in spots}) == 1:
         axes = zip(*(spot.path for spot in spots), strict=True)
         shape = tuple(max(axis) + 1 for axis in axes if isinstance(axis[0], int))
         if math.prod(shape) == len(spots):
             return shape
-    return (len(spots),)
+    return None
 
 
 def covers(pointer: str, name: str) -> bool:
