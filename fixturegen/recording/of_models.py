@@ -6,7 +6,6 @@ from urllib.parse import unquote
 
 from fixturegen.clients.address import Address
 from fixturegen.config.lookup import Config
-from fixturegen.config.rules import ModelRule
 from fixturegen.core.case import ServedName
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, suggestion
@@ -30,11 +29,6 @@ def root_and_model(address: Address) -> tuple[Address, ServedName | None]:
         return address, None
     model = ServedName(unquote(found[2]), found[3] or "") if found[2] else None
     return replace(address, prefix=found[1]), model
-
-
-def made_thorough(config: Config) -> Config:
-    rules = [*config.rules.model, ModelRule("**", thorough=True)]
-    return replace(config, rules=replace(config.rules, model=rules))
 
 
 class ServerRecorder:

@@ -81,8 +81,9 @@ def signature_of(link: Link, model: ServedName) -> Signature:
             )
         if part.model_transaction_policy.decoupled:
             raise NotRecordable(f"{whose} is decoupled, so it answers with a stream")
-    if not signature.inputs:
-        raise Fault("no-metadata", "the server's metadata for it lists no input", _BY_HAND)
+    if not (signature.inputs and signature.outputs):
+        problem = "the server's metadata for it does not list its inputs and outputs"
+        raise Fault("no-metadata", problem, _BY_HAND)
     for port in (port for port in signature.inputs if port.type is None):
         problem = f'input "{port.name}" has a datatype that the protocol does not define'
         raise Unsupported("unsupported-type", problem, _BY_HAND)

@@ -46,8 +46,6 @@ class RemoteEngine:
             outputs = FORMAT.decode_response(reply.body, encoding, reply.headers)
             if lacking := [name for name in wanted if name not in outputs]:
                 raise ValueError(f'it lacks the output "{lacking[0]}"')
-            if not outputs:
-                raise ValueError("it holds no output")
         except ValueError as error:
             raise link.garbled(error) from error
         return outputs
@@ -58,11 +56,12 @@ class RemoteEngine:
         if most and any(tensor.shape[:1] > (most,) for tensor in inputs.values()):
             raise EngineError(f"the server's max_batch_size for it is {most}")
         try:
-            return self.ask(inputs)
+            answered = self.ask(inputs)
         except Fault as fault:
             if fault.code != "request-refused" or isinstance(fault, Blocked):
                 raise
             raise EngineError(fault.problem.replace(" a good request", "", 1)) from fault
+        return {name: answered[name] for name in outputs}
 
 
 class RemoteModel(Model):
@@ -80,9 +79,6 @@ class RemoteModel(Model):
 
     def for_case(self, case: str | None) -> Model:
         return self
-
-    def require_tensors(self) -> None:
-        """The protocol has nothing else, and metadata may list no outputs."""
 
     def _engine(self, load: Callable[[Graph], Engine]) -> Engine:
         return self._remote

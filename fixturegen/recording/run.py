@@ -14,7 +14,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError
 from fixturegen.core.outcome import Report
 from fixturegen.core.signature import Signature
-from fixturegen.formats import format_named
+from fixturegen.formats import json, v2
 from fixturegen.recording.asking import ROUNDS
 from fixturegen.recording.bodies import read_bodies
 from fixturegen.recording.link import Link
@@ -56,15 +56,15 @@ def run(order: Order, console: Console) -> Report:
 
 
 def _from_metadata(order: Order, address: Address, config: Config, console: Console) -> Report:
-    from fixturegen.recording.of_models import ServerRecorder, made_thorough, root_and_model
+    from fixturegen.recording.of_models import ServerRecorder, root_and_model
 
     root, named = root_and_model(address)
     if named and order.only:
         raise invalid("the URL names a model, and so does --only", "Give the server's root")
-    if order.thorough or config.build.thorough:
-        config = made_thorough(config)
+    if order.thorough:
+        config = replace(config, build=replace(config.build, thorough=True))
     with closing(Link(root)) as link:
-        link.wait(order.wait, format_named("v2").server_ready(root.is_grpc))
+        link.wait(order.wait, v2.FORMAT.server_ready(root.is_grpc))
         return ServerRecorder(link, Tree(order.out), config, console).record(order.only, named)
 
 
@@ -80,7 +80,7 @@ def _from_bodies(
     bodies, tree = read_bodies(file), Tree(order.out)
     with closing(Link(replace(address, prefix=""))) as link:
         recorder = JsonRecorder(link, path, model_id, config)
-        link.wait(order.wait, format_named("json").server_ready(False, {"ready": recorder.ready}))
+        link.wait(order.wait, json.FORMAT.server_ready(False, {"ready": recorder.ready}))
         with tree.locked():
             shelf = Shelf(tree, model_id)
             if order.name is None:

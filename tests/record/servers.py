@@ -13,7 +13,7 @@ class Call:
     path: str
     headers: dict
     body: object
-    """None for a GET."""
+    """None unless it is sent as JSON."""
     at: float = field(default_factory=monotonic)
 
 
@@ -34,7 +34,8 @@ def json_server(answer):
 
         def do_POST(self):
             data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            state.calls.append(call := Call(self.path, self.headers, json.loads(data or "null")))
+            sent = json.loads(data) if "json" in self.headers.get("Content-Type", "") else None
+            state.calls.append(call := Call(self.path, self.headers, sent))
             reply = state.answer(call)
             status, reply = reply if isinstance(reply, tuple) else (200, reply)
             body = reply if isinstance(reply, bytes) else json.dumps(reply).encode()

@@ -41,6 +41,11 @@ class JsonFormat(Format):
         document = parse(data)
         return {**fields_of(document, {}), **outline_of(document)}
 
+    def covers(self, output: str, name: str) -> bool:
+        from fixturegen.formats.json.fields import covers
+
+        return covers(output, name)
+
     def renamed(self, data: bytes, sent: Exchange, model: ServedName) -> tuple[bytes, Exchange]:
         return data, sent
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
+from fixturegen.core.elements import ElementType
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.tensor import Tensors
-from fixturegen.core.tolerance import EXACT
+from fixturegen.core.tolerance import EXACT, Tolerance
 from fixturegen.formats.base import Format, Headers
 from fixturegen.formats.expectation import Expectation
 from fixturegen.formats.json import fields, slots
@@ -60,6 +61,7 @@ class RecordedReply(Expectation):
         self._marks.update({pointer: "ignored" for rule in rules for pointer in rule.ignore})
         self._rules = config.tolerance_rules(fixture.model, fixture.case)
         super().__init__(format, fixture, exchange, config)
+        self.tolerances = {name: self._limit(name, t.type) for name, t in self.outputs.items()}
         self._document = parse(fixture.read(RESPONSE))
         if all(spot.mark for spot in side_by_side([self._document], self._marks)):
             raise nothing_to_check()
@@ -80,15 +82,16 @@ class RecordedReply(Expectation):
         return (*structure.values(), *self._of_values(alike))
 
     def _of_values(self, spots: Sequence[Spot]) -> Iterator[Mismatch]:
-        stored = record_of(self.fixture).tolerance
         for name, members in fields.grouped(spots).items():
             expected, actual = fields.tensors_of(members)
-            limit = stored.get(name, EXACT)
-            if limit.measured and not expected.type.inexact:  # its floats are ignored by now
-                limit = EXACT
-            limit = fields.under_rules(limit, self._rules, name, expected.type)
-            if mismatch := compare(name, expected, actual, limit):
+            if mismatch := compare(name, expected, actual, self._limit(name, expected.type)):
                 yield _located(mismatch, members, expected.shape)
+
+    def _limit(self, name: str, element: ElementType) -> Tolerance:
+        limit = record_of(self.fixture).tolerance.get(name, EXACT)
+        if limit.measured and not element.inexact:  # the field's floats are ignored by now
+            limit = EXACT
+        return fields.under_rules(limit, self._rules, name, element)
 
 
 def _of_structure(spot: Spot) -> Mismatch | None:

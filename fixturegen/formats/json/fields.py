@@ -13,7 +13,14 @@ from fixturegen.core.copying import replace
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance
-from fixturegen.formats.json.documents import ANY, Spot, field_name, pointer_to, side_by_side, text_of
+from fixturegen.formats.json.documents import (
+    ANY,
+    Spot,
+    field_name,
+    pointer_to,
+    side_by_side,
+    text_of,
+)
 from fixturegen.formats.json.layout import Mark
 from fixturegen.formats.json.slots import EXACT_FLOATS
 from fixturegen.tensors.arrays import from_array
@@ -116,6 +123,8 @@ def _regular_shape(spots: Sequence[Spot]) -> tuple[int, ...] | None:
 
 def covers(pointer: str, name: str) -> bool:
     """Whether the field is at this pointer, or below it."""
+    if not pointer.startswith("/"):  # the name of a model's output
+        return pointer == name or (not pointer and name.startswith("/"))
     wanted, parts = field_name(pointer).split("/"), name.split("/")
     return len(wanted) <= len(parts) and all(
         part in (ANY, own) for part, own in zip(wanted, parts, strict=False)
