@@ -54,16 +54,22 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
             raise
         finally:
             console.close()
-        console.show(report)
-        if os.environ.get("GITHUB_ACTIONS") == "true":
-            from fixturegen.report.github import annotations
-
-            for line in annotations(report):
-                click.echo(line)
-        files.write(report)
+        try:
+            _show(report, console)
+        finally:  # also if the reader of a pipe has left
+            files.write(report)
         return report.error.exit_code if report.error else int(not report.ok)
 
     return run
+
+
+def _show(report: Report, console: Console) -> None:
+    console.show(report)
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        from fixturegen.report.github import annotations
+
+        for line in annotations(report):
+            click.echo(line)
 
 
 def _cut_short(error: BaseException) -> FixturegenError:

@@ -16,9 +16,8 @@ import click
 from fixturegen.core.errors import FixturegenError, UsageError
 from fixturegen.inputs.kinds import KINDS
 
-# Those of the first release too. An empty file is what a killed run leaves.
 _START_OF_REPORT = re.compile(
-    rb'\Z|\{\s*"version": 1,\s*"summary": \{\s*"built"|<!-- fixturegen'
+    rb'\{\s*"version": 1,\s*"summary": \{\s*"built"|<!-- fixturegen'
     rb'|<\?xml.*<testsuite [^>]*name="fixturegen |<!doctype html>.*<title>fixturegen ',
     re.S,
 )
@@ -116,6 +115,12 @@ def _roles(path: str, run: RunFiles) -> Iterator[str]:
             yield from (role for name, role in _files_of_rules(run, path) if _same(path, name))
 
 
+def _seems_a_report(path: str) -> bool:
+    """By its name, or by being empty, as a killed run leaves it."""
+    is_empty = os.path.isfile(path) and not os.path.getsize(path)
+    return is_empty or bool(_NAMED_AS_REPORT.fullmatch(os.path.basename(path)))
+
+
 def _is_listed(path: Path) -> bool:
     """Whether it is a manifest, or a file that one above it lists."""
     for folder in path.parents:
@@ -152,12 +157,12 @@ def _files_read(run: RunFiles) -> Iterator[tuple[str, str]]:
 def _roles_in(folder: str, files: list[str], all_read: bool) -> Iterator[tuple[str, str]]:
     from fixturegen.engines.graph import load_graph
 
-    # Paddle's model is a .json of any name, beside its weights.
-    has_model = any(_MODEL.fullmatch(name) or name.endswith(".pdiparams") for name in files)
+    # Paddle's model is a .json of any name beside its weights; Triton's labels lie by its config.
+    has_model = any(_MODEL.fullmatch(n) or n.endswith((".pdiparams", ".pbtxt")) for n in files)
     for name in files:
         if _READ_BY_NAME.fullmatch(name):
             yield name, "a model, its data or its config"
-        elif (has_model or all_read) and not _NAMED_AS_REPORT.fullmatch(name):
+        elif (has_model or all_read) and not _seems_a_report(os.path.join(folder, name)):
             yield name, "one of a model's files" if has_model else "on one side of the diff"
         with suppress(FixturegenError):
             if name == "manifest.json":
@@ -174,7 +179,7 @@ def _files_of_rules(run: RunFiles, report: str) -> Iterator[tuple[str, str]]:
         try:
             config = zoo_config(run.config, place)
         except UsageError as error:
-            if not _NAMED_AS_REPORT.fullmatch(os.path.basename(report)):
+            if not _seems_a_report(report):
                 yield report, f"perhaps a file that a rule names\n{error.problem}"
             continue
         yield config.path or "", "the config"

@@ -42,7 +42,7 @@ def project(tmp_path_factory):
     (root / "rules/my.toml").write_text(RULES)
     for name in ("rows/1.json", "names.txt", "prep.py", "x.dat", "ca.pem", "zoo/m/labels.txt"):
         (root / name).write_text("mine")
-    (root / "fixturegen.toml").write_text("# mine")
+    (root / "fixturegen.toml").touch()
     (root / "soft").symlink_to("zoo/m/model.onnx")
     os.link(root / "out/m/case/response.json", root / "hard")
     return root
@@ -82,6 +82,7 @@ def test_a_clash_is_refused_before_any_work(project, command, target):
 def test_other_files_are_replaced_run_after_run(project, tmp_path):
     root = shutil.copytree(project, tmp_path / "copy")
     (root / "zoo/notes.txt").write_text("no input")
+    (root / "zoo/m/r").touch()
     flags = ["--json", "zoo/m/r", "--junit", "out/r", "--html", "zoo/m/r2", "--markdown"]
     for target in ("zoo/m/r3", "zoo/m/r3", "zoo/notes.txt", "/dev/null"):
         fixturegen(*BUILD, *flags, target, cwd=root)
