@@ -55,11 +55,11 @@ def write_page(work: Path) -> Path:
 def photograph(page: Path, picture: Path) -> None:
     flags = ["--headless", "--no-sandbox", "--hide-scrollbars", "--disable-lcd-text"]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-quic"]
-    flags += ["--window-size=1000,760", "--force-device-scale-factor=1.5"]
+    flags += ["--window-size=1000,772", "--force-device-scale-factor=1.5"]
     flags += [f"--user-data-dir={page.parent / 'browser'}", f"--screenshot={picture}"]
     subprocess.run(["chromium", *flags, page.as_uri()], check=True, capture_output=True)
     with Image.open(picture) as shot:
-        few_colours = shot.convert("RGB").quantize(64, Image.Quantize.FASTOCTREE)
+        few_colours = shot.convert("RGB").quantize(128, Image.Quantize.MEDIANCUT)
     few_colours.save(picture, optimize=True)
 
 

@@ -101,7 +101,7 @@ def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) ->
     heading = "".join(f"## {printable(line)}\n" for line in lines)
     blocks = []
     for data, note in finds.data.items():
-        keys = {"data": data} | ({"tokenizer": finds.tokenizer} if data in finds.texts else {})
+        keys = {"data": data, "tokenizer": finds.tokenizer if data in finds.texts else None}
         blocks.append(
             _prose(f"Cases from your own data. {note}") + _rule("model", model.id, **keys)
         )
@@ -111,7 +111,10 @@ def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) ->
         blocks.append(_prose(advice) + _rule("model", model.id, **keys))
     if finds.labels:
         advice = "Name the best classes of each case."
-        blocks.append(_prose(advice) + _rule("model", model.id, labels=finds.labels))
+        ports = signature.tensor_outputs if signature else ()
+        floats = [port.name for port in ports if "float" in (port.type or "")]
+        keys = {"labels": finds.labels, "labels_output": floats[0] if floats[1:] else None}
+        blocks.append(_prose(advice) + _rule("model", model.id, **keys))
     if signature and (sizes := _sizes(signature)):
         advice = "Fix the sizes of free axes in made-up cases. Those left out are varied."
         # A model with recorded data has no made-up case unless it asks for one.

@@ -34,6 +34,8 @@ def markdown_report(report: Report, verb: str) -> str:
     if rest := sum(len(group.outcomes) for group in groups[_GROUPS:]):
         blocks.append(f"Not shown: {counted(rest, 'more failure')}. `--html` shows all.")
     blocks += _remarks(report)
+    if verb != "diff":  # its notes are in the table
+        blocks += _figures(report)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -126,6 +128,17 @@ def _failures(group: Group) -> Iterator[str]:
     yield _fenced(list(dict.fromkeys(filter(None, lines))))
     if others:
         yield f"Also {_listed([outcome.id for outcome in others])}."
+
+
+def _figures(report: Report) -> Iterator[str]:
+    """What successes have to tell, such as times or drift."""
+    lines = []
+    for outcome in report.results:
+        numbers = [f"{key} {n:.4g}" for key, n in outcome.details.items() if isinstance(n, float)]
+        if outcome.status in SUCCESSES and (outcome.notes or numbers):
+            lines += [f"{outcome.id}: {line}" for line in outcome.notes or [", ".join(numbers)]]
+    if lines:
+        yield _fenced(lines)
 
 
 def _remarks(report: Report) -> Iterator[str]:

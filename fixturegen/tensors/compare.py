@@ -8,12 +8,12 @@ from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.tensor import FileSpan, Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.tensors.arrays import Array
-from fixturegen.tensors.gaps import by_cosine, by_value, show
+from fixturegen.tensors.gaps import by_cosine, by_value
 from fixturegen.tensors.masks import blanked, counted_positions
 from fixturegen.tensors.rows import in_order_of
 from fixturegen.tensors.spans import CHUNK_BYTES
 
-__all__ = ["aligned", "compare", "compare_all", "in_order_of", "show"]
+__all__ = ["aligned", "compare", "compare_all", "in_order_of"]
 
 _NO_INPUTS: Tensors = MappingProxyType({})
 

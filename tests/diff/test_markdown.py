@@ -47,3 +47,9 @@ def test_any_run_fits_a_comment():
     for verb in ("replay", "diff"):
         text = markdown_report(Report(tuple(results)), verb)
         assert len(text) < 65_536 and "more failures" in text
+
+
+def test_a_success_tells_its_figures():
+    timed = Outcome("net/1", "passed", details={"mean_ms": 1.23456})
+    text = markdown_report(Report((timed, Outcome("b", "built", notes=("drift 0.1",)))), "bench")
+    assert "\nnet/1: mean_ms 1.235\nb: drift 0.1\n" in text

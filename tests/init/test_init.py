@@ -57,7 +57,7 @@ def test_the_rules_fit_the_zoo(tmp_path):
     usable = re.sub("(?m)^# ?", "", text.replace('# data = "sentences.txt"\n# tokenizer', "## t"))
     (zoo / "fixturegen.toml").write_text(usable, "utf-8")
     run = reported("build", zoo, tmp_path / "out")
-    assert {"net/rows", f"{ODD}/lines", "broken"} <= run.results.keys()
+    assert {"net/rows", f"{ODD}/lines", "zoo"} <= run.results.keys()
     assert run.report["warnings"] == []
 
 
