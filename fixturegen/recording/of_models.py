@@ -11,7 +11,6 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.outcome import Outcome, Report, expecting_failure, failure
 from fixturegen.core.patterns import is_literal, matches, selected
-from fixturegen.recording.asking import ask_repeatedly
 from fixturegen.recording.link import Link
 from fixturegen.recording.of_tensors import TensorRecorder
 from fixturegen.recording.offered import NotRecordable, listed_models, signature_of
@@ -88,8 +87,6 @@ class ServerRecorder:
         shelf, signature = Shelf(self._tree, model.name), signature_of(self._link, model)
         engine = RemoteEngine(self._link, model, signature)
         recorder = TensorRecorder(engine, self._config, self._link.echoes)
-        questions = {name: draft.inputs for name, draft in recorder.drafts.items()}
-        answers, faults = ask_repeatedly(questions, engine.ask)
-        results = dict(recorder.results(answers)) | faults
+        results = recorder.record()
         self._warnings += recorder.warnings
-        return shelf.store(model, signature, {name: results[name] for name in questions})
+        return shelf.store(model, signature, results)

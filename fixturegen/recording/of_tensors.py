@@ -1,12 +1,13 @@
 """Records one model of an Open Inference Protocol server."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from fixturegen.cases.sources import sources_of
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.workshop import Workshop
 from fixturegen.config.lookup import Config, adjusted
+from fixturegen.config.rules import ModelRule
 from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
@@ -17,7 +18,7 @@ from fixturegen.formats.json.expectations import nothing_to_check
 from fixturegen.formats.stored import digest
 from fixturegen.formats.v2 import FORMAT
 from fixturegen.recording import noise
-from fixturegen.recording.asking import Answer, is_clock
+from fixturegen.recording.asking import Answer, ask_repeatedly, is_clock
 from fixturegen.recording.echoes import Echoes
 from fixturegen.recording.remote import RemoteEngine, RemoteModel
 from fixturegen.recording.shelf import Recorded
@@ -29,21 +30,40 @@ Answers = Sequence[Answer[Tensors]]
 
 class TensorRecorder:
     def __init__(self, engine: RemoteEngine, config: Config, echoes: Echoes) -> None:
-        self.engine, self._config, self._echoes = engine, config, echoes
+        self._engine, self._config, self._echoes = engine, config, echoes
         self._id = engine.served_as.name
-        self._shop = Workshop(RemoteModel(engine, config))
-        self.drafts: dict[str, Draft] = {}
+        self._drafts: dict[str, Draft] = {}
         self.warnings: list[str] = []
-        for source in sources_of(self._shop.model.found, config):
+
+    def record(self) -> dict[str, Recorded | Fault]:
+        config, changing = self._config, set[str]()
+        if config.is_thorough(self._id):
+            # A suite drops cases whose answers are unsteady, so it must not see ids and times.
+            rules = [*config.rules.model, ModelRule("**", thorough=False)]
+            plain = self._record(replace(config, rules=replace(config.rules, model=rules)), ())
+            limits = [r.tolerance for r in plain.values() if isinstance(r, Recorded)]
+            if not limits:
+                return plain
+            changing = {name for case in limits for name in case if case[name].compare != "values"}
+        return self._record(config, changing)
+
+    def _record(self, config: Config, changing: Collection[str]) -> dict[str, Recorded | Fault]:
+        shop = Workshop(RemoteModel(self._engine, config, changing))
+        self._drafts = {}
+        for source in sources_of(shop.model.found, config):
             if source.fault:
                 raise source.fault
-            for draft in source.drafts(self._shop):
-                self._shop.taken.add(draft.name)
+            for draft in source.drafts(shop):
+                shop.taken.add(draft.name.casefold())
                 if not config.skip_reason(self._id, draft.name):
-                    self.drafts[draft.name] = draft
-        self.warnings += [f"{self._id}: {warning}" for warning in self._shop.warnings]
+                    self._drafts[draft.name] = draft
+        self.warnings = [f"{self._id}: {warning}" for warning in shop.warnings]
+        questions = {name: draft.inputs for name, draft in self._drafts.items()}
+        answers, faults = ask_repeatedly(questions, self._engine.ask)
+        results = dict(self._results(answers)) | faults
+        return {name: results[name] for name in questions}
 
-    def results(self, answers: Mapping[str, Answers]) -> Iterator[tuple[str, Recorded | Fault]]:
+    def _results(self, answers: Mapping[str, Answers]) -> Iterator[tuple[str, Recorded | Fault]]:
         runs: dict[str, dict[str, list[Tensor]]] = defaultdict(dict)
         steady = {case: asked for case, asked in answers.items() if _same_outputs(asked)}
         for case, asked in steady.items():
@@ -59,10 +79,10 @@ class TensorRecorder:
             own = {name: learned[name][case] for name in steady[case][0].content}
             outputs[case], limits[case] = self._stored(case, steady[case][0].content, own)
             try:
-                yield case, self._recorded(self.drafts[case], outputs[case], limits[case])
+                yield case, self._recorded(self._drafts[case], outputs[case], limits[case])
             except Fault as fault:
                 yield case, fault
-        if len({digest(self.drafts[case].inputs) for case in outputs}) > 1:
+        if len({digest(self._drafts[case].inputs) for case in outputs}) > 1:
             self.warnings += noise.sameness(self._id, outputs, limits)
 
     def _stored(
@@ -75,6 +95,9 @@ class TensorRecorder:
             texts = (self._echoes.hidden(text.decode("latin-1")) for text in tensor.strings)
             outputs[name] = replace(tensor, strings=tuple(text.encode("latin-1") for text in texts))
             limit = learned[name]
+            # A suite has also measured how far small errors grow, and knows what padding hides.
+            if limit.measured and (probed := (self._drafts[case].measured or {}).get(name)):
+                limit = replace(probed, atol=max(probed.atol, limit.atol))
             if outputs[name].strings != tensor.strings and limit.compare == "values":
                 limit = replace(limit, compare="shape")
             limits[name] = adjusted(limit, rules, name, tensor.type)
@@ -93,11 +116,12 @@ class TensorRecorder:
             if rule.match == self._id and rule.output not in (None, *outputs):
                 problem = f'a rule names the output "{rule.output}", which this model does not have'
                 raise Fault("unknown-name", problem, f"It has: {', '.join(outputs)}")
-        encoded = FORMAT.encode(Case(draft.inputs, outputs), Target(self.engine.served_as))
+        encoded = FORMAT.encode(Case(draft.inputs, outputs), Target(self._engine.served_as))
         notes = [
             f'"{name}" is compared by type and {limits[name].compare} only' for name in changing
         ]
-        warnings = [*draft.warnings, *encoded.warnings, *noise.looseness(outputs, limits)]
+        warnings = [*draft.warnings, *noise.looseness(outputs, limits)]
+        warnings += () if draft.has_gaps else encoded.warnings
         details = {"changing": changing}
         return Recorded(
             encoded, limits, draft.origins, warnings, notes, details, draft.purpose, draft.traits

@@ -1,11 +1,12 @@
 """A model that only a server can run, so that it gets its cases as a zoo's model does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 from fixturegen.clients.refusals import Blocked
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
@@ -65,10 +66,12 @@ class RemoteEngine:
 
 
 class RemoteModel(Model):
-    """Its graph has inputs and outputs, and no nodes."""
+    """Its graph has no nodes: only inputs, and the outputs that are not `changing`."""
 
-    def __init__(self, engine: RemoteEngine, config: Config) -> None:
-        proto, signature = message_class("onnx.ModelProto")(), engine.signature
+    def __init__(self, engine: RemoteEngine, config: Config, changing: Collection[str]) -> None:
+        steady = tuple(port for port in engine.signature.outputs if port.name not in changing)
+        signature = replace(engine.signature, outputs=steady or engine.signature.outputs)
+        proto = message_class("onnx.ModelProto")()
         for port in signature.inputs:
             proto.graph.input.add(name=port.name)
         for port in signature.outputs:

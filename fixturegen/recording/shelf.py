@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from fixturegen.core.case import ServedName
 from fixturegen.core.errors import Fault
-from fixturegen.core.limits import MANIFEST_BYTES
 from fixturegen.core.outcome import Outcome, failure
 from fixturegen.core.signature import Signature
 from fixturegen.core.tolerance import Tolerance
@@ -19,7 +18,6 @@ from fixturegen.store.manifest import (
     CaseRecord,
     InputOrigin,
     Manifest,
-    encode,
     read_manifest,
 )
 from fixturegen.store.staging import Stage
@@ -88,9 +86,6 @@ class Shelf:
         if any(isinstance(result, Recorded) for result in results.values()):
             manifest = Manifest(self.id, served_as, signature, {}, cases, maker="record")
             self._require_room(manifest.files)
-            if len(encode(manifest)) > MANIFEST_BYTES:
-                problem = f"the manifest of {self.id} would be over {MANIFEST_BYTES >> 20} MiB"
-                raise Fault("too-large", problem, "Record fewer requests, or `ignore` more fields")
             self._tree.publish(manifest, stage)
         return outcomes
 

@@ -189,6 +189,29 @@ def test_an_edited_rule_makes_its_model_stale(out, tmp_path):
     ]
 
 
+def test_texts_go_to_a_server_that_tokenises(tmp_path):
+    words = {"words": np.array(["a", "b"], object)}
+    ports = declare(words, batched=True), declare({"same": words["words"]}, batched=True)
+    add_model(tmp_path / "zoo", [node("Identity", ["words"], ["same"])], *ports)
+    (tmp_path / "zoo/lines.txt").write_text('café "au" lait\n$inputs\n', "utf-8")
+    rule = """
+        [[model]]
+        match = "*/net"
+        data = "lines.txt"
+        [[endpoint]]
+        match = "*/net"
+        path = "/embed"
+        request = '{"texts": "$texts"}'
+        outputs = { same = "" }
+    """
+    rules(tmp_path / "zoo", rule)
+    for flags in ((), ("--check",)):
+        build(tmp_path / "zoo", tmp_path / "out", "--format", "json", *flags)
+    with json_server(lambda call: call.body["texts"]) as server:
+        assert reported("replay", tmp_path / "out", server.url).counts == {"passed": 1}
+    assert server.calls[-1].body == {"texts": ['café "au" lait', "$inputs"]}
+
+
 def test_a_model_that_its_rule_does_not_fit_says_why(tmp_path):
     endpoints = {
         "none": ("", "no-endpoint"),

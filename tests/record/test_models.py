@@ -65,7 +65,9 @@ def inference_server(gain=1.0):
             return infer(found[1], call) if call.body else (400, {"error": "JSON only"})
         inputs = [{"name": "x", "datatype": "FP32", "shape": [-1, 3]}] * (found[1] != "bare")
         ports = list(OUTPUTS.items())[: 1 if found[1] == "dice" else None]
-        outputs = [{"name": name, "datatype": kind, "shape": shape} for name, (kind, shape) in ports]
+        outputs = [
+            {"name": name, "datatype": kind, "shape": shape} for name, (kind, shape) in ports
+        ]
         return CONFIGS[found[1]] if found[2] else {"inputs": inputs, "outputs": outputs}
 
     return answer

@@ -383,5 +383,10 @@ def test_diff_passes_noise_and_fails_a_change(made, tmp_path):
         record(f"{server.url}/v1/rank", tmp_path / "new", BODIES)
     run = reported("diff", made.out, tmp_path / "new", expect=1)
     assert list(run.statuses.values()) == ["passed", "failed", "failed"]
+    for name, text in (("a", "[[1, 2], [3], null]"), ("b", "[[1], [2, 3], []]")):
+        (tmp_path / name / "json").mkdir(parents=True)
+        (tmp_path / name / "json/response.json").write_text(text)
+    loose = fixturegen("diff", *(tmp_path / name / "json/response.json" for name in "ab"), expect=1)
+    assert "null" in loose.stdout and '"/0/1" -> "/1/0"' in loose.stdout
     assert "/empty" in run.results["rank/request_1"]["message"]
     assert "/items/*/score" in run.results["rank/request_2"]["message"]
