@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice
 
 from fixturegen.cases import stepping
+from fixturegen.cases.carry import find_carry
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.workshop import Workshop
 from fixturegen.config.rules import InputRule, ModelRule
@@ -29,7 +30,7 @@ def drafts_from(
     rules = shop.model.config.model_rules(shop.model.found.id)
     meant = frozenset(name for rule in rules if is_literal(rule.match) for name in rule.columns)
     shop.warnings += replace(recipe, meant=meant).unknown("input", rule.columns, list(ports))
-    carry = stepping.find_carry(signature, rule.carry)
+    carry = find_carry(signature, rule.carry)
     # Tokens and their mask would be at odds with a cache that is made up.
     has_cache = any(stepping.cache_axis(ports[name]) is not None for name in carry.values())
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fixturegen.cases import stepping
+from fixturegen.cases.carry import Carry, find_carry, left_behind
 from fixturegen.cases.feeding import gives_values
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.sources.sequences import as_sequence
@@ -50,7 +51,7 @@ def _carrying(
     windows: Sequence[Batch] | None,
 ) -> Iterator[Draft]:
     signature = model.graph.signature
-    carry = stepping.find_carry(signature, rule.carry)
+    carry = find_carry(signature, rule.carry)
     decodes = stepping.token_input(signature, carry) is not None
     if not (carry or decodes or (windows is not None and not made_up)):
         outputs = ", ".join(f'"{port.name}"' for port in signature.tensor_outputs[:10])
@@ -84,7 +85,7 @@ def _carrying(
         )
 
 
-def _first(signature: Signature, carry: stepping.Carry, start: Draft, made_up: set[str]) -> Draft:
+def _first(signature: Signature, carry: Carry, start: Draft, made_up: set[str]) -> Draft:
     """What the user gave stays. With a state of theirs, a decoder's mask and flag must too."""
     if made_up.issuperset(name for name in carry.values() if name in start.inputs):
         reset = stepping.first_inputs(signature, carry, start.inputs)
@@ -94,7 +95,7 @@ def _first(signature: Signature, carry: stepping.Carry, start: Draft, made_up: s
     inputs = {n: reset.get(n, old) if n in made_up else old for n, old in start.inputs.items()}
     warnings = [
         f'input "{name}" is named like state, but no output feeds it: set `carry`'
-        for name in stepping.left_behind(signature, carry)
+        for name in left_behind(signature, carry)
         if name in made_up
     ]
     return replace(start, inputs=inputs, warnings=[*start.warnings, *warnings])

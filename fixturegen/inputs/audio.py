@@ -102,11 +102,9 @@ def _clip(path: str, port: Port, most: int | None) -> tuple[Array, int]:
 def _rate(paths: Sequence[str], rates: Sequence[int], target: Target) -> int:
     """The one rate of these recordings, which must be the model's if anything tells that."""
     config = target.companions.get(PREPROCESSOR)
-    ruled = [
-        int(np.ravel(value)[0])
-        for name, rule in target.rule.inputs.items()
-        if RATE.search(name) and np.ravel(value := rule.values or rule.fill).dtype.kind in "iuf"
-    ]
+    rules = (rule for name, rule in target.rule.inputs.items() if RATE.search(name))
+    values = (np.array(rule.values or rule.fill, object).reshape(-1)[0] for rule in rules)
+    ruled = [int(value) for value in values if isinstance(value, int | float) and value < 2**31]
     stated = read_settings(config).get("sampling_rate")
     taken = ruled or ([stated] if stated else target.sample_rates())
     for path, rate in zip(paths, rates, strict=True):

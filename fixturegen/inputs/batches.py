@@ -19,7 +19,7 @@ from fixturegen.tensors.arrays import Array, from_array
 LENGTHS = re.compile(r"(^|_)(seq)?len(gth)?s?$", re.I)
 RATE = re.compile(r"^(sr|fs|rate|sampl(e|ing)_?rate)$", re.I)
 _EXCERPT_CHARACTERS = 80
-_EXCERPT_ROWS = 10_000  # past this, excerpts would swell the manifest
+EXCERPT_ROWS = 10_000  # past this, excerpts would swell the manifest
 
 
 class Target(Struct, frozen=True):
@@ -73,10 +73,10 @@ def only_input(fitting: Sequence[Port], target: Target, path: str, what: str) ->
     raise mismatch(f"{path}: no input is free to take {what}: {listed}", remedy)
 
 
-def place_of(path: str, place: str, excerpt: str = "", rows: int = 1) -> str:
+def place_of(path: str, place: str, excerpt: str = "") -> str:
     """One row's provenance, such as `rows.csv line 3: 41, Cork`."""
     where = f"{os.path.basename(path)} {place}".strip()
-    if excerpt and rows <= _EXCERPT_ROWS:
+    if excerpt:
         more = "..." if len(excerpt) > _EXCERPT_CHARACTERS else ""
         where += f": {' '.join(excerpt[:_EXCERPT_CHARACTERS].split())}{more}"
     return (

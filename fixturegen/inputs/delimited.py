@@ -17,6 +17,7 @@ from fixturegen.tensors.arrays import Array
 
 _SEPARATORS = "\t;,|"
 _HEAD_CHARACTERS, _TITLE_ROWS = 2**20, 10
+_DECIMAL_COMMA = re.compile(r'(^|[\t;|])"?-?[0-9.]+,[0-9]+"?([\t;|\r]|$)', re.M)
 _GROUPED = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
 
 
@@ -26,12 +27,10 @@ def read(path: str, target: Target) -> Iterator[Batch]:
     separator = _separator(path, text[:_HEAD_CHARACTERS], wanted_columns(target))
     _, header = next(_rows(path, text[:_HEAD_CHARACTERS], separator, strict=False), (1, []))
     # Spaces around the names show that the file is laid out for the eye.
-    padded = [name != name.strip() for name in header]
+    padded = any(name != name.strip() for name in header)
     rows = _rows(path, text, separator, spaced=any(name[:1] == " " for name in header))
     first, header = next(rows, (1, []))
-    has_commas = separator != "," and re.search(
-        r'(?m)(^|[\t;|])"?-?[0-9.]+,[0-9]+"?([\t;|\r]|$)', text
-    )
+    has_commas = separator != "," and _DECIMAL_COMMA.search(text)
 
     def chosen(columns: Sequence[int]) -> Iterator[Row]:
         for line, cells in rows:
@@ -44,18 +43,15 @@ def read(path: str, target: Target) -> Iterator[Batch]:
                 )
             if cells == header and len(header) > 1:
                 raise Fault("invalid-data", f"{path} line {line} repeats the header", "Remove it")
-            yield line, [cells[at].strip() if any(padded) else cells[at] for at in columns]
+            yield line, [cells[at].strip() if padded else cells[at] for at in columns]
 
     def convert(cells: Sequence[str], element: ElementType) -> Array:
         values = from_cells(cells, element)
-        for index, cell in enumerate(cells if has_commas and element is not STRING else ()):
+        doubtful = element is not STRING and (has_commas or not element.inexact)
+        for index, cell in enumerate(cells if doubtful else ()):
             if _GROUPED.fullmatch(cell):
-                problem = (
-                    f'the file has decimal commas, so the point in "{cell}" may mark thousands'
-                )
-                raise Misfit(
-                    index, problem, "Save all numbers with a decimal point and no grouping"
-                )
+                problem = f'the point in "{cell}" may stand between thousands'
+                raise Misfit(index, problem, "Save numbers with no grouping and no decimal commas")
         return values
 
     names = [name.strip() for name in header]

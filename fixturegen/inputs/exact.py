@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from fixturegen.tensors.arrays import Array, dtype_of
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,400}")
 _DECIMAL = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?|nan|inf(inity)?)", re.I)
+# Not other whole numbers than 0 and 1, as those may not be rounded.
+_SHORT_DECIMALS = re.compile(r"(?:(?:-?[0-9]{1,30}\.[0-9]{1,30}|[01]?);)*+")
 _COMMA = re.compile(r"[+-]?[0-9.\s']*,[0-9][0-9.,]*(e[+-]?[0-9]+)?", re.I)
 _TRUTH = {"true": True, "false": False}
 _SPREADSHEET_DIGITS = 11  # from here on, a spreadsheet saves an id as 1.23457E+11
@@ -29,7 +32,19 @@ def from_cells(cells: Sequence[str], element: ElementType) -> Array:
     """From the text of a table's cells."""
     if element is STRING:
         return np.array(cells, object)
+    if element.inexact and (plain := _plain_floats(cells)) is not None:
+        return from_numpy(plain, element)
     return from_values([_parsed(i, cell.strip(), element) for i, cell in enumerate(cells)], element)
+
+
+def _plain_floats(cells: Sequence[str]) -> Array | None:
+    """The quick way, for cells that need no look at their spelling."""
+    if not _SHORT_DECIMALS.fullmatch(";".join(cells) + ";"):
+        return None
+    try:
+        return np.array([float(cell or "nan") for cell in cells])
+    except ValueError:
+        return None
 
 
 def _parsed(index: int, cell: str, element: ElementType) -> Any:
@@ -54,22 +69,23 @@ def from_values(values: Sequence[Any], element: ElementType) -> Array:
     """From Python's own values, where None is a missing one."""
     if element is STRING:
         return np.array([_text(index, value) for index, value in enumerate(values)], object)
-    for index, value in enumerate(values):
-        known = type(value) in (int, float, Decimal) or value is None
-        if not known and not (type(value) is bool and element.kind == "bool"):
-            raise _cannot_hold(index, value, element)
+    kinds = set(map(type, values))
+    taken = {int, float, Decimal, NoneType, bool if element.kind == "bool" else int}
+    if not kinds <= taken:
+        index = next(index for index, value in enumerate(values) if type(value) not in taken)
+        raise _cannot_hold(index, values[index], element)
     if not element.inexact:
         wholes = [_whole(index, value, element) for index, value in enumerate(values)]
         return np.array(wholes, "u8" if element.kind == "uint" else "i8").astype(dtype_of(element))
-    for index, value in enumerate(values):
+    for index, value in enumerate(values if int in kinds else ()):
         if type(value) is int and abs(value) > 1e308:
             raise _cannot_hold(index, value, element)
     typed = from_numpy(np.array(values, "f8"), element)
-    for index, (value, held) in enumerate(
-        zip(values, typed.real.astype("f8").tolist(), strict=True)
-    ):
-        lost = type(value) is Decimal and held in (0, math.inf, -math.inf)
-        if (type(value) is int or lost) and value != held:
+    held = typed.real.astype("f8")
+    # A whole number must be exact, and no other may have become 0 or infinity as a double.
+    for index in np.flatnonzero(held == np.trunc(held)).tolist():
+        value, stored = values[index], float(held[index])
+        if (type(value) is int or stored in (0, math.inf, -math.inf)) and value != stored:
             raise _cannot_hold(index, value, element)
     return typed
 

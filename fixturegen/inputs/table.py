@@ -15,6 +15,7 @@ from fixturegen.core.elements import ElementType
 from fixturegen.core.errors import Fault, nearest, suggestion
 from fixturegen.core.signature import Port
 from fixturegen.inputs.batches import (
+    EXCERPT_ROWS,
     Batch,
     Target,
     deal,
@@ -33,6 +34,7 @@ Row = tuple[int, Sequence[Any]]
 Choice = Mapping[str, list[int]]
 """The columns of each input."""
 
+_EXCERPT_CELLS = 30
 _BLOCK_ROWS = 4096  # so that a large table is never held as Python objects
 
 
@@ -145,6 +147,7 @@ def _read(table: Table, choice: Choice, target: Target) -> tuple[dict[str, Array
     blocks: dict[str, list[Array]] = {name: [] for name in choice}
     row_shapes: dict[int, tuple[int, ...]] = {}
     provenance: list[str] = []
+    shown = _EXCERPT_CELLS if table.most_rows <= EXCERPT_ROWS else 0
     rows, size = iter(table.rows(used)), 0
     while block := list(islice(rows, _BLOCK_ROWS)):
         numbers = [number for number, _ in block]
@@ -159,10 +162,8 @@ def _read(table: Table, choice: Choice, target: Target) -> tuple[dict[str, Array
             size += blocks[name][-1].nbytes
         require_within(table.path, size, limits.DATA_BYTES, "bytes of tensors")
         for number, row in block:
-            excerpt = ", ".join("" if cell is None else _excerpt(cell) for cell in row[:30])
-            provenance.append(
-                place_of(table.path, f"{table.unit} {number}", excerpt, table.most_rows)
-            )
+            excerpt = ", ".join("" if cell is None else _excerpt(cell) for cell in row[:shown])
+            provenance.append(place_of(table.path, f"{table.unit} {number}", excerpt))
     return {name: np.concatenate(parts) for name, parts in blocks.items() if parts}, provenance
 
 

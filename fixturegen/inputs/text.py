@@ -10,6 +10,7 @@ from fixturegen.core import limits
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.inputs.batches import (
+    EXCERPT_ROWS,
     LENGTHS,
     Batch,
     Target,
@@ -40,7 +41,8 @@ _ROLES = {
 def read(path: str, target: Target) -> Iterator[Batch]:
     lines = read_lines(path)
     texts = [text for _, text in lines]
-    provenance = [place_of(path, f"line {number}", text, len(lines)) for number, text in lines]
+    quoted = len(lines) <= EXCERPT_ROWS
+    provenance = [place_of(path, f"line {n}", text if quoted else "") for n, text in lines]
     if strings := [port for port in target.open_ports if port.type == "string"]:
         port, tokens = only_input(strings, target, path, "text"), None
     else:
