@@ -22,7 +22,7 @@ def find_one(path: str, config_file: str | None, allow_library: bool) -> tuple[Z
     if len(zoo.models) != 1 or zoo.models[0].archive:
         problem = f"{path} holds {len(zoo.models)} models, and this needs one, not in an archive"
         raise UsageError("not-one-model", problem, "Give an .onnx file, or its folder")
-    config = config.by_model()(zoo.models[0].id)
+    config = config.narrowed(zoo.models[0].id)
     if not allow_library:
         require_trusted(config, path)
     return zoo.models[0], config

@@ -18,7 +18,7 @@ class Tolerance(Struct, frozen=True, omit_defaults=True):
     compare: Comparison = always("values")
     """`shape` and `rank` are for outputs that differ between runs. The type always counts."""
     any_row_order: bool = always(False)
-    max_differing: float = 0.0
+    max_differing: float = 0  # only an int is still the default after a pickle
     """The share of the values that may be beyond the bound."""
     min_cosine: float | None = None
     """For each row along the last axis, in place of rtol and atol."""

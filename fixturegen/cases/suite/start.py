@@ -47,8 +47,9 @@ def _usable(shop: Workshop, sources: Sequence[Source]) -> Iterator[Draft]:
             if source.fault:
                 raise source.fault
             yield from islice(source.drafts(shop), _GIVEN // 2)
-        except Fault:
-            if source.is_group:  # its old fixtures stay, and so must the suite that came from them
+        except Fault as fault:
+            # Its old fixtures stay, and so must the suite that came from them.
+            if source.is_group or fault.code in ("lfs-pointer", "empty-file", "missing-external-data"):
                 raise
 
 
