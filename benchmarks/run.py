@@ -1,30 +1,53 @@
-"""Times builds, `cp -r` of their output (the floor) and a peer, in alternation. Needs Linux."""
+"""Times builds, `cp -r` of their output (the floor) and a peer, in alternation. Needs Linux.
+
+With --against, it times each kind of build against that of another commit instead.
+"""
 
 import argparse
+import compileall
 import os
+import resource
 import shlex
 import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.zoos import ZOOS
 
 BUILD = [sys.executable, "-m", "fixturegen", "build", "-q"]
+ROOT = Path(__file__).resolve().parents[1]
 
 
-def timed(command: list[str]) -> float:
+class Seconds(NamedTuple):
+    wall: float
+    cpu: float
+    """Of the command and the children that it waited for. A busy machine moves it less."""
+
+
+def timed(command: list[str], cwd: Path | None = None, expect: int = 0) -> Seconds:
+    def clocks() -> Seconds:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return Seconds(time.perf_counter(), usage.ru_utime + usage.ru_stime)
+
     os.sync()  # so that no run pays for the writes of the one before
-    start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
+    start = clocks()
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+    end = clocks()
+    if done.returncode != expect:
         sys.exit(f"{shlex.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
-    return time.perf_counter() - start
+    return Seconds(end.wall - start.wall, end.cpu - start.cpu)
+
+
+def median_of(runs: list[Seconds]) -> Seconds:
+    return Seconds(*map(statistics.median, zip(*runs, strict=True)))
 
 
 def peak_megabytes(command: list[str]) -> float:
@@ -68,7 +91,7 @@ def measure(zoo: Path, work: Path, peer: list[str], rounds: int) -> None:
                 (out / ".fixturegen/stat-cache").unlink(missing_ok=True)
                 time.sleep(2)  # the cache takes no younger file
             if round_number:
-                seconds[name].append(timed(command))
+                seconds[name].append(timed(command).wall)
             else:  # the first round warms the caches, and measures memory
                 memory[name] = peak_megabytes(command)
     medians = {name: statistics.median(times) for name, times in seconds.items()}
@@ -81,20 +104,63 @@ def measure(zoo: Path, work: Path, peer: list[str], rounds: int) -> None:
         shutil.rmtree(folder)
 
 
+def checked_out(commit: str, work: Path) -> Path:
+    """A folder in which `python -m fixturegen` is that commit, on today's dependencies."""
+    folder = work / "against"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    timed(["git", "archive", "-o", str(folder / "source.tar"), commit, "fixturegen"], ROOT)
+    with tarfile.open(folder / "source.tar") as archive:
+        archive.extractall(folder, filter="data")
+    for root in (folder, ROOT):
+        compileall.compile_dir(root / "fixturegen", quiet=1)
+    return folder
+
+
+def compare(zoo: Path, work: Path, other: Path, rounds: int) -> None:
+    runs = {"--no-verify": ["--no-verify"], "verified": [], "nothing changed": []}
+    outs = {ROOT: work / "out", other: work / "other"}
+    for name, flags in runs.items():
+        seconds = defaultdict(list)
+        time.sleep(2)  # the stat cache takes no younger file
+        for round_number in range(rounds + 1):
+            for side in (ROOT, other) if round_number % 2 else (other, ROOT):
+                if name != "nothing changed":
+                    shutil.rmtree(outs[side], ignore_errors=True)
+                seconds[side].append(timed([*BUILD, *flags, str(zoo), str(outs[side])], side))
+        now, then = (median_of(seconds[side][1:]) for side in outs)  # the first round warms up
+        cells = [f"{a:.2f} / {b:.2f} = {a / b:.2f}" for a, b in zip(now, then, strict=True)]
+        print(f"| {zoo.name} | {name} | {' | '.join(cells)} |", flush=True)
+    for folder in outs.values():
+        shutil.rmtree(folder)
+
+
+def zoo_in(work: Path, name: str) -> Path:
+    if not (zoo := work / "zoos" / name).exists():
+        ZOOS[name](unfinished := zoo.with_name("unfinished"))
+        unfinished.rename(zoo)
+    return zoo
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", default="", help="a command; ZOO and OUT are appended")
+    parser.add_argument("--against", metavar="COMMIT", help="such as ff6dd4e, the first release")
     parser.add_argument("--zoo", action="append", choices=ZOOS, help="default: vision, many, fat")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--work", type=Path, default=Path("build/bench"), help="needs 5 GB")
     arguments = parser.parse_args()
+    work = arguments.work.resolve()
+    zoos = (zoo_in(work, name) for name in arguments.zoo or ["vision", "many", "fat"])
+    if arguments.against:
+        other = checked_out(arguments.against, work)
+        print("| zoo | run | wall s, now / then | CPU s, now / then |\n|---|---|---|---|")
+        for zoo in zoos:
+            compare(zoo, work, other, arguments.rounds)
+        return
     print("| zoo | run | median s | range s | peer / run | peak MB |\n|---|---|---|---|---|---|")
-    for name in arguments.zoo or ["vision", "many", "fat"]:
-        zoo = arguments.work / "zoos" / name
-        if not zoo.exists():
-            ZOOS[name](unfinished := zoo.with_name("unfinished"))
-            unfinished.rename(zoo)
-        measure(zoo, arguments.work, shlex.split(arguments.peer), arguments.rounds)
+    for zoo in zoos:
+        measure(zoo, work, shlex.split(arguments.peer), arguments.rounds)
 
 
 if __name__ == "__main__":

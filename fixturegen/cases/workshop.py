@@ -79,11 +79,6 @@ class Workshop:
         from fixturegen.cases.synthesis.api import warnings_for
 
         model = self.model.for_case(case)
-
-        def run(tried: Tensors) -> Tensors:
-            require_small_outputs(model.graph.signature, tried)
-            return model.run(tried)
-
         rule, files, warnings = self.read_rule(self.recipe(source, case), given)
         inputs = files | dict(given)
         if rule.inputs or not given or any(p.name not in given for p in model.signature.inputs):
@@ -94,7 +89,7 @@ class Workshop:
                     f"{model.runtime}",
                     "Mend the model, record a data set, or set `library` in a [[model]] rule",
                 )
-            found = self.search(rule, index, inputs, run)
+            found = self.search(rule, index, inputs, model.run)
             inputs, warnings = dict(found.inputs), warnings + warnings_for(found)
         origins: dict[str, InputOrigin] = {
             name: "data" if name in given else "configured" if name in rule.inputs else "synthetic"
@@ -108,8 +103,13 @@ class Workshop:
         from fixturegen.cases.synthesis.api import find_inputs
 
         signature = self.model.graph.signature
+
+        def tried(inputs: Tensors) -> Tensors:
+            require_small_outputs(signature, inputs)
+            return run(inputs)
+
         find = partial(
-            find_inputs, signature, self.flow, self.model.found.id, index, rule, given, run
+            find_inputs, signature, self.flow, self.model.found.id, index, rule, given, tried
         )
         if self.calibration:  # a plain build keeps the bytes that it has always written
             from fixturegen.cases.suite.mending import mended

@@ -1,11 +1,17 @@
 """Trees and configs that were stored with a release must open, whole, in every later one."""
 
+import json
+import os
 import shutil
+import subprocess
 
 import numpy as np
+import pytest
 
 from fixturegen import open_fixtures
-from tests.support.cli import ROOT, build, fixturegen, reported
+from fixturegen.core.copying import replace
+from fixturegen.store.manifest import encode, read_manifest
+from tests.support.cli import COMMAND, ROOT, build, fixturegen, reported
 from tests.support.decode import read_case
 from tests.support.servers import serving
 
@@ -39,3 +45,38 @@ def test_a_build_finds_it_up_to_date(tmp_path):
     run = build(ZOO, out, "--format=ort", "--format=v2", "--negative", "--check")
     assert run.counts == {"unchanged": 3, "skipped": 1, "xfailed": 1}
     assert run.report["warnings"] == []
+
+
+@pytest.mark.parametrize("path", sorted(OUT.glob("*/manifest.json")), ids=lambda p: p.parent.name)
+def test_keys_that_were_added_since_do_not_enter_its_checksums(path):
+    manifest = read_manifest(path)
+    assert manifest.intact and encode(manifest) == path.read_bytes()
+
+
+def test_whatever_the_release_would_misread_raises_the_version():
+    manifest = read_manifest(OUT / "pair/manifest.json")
+    [(case, record)] = manifest.cases.items()
+    output, limits = next(iter(record.tolerance.items()))
+    records = [
+        replace(record, inputs=dict.fromkeys(record.inputs, "data")),
+        replace(record, verification="served"),
+        replace(record, purpose="To be new."),
+        replace(record, tolerance={**record.tolerance, output: replace(limits, min_cosine=0.9)}),
+        replace(record, exchanges=[replace(record.exchanges[0], format="json")]),
+    ]
+    changed = [replace(manifest, cases={case: each}) for each in records]
+    changed += [replace(manifest, maker="record"), replace(manifest, borrowed=["model.onnx"])]
+    assert [json.loads(encode(each))["format_version"] for each in changed] == [2] * 7
+
+
+def test_a_better_guess_at_inputs_does_not_fail_its_check(tmp_path):
+    """This synthesis has changed as much as it can: it makes nothing at all."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nsys.modules['fixturegen.cases.synthesis'] = None\n"
+    )
+    changed = {"PYTHONPATH": str(tmp_path)}
+    flags = ("--format=ort", "--format=v2", "--negative", "--only=lookup")
+    assert build(ZOO, OUT, *flags, "--check", env=changed).counts == {"unchanged": 2}
+    arguments = [*COMMAND, "build", ZOO, tmp_path / "out", *flags]
+    done = subprocess.run(arguments, env=os.environ | changed, capture_output=True, text=True)
+    assert "fixturegen.cases.synthesis" in done.stdout
