@@ -28,8 +28,7 @@ fixtures: $(INSTALLED) ## Build fixtures: [ZOO=sample_zoo] [OUT=build/fixtures] 
 	@$(RUN) fixturegen build $${FIXTUREGEN_CONFIG:+--config "$$FIXTUREGEN_CONFIG"} $(ARGS) \
 		-- "$$FIXTUREGEN_ZOO" "$$FIXTUREGEN_OUT"
 
-demo: $(INSTALLED) ## Build, serve and replay the sample zoo
-	@$(RUN) fixturegen build sample_zoo build/demo --format ort --format v2 --negative
+demo: $(INSTALLED) ## Build, serve and replay the sample zoo, and catch a broken server
 	@.venv/bin/python scripts/demo.py build/demo
 
 test: $(DEV) ## Run the quick tests

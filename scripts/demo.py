@@ -1,9 +1,12 @@
-"""Usage: demo.py OUT. Serves the fixtures in OUT, and replays them over HTTP and gRPC."""
+"""Usage: demo.py OUT. Builds, serves and replays the sample zoo, then catches a broken server."""
 
 import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+MODEL = "sample_zoo/opset17/text_sentiment/model.onnx"
 FIXTUREGEN = [sys.executable, "-m", "fixturegen"]
 
 
@@ -12,7 +15,11 @@ def shown(*arguments: str) -> list[str]:
     return [*FIXTUREGEN, *arguments]
 
 
-def main(out: str) -> int:
+def serve_and_replay(out: str) -> int:
+    if code := subprocess.call(
+        shown("build", "sample_zoo", out, "--format=ort", "--format=v2", "--negative")
+    ):
+        return code
     command = shown("serve", out, "--http", "0", "--grpc", "0")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
@@ -28,6 +35,28 @@ def main(out: str) -> int:
             return next(filter(None, codes), 0)
         finally:
             server.terminate()
+
+
+def catch_a_dropped_mask(out: Path) -> int:
+    """0 if the plain fixtures pass the broken server, and the thorough ones fail it."""
+    (zoo := out / "zoo/sentiment").mkdir(parents=True, exist_ok=True)
+    shutil.copy(MODEL, zoo)
+    server = (
+        f"{shlex.join([sys.executable, 'examples/server.py', MODEL])} {{http_port}} --drop-mask"
+    )
+    codes = []
+    for name, flags in (("plain", []), ("thorough", ["--thorough"])):
+        tree = str(out / name)
+        subprocess.check_call(shown("build", str(zoo.parent), tree, "--format=v2", *flags))
+        codes.append(subprocess.call(shown("replay", tree, "http://127.0.0.1", "--launch", server)))
+    if codes != [0, 1]:
+        return 1
+    print("\nThat server drops the attention mask. Only the thorough suite has caught it.")
+    return 0
+
+
+def main(out: str) -> int:
+    return serve_and_replay(f"{out}/fixtures") or catch_a_dropped_mask(Path(out))
 
 
 if __name__ == "__main__":

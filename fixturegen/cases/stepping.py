@@ -5,9 +5,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from fixturegen.cases.carry import CACHE, misfit
-from fixturegen.cases.carry import Carry as Carry
-from fixturegen.cases.carry import find_carry as find_carry
+from fixturegen.cases.carry import CACHE, Carry, misfit
 from fixturegen.core.elements import BY_NAME, STRING
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port, Signature

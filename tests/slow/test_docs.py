@@ -25,7 +25,8 @@ def pages_with(*languages):
 
 
 def in_a_checkout(folder, script):
-    shutil.copytree(ROOT / "sample_zoo", folder / "sample_zoo", dirs_exist_ok=True)
+    for name in ("sample_zoo", "examples"):
+        shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return call("bash", "-euc", script, cwd=folder, env={"PATH": path})
 

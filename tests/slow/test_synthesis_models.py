@@ -1,19 +1,16 @@
 """Real models, as they are found and with no config."""
 
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.slow import frameworks
-from tests.slow.environments import cached, call, venv
+from tests.slow.environments import call
+from tests.slow.real_models import distilgpt2, hub_cache, silero_vad, tools
 from tests.support.cli import build
+from tests.support.suites import failing_on_optimised_runtime, suite_of
 from tests.support.synthesis_zoo import reproduced, stored
 
-TOOLS = ("huggingface_hub", "transformers==4.46.3", "skl2onnx", "scikit-learn", "pandas")
-QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1"}
 PIPELINE = """
 import sys
 import pandas as pd
@@ -40,20 +37,6 @@ open(sys.argv[1], "wb").write(model.SerializeToString())
 """
 
 
-def tools():
-    return venv("synthesis", *TOOLS)
-
-
-def hub_cache(repository, file):
-    """A cache folder as the hub's own client leaves it."""
-    script = "import sys, huggingface_hub; huggingface_hub.hf_hub_download(*sys.argv[1:])"
-
-    def make(folder):
-        call(tools(), "-c", script, repository, file, env=QUIET | {"HF_HUB_CACHE": str(folder)})
-
-    return cached("hub", (repository, file), make)
-
-
 def only_case(zoo, out):
     run = build(zoo, out)
     (result,) = run.results.values()
@@ -75,22 +58,7 @@ def test_minilm_in_the_hub_cache(tmp_path):
 
 
 def test_decoder_with_a_kv_cache(tmp_path):
-    script = Path(__file__).with_name("synthesis_decoder.py")
-
-    def make(folder):
-        folder.mkdir()
-        (site,) = tools().parents[1].glob("lib/*/site-packages")
-        environment = QUIET | {"HF_HUB_CACHE": str(folder / "hub")}
-        call(
-            frameworks.python_for("torch"),
-            script,
-            site,
-            folder / "distilgpt2.onnx",
-            env=environment,
-        )
-        shutil.rmtree(folder / "hub")
-
-    model = cached("decoder", (TOOLS, script.read_text("utf-8")), make) / "distilgpt2.onnx"
+    model = distilgpt2()
     case, warnings = only_case(model, tmp_path)
     inputs = reproduced(model, case)
     assert not warnings
@@ -123,3 +91,16 @@ def test_piper_voice_is_marked_non_deterministic(tmp_path):
     with pytest.raises(AssertionError):
         reproduced(next(zoo.rglob("*.onnx")), case)
     build(zoo, tmp_path, "--check")
+
+
+def test_silero_vad_gets_a_suite_though_few_windows_run(tmp_path):
+    case, warnings = only_case(silero_vad(), tmp_path / "plain")
+    assert stored(case)[0]["input"].shape == (2, 512) and not warnings
+    build(silero_vad(), tmp_path / "out", "--thorough", "--strict")
+    suite = suite_of(tmp_path / "out/silero_vad")
+    assert {int(inputs["sr"]) for inputs, _ in suite.values()} == {8000, 16000}
+    assert {len(inputs["input"]) for inputs, _ in suite.values()} == {1, 2, 5}
+    assert np.array_equal(
+        suite["sequence_step_1"][0]["state"], suite["sequence_step_0"][1]["stateN"]
+    )
+    assert failing_on_optimised_runtime(silero_vad(), tmp_path / "out/silero_vad") == {}

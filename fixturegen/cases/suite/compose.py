@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from msgspec import Struct
 
-from fixturegen.cases.suite.ranges import Range, suggested
 from fixturegen.cases.suite.axes import Resizing
+from fixturegen.cases.suite.ranges import Range, suggested
 from fixturegen.cases.suite.roles import Padding, agreeing
 from fixturegen.cases.suite.subject import Subject, is_blank
 from fixturegen.cases.synthesis.configured import element_of
@@ -83,9 +83,7 @@ def _patchy(shape: Shape, seed: str) -> Array:
     return np.asarray((patches + _unit(shape, seed)) / 2)
 
 
-def _values(
-    subject: Subject, name: str, sizes: Sizes, wanted: Range | None, seed: str
-) -> Array:
+def _values(subject: Subject, name: str, sizes: Sizes, wanted: Range | None, seed: str) -> Array:
     shape, element = sizes.shapes[name], subject.start[name].type
     examples = subject.examples.get(name, ())
     if not wanted and not is_blank(examples):

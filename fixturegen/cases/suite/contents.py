@@ -173,12 +173,11 @@ def _leaves(setting: Setting) -> Iterator[Scenario]:
 
 def _missing(setting: Setting) -> Iterator[Scenario]:
     subject = setting.subject
-    marks = {
-        name: mark
-        for name in subject.free("float", "int")
-        if (mark := ranges.missing_value(subject.uses[name])) is not None
-        and (subject.start[name].type.inexact or mark == mark)
-    }
+    in_trees, marks = {name for name, _ in subject.columns.in_trees}, {}
+    for name in subject.free("float", "int"):
+        mark = ranges.missing_value(subject.uses[name], np.nan if name in in_trees else None)
+        if mark is not None and (subject.start[name].type.inexact or not np.isnan(mark)):
+            marks[name] = mark
 
     def put(arrays: Arrays, sizes: Sizes, first: int) -> None:
         """Each column lacks its value in one row."""

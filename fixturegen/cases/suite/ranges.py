@@ -58,7 +58,7 @@ def compared_with(flow: Flow, uses: list[Use], *ops: str) -> list[float]:
     return list(dict.fromkeys(c - (use.offset or 0) for use, c in _constants(flow, uses, *ops)))
 
 
-def missing_value(uses: list[Use]) -> float | None:
+def missing_value(uses: list[Use], default: float | None) -> float | None:
     """What stands for a missing value, if the model handles any."""
     for use in uses:
         attributes = use.step.attributes
@@ -67,9 +67,9 @@ def missing_value(uses: list[Use]) -> float | None:
                 return use.step.integer("replaced_value_int64", 0)
             given = attributes.get("replaced_value_float")
             return float(given.f) if given else 0.0
-        if use.step.op == "IsNaN" or use.step.op.startswith("TreeEnsemble"):
+        if use.step.op == "IsNaN":
             return np.nan
-    return None
+    return default
 
 
 def is_structural(uses: list[Use], size: int) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from fixturegen.cases import stepping
+from fixturegen.cases.carry import find_carry
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.suite.making import Suite
 from fixturegen.cases.suite.subject import Subject
@@ -15,6 +15,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.engines.base import EngineError
 
+_NOT_FETCHED = ("lfs-pointer", "empty-file", "missing-external-data")
 _GIVEN = 8  # cases that are looked at
 
 
@@ -49,7 +50,7 @@ def _usable(shop: Workshop, sources: Sequence[Source]) -> Iterator[Draft]:
             yield from islice(source.drafts(shop), _GIVEN // 2)
         except Fault as fault:
             # Its old fixtures stay, and so must the suite that came from them.
-            if source.is_group or fault.code in ("lfs-pointer", "empty-file", "missing-external-data"):
+            if source.is_group or fault.code in _NOT_FETCHED:
                 raise
 
 
@@ -71,5 +72,5 @@ def _subject(shop: Workshop, rule: ModelRule, own: Tensors, real: Sequence[Tenso
             raise EngineError(f"it {death.problem}", unimplemented=True) from death
 
     found = shop.search(rule, 0, own, run)
-    carry = stepping.find_carry(signature, rule.carry)
+    carry = find_carry(signature, rule.carry)
     return Subject(signature, shop.flow, rule, carry, found, real if own else ())

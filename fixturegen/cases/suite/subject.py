@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from fixturegen.cases.stepping import Carry
+from fixturegen.cases.carry import Carry
 from fixturegen.cases.suite import ranges
 from fixturegen.cases.suite.axes import Axes
 from fixturegen.cases.suite.columns import Columns
