@@ -60,11 +60,15 @@ def detector(image):
 
 
 def neck(image):
-    """Each of these layers has an attribute that Paddle stores as a double."""
+    """Each of these layers has an attribute that Paddle stores as a double.
+
+    Paddle cuts log_softmax off, and float32 cannot hold the constant.
+    """
     nn = paddle.nn
     layers = [nn.GroupNorm(1, 3), nn.LeakyReLU(0.1), nn.Upsample(scale_factor=2.0)]
     x = nn.Sequential(*layers, nn.Pad2D(1, value=1.0), nn.Softplus())(image)
-    return x, paddle.shape(x).astype("int64") + paddle.full([1], 2**24 + 1, "int64")
+    large = paddle.shape(x).astype("int64") + paddle.full([1], 2**24 + 1, "int64")
+    return x, nn.functional.log_softmax(image), large
 
 
 paddle.enable_static()

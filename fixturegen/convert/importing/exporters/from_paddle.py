@@ -133,6 +133,8 @@ def export(job: Job) -> None:
         problem = "this paddle2onnx writes multiclass_nms3 in an unknown form"
         raise Refusal("unsupported-operator", problem, "Use paddle2onnx 2.1.0")
     onnx.save(exported, job.model_file)
+    if any(node.op_type == "LogSoftmax" for node in exported.graph.node):
+        job.floor = -64  # where Paddle cuts it off on a CPU, and ONNX goes on
 
     def run(case: list[Any]) -> list[Any]:
         for at, name in enumerate(names):

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import faulthandler
 import json
+import math
 import os
 import re
 import sys
@@ -37,6 +38,8 @@ class Job:
         self.model_file = str(self.folder / "model.onnx")
         self.settings = json.loads((self.folder / "job.json").read_text("utf-8"))
         self.result: dict[str, Any] = {}
+        self.floor = -math.inf
+        """A probe's values from here down are the framework's stand-ins for minus infinity."""
         # Frameworks print as they please, so their output joins the log on stderr.
         self._channel = os.dup(1)
         os.dup2(2, 1)
@@ -75,11 +78,16 @@ class Job:
 
     def probe(self) -> None:
         """This comes last, so that a model which crashes or loops on odd values loses no more."""
+        import numpy as np
+
         first = self.settings["cases"]
         for number in range(first, first + self.settings["probes"]):
             faulthandler.dump_traceback_later(self._patience, exit=True)
             try:
-                self._save(number, self._run(self._inputs(number)))
+                outputs = [np.array(output) for output in self._run(self._inputs(number))]
+                for output in (output for output in outputs if output.dtype.kind == "f"):
+                    output[output <= self.floor] = -math.inf
+                self._save(number, outputs)
             except Exception:
                 traceback.print_exc()
         faulthandler.cancel_dump_traceback_later()
