@@ -28,13 +28,15 @@ def write_model(folder: Path, count: int) -> None:
     onnx.save_tensor(numpy_helper.from_array(-values), folder / "set/output_0.pb")
 
 
-def measure(out: Path) -> None:
+def measure(out: Path, schemes: list[str]) -> None:
     serve = [*FIXTUREGEN, "serve", str(out), "--http", "0", "--grpc", "0", "--max-request-mib=2000"]
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        serve, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
         assert server.stdout
         try:
             for url in [server.stdout.readline().strip() for _ in range(2)]:
-                for name in FORMATS:
+                for name in FORMATS if url.partition(":")[0] in schemes else ():
                     report = out.with_name("report.json")
                     flags = ["--format", name, "--timeout", "600", "--json", str(report)]
                     peak = peak_megabytes([*FIXTUREGEN, "replay", str(out), url, *flags])
@@ -49,13 +51,15 @@ def measure(out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=50, help="of the tensor each way")
-    count = parser.parse_args().megabytes * 10**6 // 4
+    parser.add_argument("--schemes", nargs="+", default=["http", "grpc"])
+    given = parser.parse_args()
+    count = given.megabytes * 10**6 // 4
     with tempfile.TemporaryDirectory() as scratch:
         zoo, out = Path(scratch, "zoo"), Path(scratch, "out")
         write_model(zoo / "negate", count)
         formats = [f"--format={name}" for name in FORMATS]
         subprocess.run([*FIXTUREGEN, "build", "-q", str(zoo), str(out), *formats], check=True)
-        measure(out)
+        measure(out, given.schemes)
 
 
 if __name__ == "__main__":

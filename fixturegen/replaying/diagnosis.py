@@ -70,7 +70,7 @@ class Diagnoser:
         self._others: dict[str, list[Expectation]] = {}
 
     def diagnose(self, request: GoodRequest, reply: Reply, found: Sequence[Mismatch]) -> Diagnosis:
-        expected, encoding = request.load()[1], request.encoding_of(reply)
+        expected, encoding = request.expected, request.encoding_of(reply)
         try:
             actual = expected.decode(reply.body, encoding, reply.headers)
         except ValueError:  # a format without types may find no tensors in a wrong reply
@@ -93,6 +93,7 @@ class Diagnoser:
                 (only_values and _all_zeros(outputs))
                 or self._another_reply(request, reply, actual)
                 or _outputs_swapped(expected, actual, found)
+                or _axis_of_one(expected.outputs, actual, found)
                 or (only_values and (_rows_moved(outputs) or _constant_factor(outputs)))
             )
         return replace(pattern or Diagnosis(), rows=rows)
@@ -162,6 +163,20 @@ def _outputs_swapped(
                 advice = "Check that the server maps outputs by name, not by position"
                 return Diagnosis("Outputs are swapped", f'"{one}" came as "{other}"', advice)
     return None
+
+
+def _axis_of_one(expected: Tensors, actual: Tensors, found: Sequence[Mismatch]) -> Diagnosis | None:
+    def squeezed(tensors: Tensors, name: str) -> list[int] | None:
+        return [size for size in tensors[name].shape if size != 1] if name in tensors else None
+
+    for mismatch in found:
+        sizes = squeezed(expected, mismatch.tensor)
+        if mismatch.code != "shape-mismatch" or sizes is None:
+            return None
+        if sizes != squeezed(actual, mismatch.tensor):
+            return None
+    advice = "Check that the server keeps each output's shape, with its batch axis"
+    return Diagnosis("An axis of size 1 is dropped or added", "", advice)
 
 
 def _rows_moved(outputs: Sequence[_Output]) -> Diagnosis | None:

@@ -15,14 +15,8 @@ from fixturegen.replaying.diagnosis import Diagnosis
 from fixturegen.replaying.selection import Selection
 from fixturegen.store.fixtures import Fixture, record_of
 
-_OURS = [
-    "altered",
-    "unreadable",
-    "lfs-pointer",
-    "invalid-manifest",
-    "newer-format",
-    "invalid-tolerance",
-]
+_DAMAGED = ("altered", "unreadable", "lfs-pointer", "invalid-manifest", "newer-format")
+_BAD_RULE = ("invalid-tolerance", "nothing-to-check")
 _ROWS_SHOWN, _ROW_CHARACTERS = 5, 200
 
 
@@ -44,7 +38,7 @@ class Finding:
     def is_about_model(self) -> bool:
         """Not so for a fault of the tree, of a rule, or of the way to the server."""
         blocked = isinstance(self.fault, Blocked | EnvironmentFault)
-        return not blocked and self.outcome.code not in _OURS
+        return not blocked and self.outcome.code not in (*_DAMAGED, *_BAD_RULE)
 
 
 def outcomes_of(selection: Selection, findings: Sequence[Finding]) -> list[Outcome]:

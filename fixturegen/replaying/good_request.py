@@ -1,10 +1,12 @@
 """Sends a good request, and checks its reply."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 
 from fixturegen.clients.redaction import SHORTEST_SECRET
 from fixturegen.clients.refusals import refusal_fault, web_page_fault
-from fixturegen.clients.transport import Reply, garbled, reply_limit
+from fixturegen.clients.transport import Reply, garbled
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
@@ -12,7 +14,7 @@ from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.formats.expectation import Expectation
 from fixturegen.replaying.judge import expectation_of, mismatch_fault
-from fixturegen.replaying.server import Server
+from fixturegen.replaying.server import Server, limit_for
 from fixturegen.store.fixtures import Fixture
 
 
@@ -21,7 +23,8 @@ class GoodRequest:
 
     def __init__(self, server: Server, fixture: Fixture, sent: Exchange, config: Config) -> None:
         self._server, self.fixture, self.exchange, self._config = server, fixture, sent, config
-        self._files: tuple[bytes, Expectation] | None = None
+        self._body: bytes | None = None
+        self._expected: Expectation | None = None
         self._last_right: object = None
         self.answered = self.checked = self.passed = self.resent = False
         self.seconds: list[float] = []
@@ -30,18 +33,23 @@ class GoodRequest:
         """The first, once for each wrong reply."""
         self.wrong_reply: Reply | None = None
 
-    def load(self) -> tuple[bytes, Expectation]:
-        if self._files is None:
-            expected = expectation_of(self.fixture, self.exchange, self._config)
-            self._files = self.fixture.read(self.exchange.request), expected
-        return self._files
+    @property
+    def expected(self) -> Expectation:
+        if self._expected is None:
+            self._expected = expectation_of(self.fixture, self.exchange, self._config)
+        return self._expected
+
+    def preload(self) -> None:
+        """Hold both files. Otherwise only one is in memory at a time, which a large case needs."""
+        with suppress(Fault):  # it comes again when the request is sent
+            self._body, self._expected = self.fixture.read(self.exchange.request), self.expected
 
     def unload(self) -> None:
-        self._files = self._last_right = self.wrong_reply = None
+        self._body = self._expected = self._last_right = self.wrong_reply = None
 
-    @property
+    @cached_property
     def limit(self) -> int:
-        return reply_limit(self.load()[1].stored_bytes)
+        return limit_for(self.fixture, self.exchange)
 
     @property
     def is_hopeless(self) -> bool:
@@ -51,17 +59,18 @@ class GoodRequest:
     def encoding_of(self, reply: Reply) -> str:
         if self._server.address.is_grpc:
             return self.exchange.encoding
-        return self.load()[1].format.reply_encoding(reply.headers, self.exchange.encoding)
+        return self.expected.format.reply_encoding(reply.headers, self.exchange.encoding)
 
     def attempt(self, sequence_id: int) -> FixturegenError | None:
         """Send it once, and count the result."""
         reply = None
         try:
-            body = self.load()[0]
+            body = self._body or self.fixture.read(self.exchange.request)
             reply = self._server.send(self.fixture, self.exchange, body, self.limit, sequence_id)
             self.resent |= reply.resent
             if reply.refusal:
                 raise refusal_fault(reply, len(body))
+            del body
             self.answered = True
             self._check(reply)
         except (Fault, EnvironmentFault) as fault:
@@ -76,7 +85,7 @@ class GoodRequest:
         return None
 
     def _check(self, reply: Reply) -> None:
-        expected, encoding = self.load()[1], self.encoding_of(reply)
+        expected, encoding = self.expected, self.encoding_of(reply)
         # The same bytes need no second look, which keeps the client out of the latencies.
         headers = [reply.headers.get(name) for name in expected.format.decoding_headers]
         if (seen := (reply.body, encoding, headers)) == self._last_right:

@@ -5,15 +5,20 @@ from fixturegen.core.case import Exchange
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.formats import NAMES, format_named
+from fixturegen.formats.base import Format
 from fixturegen.formats.expectation import Expectation
 from fixturegen.store.fixtures import Fixture
 
 
-def expectation_of(fixture: Fixture, exchange: Exchange, config: Config) -> Expectation:
+def format_of(fixture: Fixture, exchange: Exchange) -> Format:
     if exchange.format not in NAMES:
         problem = f'{fixture.id} is in the format "{exchange.format}", which is unknown'
         raise Fault("newer-format", problem, "Upgrade fixturegen, or choose with --format")
-    return format_named(exchange.format).expectation(fixture, exchange, config)
+    return format_named(exchange.format)
+
+
+def expectation_of(fixture: Fixture, exchange: Exchange, config: Config) -> Expectation:
+    return format_of(fixture, exchange).expectation(fixture, exchange, config)
 
 
 def mismatch_fault(expected: Expectation, mismatches: tuple[Mismatch, ...]) -> Fault:

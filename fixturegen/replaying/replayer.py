@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from fixturegen.clients.refusals import Blocked, is_about_size
 from fixturegen.core.case import Exchange
@@ -56,9 +55,9 @@ class Replayer:
     def _good(self, dialogues: Sequence[Dialogue]) -> Iterator[Finding]:
         settings, gone = self._selection.settings, None
         requests = [request for dialogue in dialogues for request in dialogue]
-        for request in requests:  # now, so that no sequence waits for a file
-            with suppress(Fault):  # it comes again when the request is sent
-                request.load()
+        # So that neither a latency nor a sequence, which a server soon gives up, waits for a file.
+        for request in requests if settings.repeat or len(requests) > 1 else ():
+            request.preload()
         start = time.perf_counter()
         try:
             if settings.repeat:

@@ -13,15 +13,22 @@ from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.signature import Signature
 from fixturegen.formats import NAMES, format_named
 from fixturegen.formats.base import Answer, Query
+from fixturegen.replaying.judge import format_of
 from fixturegen.replaying.selection import Selection
 from fixturegen.replaying.units import Unit
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.store.hashing import stamp_of
 
 _POLL_SECONDS = 0.1
 _PROBE_SECONDS = 5
 _ENCODING_PROBES = 8
 _LAST_ID = 2**31 - 1  # a model may take its sequence's id as an int32
 _Loading = dict[ServedName, tuple[Query[bool | None], Fixture, Exchange]]
+
+
+def limit_for(fixture: Fixture, sent: Exchange) -> int:
+    """The size past which a reply to this good request is not read."""
+    return reply_limit(stamp_of(str(fixture.path / (sent.response or "")))[0])
 
 
 class Server:
@@ -41,13 +48,14 @@ class Server:
     def send(
         self, fixture: Fixture, sent: Exchange, body: bytes, limit: int, sequence_id: int
     ) -> Reply:
+        codec = format_of(fixture, sent)
         if (model := self._served_as(fixture)) != manifest_of(fixture).served_as:
-            body, sent = format_named(sent.format).renamed(body, sent, model)
+            body, sent = codec.renamed(body, sent, model)
         if record_of(fixture).turn:
-            body, sent = format_named(sent.format).in_sequence(body, sent, sequence_id)
+            body, sent = codec.in_sequence(body, sent, sequence_id)
         route, headers = sent.http_path, sent.headers
         if self.address.is_grpc:
-            route, headers = sent.grpc_method, dict(format_named(sent.format).grpc_metadata(sent))
+            route, headers = sent.grpc_method, dict(codec.grpc_metadata(sent))
         reply = self.transport.send(route or "", body, headers, limit, self._timeout)
         if not reply.refusal:
             self._takes[sent.format, sent.encoding] = True
@@ -142,7 +150,7 @@ class Server:
 
     def _answers(self, fixture: Fixture, exchange: Exchange) -> bool:
         try:
-            limit = reply_limit(len(fixture.read(exchange.response or "")))
+            limit = limit_for(fixture, exchange)
             body = fixture.read(exchange.request)
             return not self.send(fixture, exchange, body, limit, self.new_sequence_id()).refusal
         except Fault:

@@ -67,7 +67,7 @@ def _waves(dialogues: Sequence[Dialogue], width: int) -> list[list[Dialogue]]:
 
 def _shapes(request: GoodRequest) -> Hashable:
     try:
-        inputs = request.load()[1].format.stored_case(request.fixture).inputs
+        inputs = request.expected.format.stored_case(request.fixture).inputs
     except (Fault, ValueError):
         return ()
     return frozenset((name, tensor.shape) for name, tensor in inputs.items())

@@ -13,8 +13,7 @@ from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.patterns import selected
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import CaseRecord, Manifest
-from fixturegen.store.scanning import head_of, lfs_fault
-from fixturegen.store.scanning import scan as scan
+from fixturegen.store.scanning import head_of, lfs_fault, scan
 
 
 @dataclass(frozen=True)

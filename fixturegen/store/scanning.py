@@ -28,7 +28,8 @@ def scan(
     except OSError as error:
         yield out, unreadable(out, error)
         return
-    if strays is not None and _is_case(entries):
+    # Files of these names may also be a user's own, that lie above whole models.
+    if strays is not None and _is_case(entries) and not any(scan(out)):
         strays.append(out)
         return
     own = entries.pop(FILE_NAME, None)

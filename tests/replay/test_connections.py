@@ -67,9 +67,8 @@ def test_the_authority_is_sent_over_plain_grpc(out):
         def listen():
             with listener.accept()[0] as caller, suppress(OSError):
                 caller.sendall(bytes([0, 0, 0, 4, 0, 0, 0, 0, 0]))  # an empty SETTINGS frame
-                while b"grpc.health" not in heard and (part := caller.recv(4096)):
+                while NAME.encode() not in heard and (part := caller.recv(4096)):
                     heard.extend(part)
-                heard.extend(b"" if b"authority" in heard else caller.recv(4096))
             listener.close()
 
         threading.Thread(target=listen, daemon=True).start()

@@ -43,6 +43,7 @@ PATTERNS = {
     "Rows are swapped": (each(lambda a: a[[1, 0, 2, 3]]), "batch"),
     "A row is repeated in place of others": (each(lambda a: a[[0, 1, 1, 3]]), "batch"),
     "Outputs are swapped": (lambda o: {"double": o["next"], "next": o["double"]}, 'as "next"'),
+    "An axis of size 1 is dropped or added": (each(lambda a: a[None]), "batch axis"),
     "The values are all zeros": (lambda o: o | {"next": o["next"] * 0}, "buffers"),
     "The values are off by a constant factor": (each(lambda a: a * np.float32(1.03)), "1.03 times"),
 }

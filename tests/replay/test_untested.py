@@ -43,6 +43,13 @@ def test_a_model_without_its_manifest_is_named(out, tmp_path):
         assert len(open_fixtures(out)) == 1
 
 
+def test_a_users_own_request_files_hide_no_model(out):
+    for name in ("request.json", "response.json", "group/request.pb", "pair/request.pb"):
+        (out / name).write_text("{}")
+    report = against("grpc", out, strict=True)
+    assert report.ok and not report.warnings and models(report) == {"pair", "group/second"}
+
+
 def test_links_are_followed_once(out, tmp_path):
     (out / "group").symlink_to(shutil.move(out / "group", tmp_path / "elsewhere"))
     for name, target in {"alias": out / "pair", "up": tmp_path, "group/loop": out}.items():
