@@ -1,5 +1,6 @@
 """Reads a config.pbtxt. This imports protobuf, so only a zoo that holds one imports it."""
 
+import io
 import re
 from typing import Any
 
@@ -31,7 +32,7 @@ def parse_config(path: str, data: bytes | None) -> Any:
             raise invalid(path, "is over 1 MiB", "Shorten it")
         try:
             # Triton takes any bytes in a comment, so those of another encoding must not matter.
-            text = data.decode("utf-8-sig", "replace")
+            text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
             text = _BEFORE_A_LIST.sub(lambda found: found[1] or ":", text)
             text_format.Parse(text, config, allow_unknown_field=True)
         except (text_format.ParseError, RecursionError) as error:

@@ -18,7 +18,6 @@ from fixturegen.zoo.data_sets import (
     without_model,
 )
 from fixturegen.zoo.found import (
-    MODEL_FILE,
     UNUSABLE_NAME,
     Zoo,
     ZooModel,
@@ -30,7 +29,7 @@ from fixturegen.zoo.found import (
 from fixturegen.zoo.tree import Folder, list_folder
 from fixturegen.zoo.triton_model import CONFIG_FILE
 
-__all__ = ["MODEL_FILE", "UNUSABLE_NAME", "Zoo", "ZooModel", "find_models", "list_archive"]
+__all__ = ["UNUSABLE_NAME", "Zoo", "ZooModel", "find_models", "list_archive"]
 
 _ARCHIVE = re.compile(r"(.+)\.(tar\.gz|tgz)", re.I | re.S)
 
