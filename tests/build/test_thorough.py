@@ -264,7 +264,8 @@ FATAL = {
         <int32[1] least = {{-2147483648}}, int32[1] bad = {{-1}}> {{ {FIVE} y = Neg(x)
         s = Cast<to=6>(d) k = Where(c, bad, s) z = Div(least, k) }}""",
     "was not done after": f"""(float[n] x) => (float[n] y) {{ {FIVE} go = Squeeze(c)
-        y = Loop("", go, x) <body = b (int64 i, bool g, float[n] v) => (bool h, float[n] w) {{ h = Identity(g)
+        y = Loop("", go, x) <body = b (int64 i, bool g, float[n] v) => (bool h, float[n] w) {{
+        h = Identity(g)
         w = Neg(v) }}> }}""",
 }
 
