@@ -19,7 +19,7 @@ export FIXTUREGEN_CONFIG := $(value CONFIG)
 export FIXTUREGEN_PEER := $(value PEER)
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: help fixtures demo test test-all lint protos check-protos sample-zoo bench
+.PHONY: help fixtures demo test test-all lint protos check-protos sample-zoo bench lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-13s %s\n", $$1, $$2}'
@@ -56,12 +56,19 @@ bench: $(DEV) ## Time builds against `cp -r` and a peer: [PEER='command that tak
 	@$(RUN) compileall -q fixturegen
 	$(RUN) benchmarks.run --peer "$$FIXTUREGEN_PEER" $(ARGS)
 
+lock: $(DEV) ## Update the versions that tests and linters run with
+	$(RUN) uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--extra dev pyproject.toml --output-file .ci/constraints.txt
+
+.venv/installed-dev: .ci/constraints.txt
+
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: set PYTHON=")'
 	@$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
 .venv/installed-%: pyproject.toml | .venv/pyvenv.cfg
 	@echo "Installing fixturegen[$*] into .venv" >&2
-	@$(RUN) pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@$(RUN) pip install --quiet --disable-pip-version-check --editable '.[$*]' \
+		$(if $(filter dev,$*),--constraint .ci/constraints.txt)
 	@$(RUN) compileall -q fixturegen
 	@touch $@
