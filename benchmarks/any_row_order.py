@@ -32,6 +32,8 @@ def replies(count: int) -> Iterator[tuple[str, Array, Array, bool]]:
     yield "nine in ten are equal, with NaN", padded, noisy(padded), True
     scores = random.random((count, 1))
     yield "one value a row", scores, noisy(scores, 0.95), True
+    line = 1 + np.arange(count)[:, None] * 1e-4
+    yield "a line of neighbours, one lost", line, noisy(np.vstack([line[1:], line[-1:] * 2])), False
     crowd = random.uniform(1, 1.01, (count, 2))
     yield "each fits thousands", crowd, noisy(crowd), True
     yield "each fits thousands, noise near the bound", crowd, noisy(crowd, 0.95), True

@@ -129,6 +129,10 @@ class _Pair:
         refused = {sent.request for sent in self.old.exchanges if sent.negative}
         if not requests and (names := sorted(refused.intersection(self.rewritten))):
             yield Change(f"requests that must be refused differ: {', '.join(names)}")
+        old, new = record_of(self.old).layout, record_of(self.new).layout
+        for name in sorted(old.keys() & new.keys()):
+            if old[name] != new[name]:
+                yield Change(f"the manifest's layout of the {name} format differs")
         told = {name for sent in self.old.exchanges for name in (sent.request, sent.response)}
         yield from (Change(f"{name} differs") for name in self.rewritten if name not in told)
 

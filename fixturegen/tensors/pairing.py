@@ -13,6 +13,7 @@ from fixturegen.tensors.arrays import Array
 
 ALONE = -1
 _LEAF_ROWS = 8
+_FEW_ROWS = 32
 _VALUES_AT_ONCE = 1 << 17
 _SOME_COLUMNS = 12
 
@@ -36,13 +37,43 @@ def partners(rows: Rows) -> Array:
     _pair_on_grids(rows, partner)
     if (partner != ALONE).all():
         return partner
+    if (swept := _along_one_axis(rows)) is not None:
+        return swept
     tree, by_rank = _BoxTree(rows), np.empty_like(partner)
     # In a crowd, the nearest partner strands others at its edge. Pairing by rank does not.
     by_rank[tree.twins] = np.where(rows.fits(tree.twins, tree.order), tree.order, ALONE)
     partner = min(partner, by_rank, key=lambda pairing: int((pairing == ALONE).sum()))
-    while (partner == ALONE).any() and _augment(tree, partner):
+    while _may_grow(rows, partner) and _augment(tree, partner):
         pass
     return partner
+
+
+def _along_one_axis(rows: Rows) -> Array | None:
+    """A largest pairing by the widest column alone. If it holds in all columns, none is larger.
+
+    This settles rows that lie in a line, where chains of swaps would be as long as the tensor.
+    """
+    column = np.ptp(rows.offered, axis=0).argmax()
+    wanted, offered = np.argsort(rows.high[:, column]), np.argsort(rows.offered[:, column])
+    low, high = rows.low[wanted, column], rows.high[wanted, column]
+    if (np.diff(low) < 0).any():
+        return None  # one range lies within another, so the first fit may not be the best
+    points = rows.offered[offered, column]
+    starts, ends = np.searchsorted(points, low), np.searchsorted(points, high, "right")
+    partner, first_free = np.full(len(wanted), ALONE), 0
+    for row, start, end in zip(wanted.tolist(), starts.tolist(), ends.tolist(), strict=True):
+        if (first_free := max(first_free, start)) < end:
+            partner[row], first_free = offered[first_free], first_free + 1
+    paired = np.flatnonzero(partner != ALONE)
+    return partner if rows.fits(paired, partner[paired]).all() else None
+
+
+def _may_grow(rows: Rows, partner: Array) -> bool:
+    """A few spare rows that are near no wanted one need no search, which would visit all rows."""
+    left = rows.offered[spare(partner)]
+    return len(left) > _FEW_ROWS or any(
+        ((rows.low <= point) & (point <= rows.high)).all(axis=1).any() for point in left
+    )
 
 
 def spare(partner: Array) -> Array:

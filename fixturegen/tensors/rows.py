@@ -73,7 +73,7 @@ def _points(want: Array, got: Array, element: ElementType, limit: Tolerance) -> 
     with np.errstate(invalid="ignore", over="ignore"):
         size = np.abs(want * 1.0)
         # A little wider than the tolerance, so that no rounding here shuts a row out.
-        reach = np.where(np.isfinite(size), (atol + rtol * size) * 1.001 + size * 1e-11, 0.0)
+        reach = np.where(np.isfinite(size), (atol + rtol * size) * (1 + 1e-9) + size * 1e-11, 0.0)
         want, got = parts(want), parts(got)
         reach = np.tile(reach, want.shape[1] // reach.shape[1])
         return [scaled(values) for values in (want, got, want - reach, want + reach)]
