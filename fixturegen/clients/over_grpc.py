@@ -1,5 +1,6 @@
 """gRPC, called by method path with the stored bytes."""
 
+import codecs
 import os
 import re
 import threading
@@ -99,5 +100,7 @@ class GrpcTransport:
         if given.authority:
             options["grpc.ssl_target_name_override"] = self._address.server_name
         files = given.ca_file, given.key_file or given.cert_file, given.cert_file
-        trust = grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
+        # OpenSSL, which has checked these files, passes over a BOM. gRPC does not.
+        pems = (Path(f).read_bytes().removeprefix(codecs.BOM_UTF8) if f else None for f in files)
+        trust = grpc.ssl_channel_credentials(*pems)
         return grpc.secure_channel(target, trust, list(options.items()))

@@ -1,6 +1,7 @@
 """Host names, client certificates, credentials in a URL, and limits on sizes."""
 
 import base64
+import codecs
 import socket
 import subprocess
 import threading
@@ -27,7 +28,7 @@ def out(tmp_path_factory):
 def test_a_client_certificate_is_shown(out, scheme, tmp_path):
     own, client, other = (self_signed(tmp_path / f"{name}.pem") for name in "abc")
     key, both = client.with_suffix(".key"), tmp_path / "both.pem"
-    both.write_bytes(client.read_bytes() + key.read_bytes())
+    both.write_bytes(codecs.BOM_UTF8 + client.read_bytes() + key.read_bytes())
     with running(scheme, Behaviour(), own, client_ca=client) as url:
         flags = "--ca-file", own, "--cert-file", client, "--key-file", key
         assert set(reported("replay", out, url, *flags).counts) == {"passed"}
