@@ -13,6 +13,12 @@ class Flags(NamedTuple):
     negative: bool
     scalars_as_1d: bool
 
+    @property
+    def hash(self) -> str:
+        from fixturegen.store.manifest import hash_of  # late, as --help needs none
+
+        return hash_of(self)
+
     def _spelt(self) -> Iterator[str]:
         yield "with " + " ".join(f"--format {name}" for name in self.formats)
         for key, given in zip(self._fields[1:], self[1:], strict=True):
@@ -22,11 +28,9 @@ class Flags(NamedTuple):
 @cache
 def how_flags_differ(stored_hash: str, now: Flags) -> str:
     """There are so few choices that the hash tells which it was."""
-    from fixturegen.store.manifest import hash_of
-
     choices = [names for count in range(len(NAMES)) for names in combinations(NAMES, count + 1)]
     for formats, negative, scalars in product(choices, (False, True), (False, True)):
-        if hash_of(then := Flags(formats, negative, scalars)) == stored_hash:
+        if (then := Flags(formats, negative, scalars)).hash == stored_hash:
             pairs = zip(then._spelt(), now._spelt(), Flags._fields, strict=True)
             was, run, keys = zip(*(pair for pair in pairs if pair[0] != pair[1]), strict=True)
             return (

@@ -50,7 +50,7 @@ class Freshness(Struct, frozen=True):
             return drift
         if job.options.check and CONFIG_FILE not in stored.settings:
             settings.pop(CONFIG_FILE, None)  # the worker tells whether Triton takes it as it is
-        for what in settings | stored.settings:
+        for what in () if settings == stored.settings else settings | stored.settings:
             if stored.settings.get(what) != settings.get(what):
                 return Drift("stale", f"its {what} changed")
         return None

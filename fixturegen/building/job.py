@@ -1,6 +1,7 @@
 """The work on one model, as it travels to a worker and back."""
 
 import os
+from functools import cached_property
 from importlib import import_module
 
 from msgspec import Struct
@@ -29,7 +30,7 @@ Paths = dict[str, str]
 _NAMED_BY_RULE = "config:"
 
 
-class Job(Struct):
+class Job(Struct, dict=True):
     model: ZooModel
     served_as: ServedName
     options: Options
@@ -53,6 +54,10 @@ class Job(Struct):
         """Where the names of the files that it reads start."""
         return os.path.dirname(self.model.archive) if self.model.archive else self.model.folder
 
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.source_folder, "")
+
     @property
     def copies(self) -> dict[str, str]:
         """Each copy's original, apart from external weights, which only the model can name."""
@@ -62,7 +67,9 @@ class Job(Struct):
     @property
     def endpoints(self) -> tuple[EndpointRule, ...]:
         """As far as they shape the files of this build."""
-        rules = self.config.endpoint_rules(self.model.id) if self.options.uses_endpoints else ()
+        if not self.options.uses_endpoints:
+            return ()
+        rules = self.config.endpoint_rules(self.model.id)
         shaping = (r for r in rules if r.preset or r.path or r.ready or r.request or r.outputs)
         return tuple(replace(rule, match="**", ignore=[]) for rule in shaping)
 
@@ -83,25 +90,30 @@ class Job(Struct):
     def paths(self, *names: str) -> Paths:
         """The model's file and these beside it. An archive stands for all that is in it."""
         names = (os.path.basename(a),) if (a := self.model.archive) else (self.model.file, *names)
-        folder = os.path.join(self.source_folder, "")
-        return {name: folder + name for name in names}
+        return {name: self._prefix + name for name in names}
 
     def depends_on(self, source: Source, case: str | None) -> tuple[Paths, Hashes]:
         """The files and the settings behind a case, or else behind a group."""
-        recipe = recipe_for(self.config, self.model.id, source, case)
-        data_json = [name for name in self.model.side_files if name.lower() == "data.json"]
-        named = {_NAMED_BY_RULE + name: path for name, path in recipe.files.items()}
+        config, model = self.config, self.model
+        recipe = recipe_for(config, model.id, source, case)
         rules = [replace(rule, match="**") for rule in recipe.tolerance_rules]
         settings = {
-            "flags": self.options.flags,
-            "rules": [recipe.rule, rules, sorted(recipe.meant), self.served_as],
-            "[[endpoint]] rules": self.endpoints,
-            "thorough": self.config.is_thorough(self.model.id),
-            "kind": source.settings,
-            CONFIG_FILE: self.model.triton,
+            "flags": self.options.flags_hash,
+            "rules": hash_of([recipe.rule, rules, sorted(recipe.meant), self.served_as]),
         }
-        hashes = {what: hash_of(value) for what, value in settings.items() if value}
-        return self.paths(*source.files, *data_json) | named, hashes
+        for what, value in (  # each is stored only if it is used
+            ("[[endpoint]] rules", self.endpoints),
+            ("thorough", config.is_thorough(model.id)),
+            ("kind", source.settings),
+            (CONFIG_FILE, model.triton),
+        ):
+            if value:
+                settings[what] = hash_of(value)
+        data_json = [name for name in model.side_files if name.lower() == "data.json"]
+        paths = self.paths(*source.files, *data_json)
+        for name, path in recipe.files.items():
+            paths[_NAMED_BY_RULE + name] = path
+        return paths, settings
 
 
 class Result(Struct):

@@ -60,6 +60,10 @@ class Options:
     def flags(self) -> Flags:
         return Flags(tuple(self.written), self.negative, self.scalars_as_1d)
 
+    @cached_property
+    def flags_hash(self) -> str:
+        return self.flags.hash
+
     def under(self, table: BuildTable, flags: BuildTable) -> "Options":
         """With the keys of [build], and the flags that override them."""
         keys = {

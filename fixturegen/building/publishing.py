@@ -34,7 +34,7 @@ class Publisher:
         staged = not self._check and (result.records or result.copies)
         borrowed = self._guard.admit(update.job, update.old, result) if staged else []
         outcomes, new = update.finish(result, borrowed)
-        if new:
+        if new and new is not update.old:
             drifts = self.apply(update.old, new, result.stage if staged else None)
             failed = {o.id for o in outcomes if o.status == "failed"} if drifts else ()
             outcomes += [d for d in drifts if d.id not in failed and update.id not in failed]

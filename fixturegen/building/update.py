@@ -97,6 +97,8 @@ class Update:
     def finish(self, result: Result, borrowed: list[str]) -> tuple[list[Outcome], Manifest | None]:
         """The outcomes, and the manifest that the model should have, if that can be told."""
         job, old = self.job, self.old.cases if self.old else {}
+        if self.old and self._is_untouched(self.old):
+            return [*self._judged(self._current, self._groups).values()], self.old
         groups = self._groups | result.groups
         names = _cases(groups, *self._sources)
         tried = {case: self._current[case] for case in names if case in self._current}
@@ -124,6 +126,13 @@ class Update:
             return said, None  # a new checksum would vouch for what was altered
         cases |= {} if self._damaged else spared
         return said, self._manifest(cases, groups, result, borrowed)
+
+    def _is_untouched(self, old: Manifest) -> bool:
+        """Whether `finish` has nothing to settle. This only saves time, in the commonest run."""
+        job = self.job
+        may_drop = job.options.strict or job.config.rules.xfail or job.config.rules.skip
+        as_it_was = old.cases.keys() == self._current.keys() and old.groups == self._groups
+        return as_it_was and not (self.has_work or may_drop or old.copies or self._copy_drift)
 
     def _skipped(self, names: list[str]) -> list[Outcome]:
         return [

@@ -1,7 +1,7 @@
 """Which rules apply to a model or case. Later rules win, key by key."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -62,9 +62,6 @@ class Config(Struct, frozen=True, dict=True):
         near = rules and self._near(rules, model_id)
         return near and [rule for rule in near if matches(rule.match, model_id, case)]
 
-    def by_model(self) -> Callable[[str], "Config"]:
-        return self.narrowed
-
     def narrowed(self, model_id: str) -> "Config":
         """Small enough to travel with each job."""
         if not self._filed:
@@ -111,8 +108,10 @@ class Config(Struct, frozen=True, dict=True):
         return tuple(self._matching(self.rules.model, model_id, case))
 
     def is_thorough(self, model_id: str) -> bool:
-        said = [self.build.thorough, *(rule.thorough for rule in self.model_rules(model_id))]
-        return next((value for value in reversed(said) if value is not None), False)
+        for rule in reversed(self.model_rules(model_id)):
+            if rule.thorough is not None:
+                return rule.thorough
+        return bool(self.build.thorough)
 
     def endpoint_rules(self, model_id: str) -> tuple[EndpointRule, ...]:
         return tuple(self._matching(self.rules.endpoint, model_id, None))
