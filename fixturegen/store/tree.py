@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.store.manifest import FILE_NAME, Manifest, encode, read_manifest
+from fixturegen.store.ownership import maker_of_damaged
 from fixturegen.store.scanning import scan
 from fixturegen.store.staging import Stage, writing
 
@@ -52,13 +53,16 @@ class Tree:
     def contents(self) -> tuple[dict[str, Manifest], list[str]]:
         """The manifests by model id, and the ids of the cases that are not theirs."""
         manifests, strays, root = {}, list[str](), os.path.join(self.out, "")
+        recordings = []
         for folder, manifest in scan(self.out, strays):
             if isinstance(manifest, Fault):
-                continue
-            if folder == root + manifest.model.replace("/", os.sep):
+                if maker_of_damaged(os.path.join(folder, FILE_NAME)) == "record":
+                    recordings.append(os.path.join(folder, ""))  # no build could make it again
+            elif folder == root + manifest.model.replace("/", os.sep):
                 manifests[manifest.model] = manifest
             elif manifest.maker == "build":  # moved, or another tree's
                 strays += [os.path.join(folder, case) for case in manifest.cases]
+        strays = [path for path in strays if not path.startswith(tuple(recordings))]
         return manifests, [os.path.relpath(path, self.out).replace(os.sep, "/") for path in strays]
 
     def save_cache(self, content: bytes | None) -> None:
