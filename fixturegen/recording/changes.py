@@ -48,13 +48,15 @@ def learn_marks(
 
 
 def _is_float(spot: Spot) -> bool:
-    return spot.kinds == {"a number"} and float in map(type, spot.values)
+    return set(map(type, spot.values)) in ({float}, {int, float})
 
 
 def _scales(spots: Mapping[str, list[Spot]], answers: Mapping[str, Answers]) -> dict[str, float]:
     scales: dict[str, float] = defaultdict(float)
     for case, found in spots.items():
         for spot in filter(_is_float, found):
+            if abs(spot.values[0]) <= scales[spot.pattern]:
+                continue
             values = list(map(as_float, spot.values))
             # The median, as a cold server's first latency would dwarf the changes in the others.
             size = abs(statistics.median(values))
@@ -71,11 +73,11 @@ def _dates(now: float, request: bytes) -> tuple[str, ...]:
 
 def _mark(spot: Spot, answers: Answers, scale: float, dates: tuple[str, ...]) -> Mark | None:
     first = spot.values[0]
-    if len(spot.kinds) > 1:
+    if len(set(map(type, spot.values))) > 1 and len(spot.kinds) > 1:
         return "ignored"
     if isinstance(first, str) and first.startswith(dates):
         return "changing"
-    if all(value == first for value in spot.values):
+    if spot.values.count(first) == len(spot.values):
         return None
     if not _is_float(spot):
         return "changing"

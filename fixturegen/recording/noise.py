@@ -5,6 +5,7 @@ from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
+from fixturegen.core.copying import replace
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance, default_tolerance
 from fixturegen.tensors.arrays import Array, to_array
@@ -78,6 +79,8 @@ def sameness(
 ) -> list[str]:
     """A warning if one answer would pass for all of these cases, whose requests differ."""
     first, *others = outputs
-    if any(compare_all(outputs[case], outputs[first], limits[case]) for case in others):
-        return []
+    for case in others:
+        unmasked = {name: replace(limit, mask=None) for name, limit in limits[case].items()}
+        if compare_all(outputs[case], outputs[first], unmasked):
+            return []
     return [f"weak-fixture: {model_id} gave every request the same answer, so a constant passes"]

@@ -96,7 +96,6 @@ class JsonRecorder:
         reply = link.answer(sent.http_path or "", body.data, sent.headers)
         try:
             document = parse(reply.body)
-            all(side_by_side([document], {}))  # refuses one that is nested too deeply
         except ValueError as error:
             said = link.address.quoted(reply.body[: 2**16].decode(errors="replace"))
             problem = f"the reply cannot be recorded, as {error}\nIt is: {said or 'empty'}"

@@ -8,7 +8,7 @@ from fixturegen.clients.address import Address
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import Fault, suggestion
+from fixturegen.core.errors import EnvironmentFault, Fault, suggestion
 from fixturegen.core.outcome import Outcome, Report, expecting_failure, failure
 from fixturegen.core.patterns import is_literal, matches, selected
 from fixturegen.recording.link import Link
@@ -43,7 +43,11 @@ class ServerRecorder:
         with self._tree.locked():
             for model, unready in models.items():
                 reason = self._config.build_xfail_reason(model.name)
-                outcomes += [expecting_failure(o, reason) for o in self._outcomes(model, unready)]
+                try:
+                    found = self._outcomes(model, unready)
+                except EnvironmentFault as fault:
+                    return Report(tuple(outcomes), tuple(self._warnings), fault)
+                outcomes += [expecting_failure(outcome, reason) for outcome in found]
                 self._console.step(model.name)
         error = None
         if not any(outcome.status in ("built", "failed") for outcome in outcomes):

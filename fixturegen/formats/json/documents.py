@@ -12,7 +12,8 @@ from fixturegen.formats.json.layout import Mark
 ANY = "*"
 ABSENT = object()
 """What a document has at a key that only others have."""
-DEPTH = 100
+_DEPTH = 100
+_NESTING = frozenset({list, dict})
 KINDS = {
     type(None): "null",
     bool: "a boolean",
@@ -31,9 +32,15 @@ _Marks = dict[str | None, Any]
 def parse(data: bytes | str) -> Any:
     """Python's own reader keeps integers of any size, and takes the NaN that its writer sends."""
     try:
-        return json.loads(data)
+        document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON: {str(error)[:200]}") from error
+    level: list[Any] = [[document]]
+    for _ in range(_DEPTH + 1):
+        held = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [value for each in held for value in each if type(value) in _NESTING]):
+            return document
+    raise ValueError(f"it is nested more than {_DEPTH} deep")
 
 
 def text_of(document: Any, indent: int | None = None) -> bytes:
@@ -89,10 +96,8 @@ def _walk(values: Sequence[Any], path: Path, pattern: str, trees: list[_Marks]) 
     first = values[0]
     if marks := [tree[None] for tree in trees if None in tree]:
         yield Spot(path, pattern, values, "ignored" if "ignored" in marks else "changing")
-    elif type(first) not in (list, dict) or not any(values) or len(set(map(type, values))) > 1:
+    elif type(first) not in _NESTING or not any(values) or len(set(map(type, values))) > 1:
         yield Spot(path, pattern, values, None)
-    elif len(path) == DEPTH:
-        raise ValueError(f"it is nested more than {DEPTH} deep")
     elif isinstance(first, dict):
         for key in {key: None for value in values for key in value}:
             held = [value.get(key, ABSENT) for value in values]
@@ -102,7 +107,10 @@ def _walk(values: Sequence[Any], path: Path, pattern: str, trees: list[_Marks]) 
     else:
         pattern += f"/{ANY}"
         for index, items in enumerate(zip(*values, strict=True)):
-            yield from _walk(items, (*path, index), pattern, trees and _below(trees, str(index)))
+            if trees or type(items[0]) in _NESTING:
+                yield from _walk(items, (*path, index), pattern, _below(trees, str(index)))
+            else:  # most values of a large reply, so they are spared a call
+                yield Spot((*path, index), pattern, items, None)
 
 
 def _below(trees: list[_Marks], part: str) -> list[_Marks]:

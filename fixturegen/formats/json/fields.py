@@ -62,7 +62,8 @@ def grouped(spots: Iterable[Spot]) -> dict[str, list[Spot]]:
         sorts: dict[type, list[Spot]] = {sort: [] for sort in _SORTS}
         among_floats = any(type(spot.values[0]) is float for spot in members)
         for spot in members:
-            sorts[float if among_floats and _may_be_float(spot) else type(spot.values[0])] += [spot]
+            sort = type(spot.values[0])
+            sorts[float if sort is int and among_floats and _may_be_float(spot) else sort] += [spot]
         for index, sort in enumerate(sort for sort in sorts if sorts[sort]):
             found[f"{name} ({_SORTS[sort]})" if index else name] = sorts[sort]
     return found
@@ -71,7 +72,7 @@ def grouped(spots: Iterable[Spot]) -> dict[str, list[Spot]]:
 def _may_be_float(spot: Spot) -> bool:
     """JavaScript and Go write 1.0 as 1. Two integers that differ are never noise, though."""
     first = spot.values[0]
-    if type(first) is not int or abs(first) >= EXACT_FLOATS:
+    if abs(first) >= EXACT_FLOATS:
         return False
     return all(value == first or type(value) is float for value in spot.values)
 
