@@ -56,7 +56,7 @@ class TritonPythonModel:
             backend.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START,
         )
         if self.carried and not (request.flags() & starts or faults.get("forgets")):
-            feeds |= self.kept[sequence]
+            feeds |= self.kept[sequence] if sequence else {}  # id 0 fills a batch's idle slots
         names = [*self.outputs, *self.carried]
         results = dict(zip(names, self.session.run(names, feeds), strict=True))
         self.kept[sequence] = {taken: results[given] for given, taken in self.carried.items()}
