@@ -124,6 +124,8 @@ class _Pipeline:
                 if job.selects(draft.name) and not skipped and draft.name not in job.current:
                     with self._alone(draft.name):
                         self._case(source, draft)
+                    if draft.is_probe and result.outcomes[draft.name].status == "unsupported":
+                        del result.outcomes[names.pop()]  # such as NaN, where there is only JSON
         except Exception:
             for name in names:
                 result.outcomes.pop(name, None)
@@ -146,11 +148,9 @@ class _Pipeline:
         paths = self.watch.before_reading(paths) | self.model_files
         model, calibration = self.model.for_case(draft.name), self.shop.calibration
         made = make_case(model, draft, recipe, check=job.options.verify, calibration=calibration)
-        # No rule's `top_class` was meant for a probe.
-        labelled, best = _top_classes(made.case, recipe) if draft.measured is None else (None, [])
+        labelled, best = (None, []) if draft.is_probe else _top_classes(made.case, recipe)
         parts, warnings = encode(job, made)
-        warnings = [] if draft.has_gaps else warnings
-        files, hashes, warnings = {}, {}, made.warnings + warnings
+        files, hashes, warnings = {}, {}, [] if draft.is_probe else made.warnings + warnings
         if not job.options.check:
             data = [t.data for t in (*made.case.inputs.values(), *made.case.outputs.values())]
             paths |= self._external_data([d for d in data if isinstance(d, FileSpan)], paths)

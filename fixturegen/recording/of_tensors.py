@@ -121,7 +121,7 @@ class TensorRecorder:
             f'"{name}" is compared by type and {limits[name].compare} only' for name in changing
         ]
         warnings = [*draft.warnings, *noise.looseness(outputs, limits)]
-        warnings += () if draft.has_gaps else encoded.warnings
+        warnings += () if draft.is_probe else encoded.warnings
         details = {"changing": changing}
         return Recorded(
             encoded, limits, draft.origins, warnings, notes, details, draft.purpose, draft.traits

@@ -27,8 +27,6 @@ class Draft(Struct, frozen=True):
     """All outputs, if `Model.run` has given them already."""
     measured: dict[str, Tolerance] | None = None
     """Their tolerances, if those are known too."""
-    has_gaps: bool = False
-    """Whether it holds NaN on purpose, so that an encoding without NaN is not missed."""
     warnings: list[str] = []
     doubt: Fault | None = None
     """Stands, unless the model reproduces the recorded outputs."""
@@ -39,6 +37,11 @@ class Draft(Struct, frozen=True):
     provenance: list[str] = []
     texts: tuple[str, ...] = ()
     turn: Turn | None = None
+
+    @property
+    def is_probe(self) -> bool:
+        """A suite's own case. It repeats none of the model's warnings, and has no `top_class`."""
+        return self.measured is not None
 
 
 class Source(Struct, frozen=True):

@@ -16,7 +16,6 @@ from fixturegen.cases.synthesis.fills import Uniform, whole_range
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.tensors.arrays import to_array
 
-MISSING = "missing values"
 _ROWS = 7  # of one case, as servers limit their batches
 _CASES = 16  # of one scenario
 _UNKNOWN = ('Ångström\'s "café"', "", "未知の値", "no such value", "a,b\\c\td")
@@ -187,7 +186,9 @@ def _missing(setting: Setting) -> Iterator[Scenario]:
             if len(table) > 1 or number % 2 == first or len(cells) == 1:
                 table[number % len(table), at] = mark
 
-    traits = {MISSING: "Check that the server keeps NaN, and does not turn it into 0 or null"}
+    traits = {
+        "missing values": "Check that the server keeps NaN, and does not turn it into 0 or null"
+    }
     for first in range(1 + (_rows_per_case(setting, list(marks)) == 1)) if marks else ():
         scene = Scene(setting.sized(HANDFUL), edit=partial(put, first=first))
         purpose = f"This case has missing values in {quoted(marks)}."

@@ -169,7 +169,6 @@ class Suite:
             measured=self._without_left_padding(scenario, case),
             purpose=scenario.purpose,
             traits=scenario.traits,
-            has_gaps=contents.MISSING in scenario.traits,
         )
 
     def _without_left_padding(self, scenario: Scenario, case: Probed) -> dict[str, Tolerance]:

@@ -24,10 +24,12 @@ def suite_drafts(shop: Workshop, source: Source, others: Sequence[Source]) -> It
     rule, files, _ = shop.read_rule(shop.recipe(source))
     given = list(islice(_usable(shop, others), _GIVEN))
     shop.warnings.clear()  # those were about other groups
-    real = [_own(draft) for draft in given]
+    # A rule's photo is a sample to vary, unlike its other values.
+    photos = {name: tensor for name, tensor in files.items() if rule.inputs[name].image}
+    real = [_own(draft) | photos for draft in given]
     for own in [*filter(None, real), {}]:
         try:
-            subject = _subject(shop, rule, own | files, real)
+            subject = _subject(shop, rule, own | files, real if own else ())
             break
         except Fault as fault:
             problem = fault.problem.partition("\n")[0]
@@ -51,7 +53,8 @@ def _usable(shop: Workshop, sources: Sequence[Source]) -> Iterator[Draft]:
         except Fault as fault:
             # Its old fixtures stay, and so must the suite that came from them.
             if source.is_group or fault.code in _NOT_FETCHED:
-                raise
+                problem = f'the suite starts from "{source.name}", which has failed'
+                raise Fault(fault.code, problem, "Mend that first") from fault
 
 
 def _own(draft: Draft) -> dict[str, Tensor]:
@@ -73,4 +76,4 @@ def _subject(shop: Workshop, rule: ModelRule, own: Tensors, real: Sequence[Tenso
 
     found = shop.search(rule, 0, own, run)
     carry = find_carry(signature, rule.carry)
-    return Subject(signature, shop.flow, rule, carry, found, real if own else ())
+    return Subject(signature, shop.flow, rule, carry, found, real)

@@ -45,7 +45,7 @@ class Subject:
             if found := [to_array(case[name]) for case in real if name in case and case[name].size]:
                 self.examples[name] = found
         specs = rule.inputs.items()
-        shaped = {n for n, spec in specs if spec.file or spec.image or spec.values is not None}
+        shaped = {n for n, spec in specs if spec.file or spec.values is not None}
         self.ruled = shaped | {n for n, spec in specs if spec.range or spec.fill is not None}
         self.structural = {
             name
