@@ -4,6 +4,7 @@ Stored trees must open in every later release: add keys with defaults, and never
 """
 
 import os
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -142,13 +143,7 @@ def read_manifest(path: str) -> Manifest:
             if os.fstat(file.fileno()).st_size > MANIFEST_BYTES:
                 raise ValueError("it is over 64 MiB")
             data = file.read().removeprefix(b"\xef\xbb\xbf")
-        if (version := _VERSION.decode(data).format_version) > FORMAT_VERSION:
-            raise UsageError(
-                "newer-format",
-                f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}",
-                "Upgrade fixturegen",
-            )
-        manifest = _MANIFEST.decode(data)
+        manifest = _decode(path, data)
         _require_sound(manifest)
     except OSError as error:
         raise unreadable(path, error) from error
@@ -156,6 +151,20 @@ def read_manifest(path: str) -> Manifest:
         remedy = "Run `fixturegen build` again to repair it"
         raise Fault("invalid-manifest", f"{path} is damaged: {error}", remedy) from error
     return manifest
+
+
+def _decode(path: str, data: bytes) -> Manifest:
+    with suppress(msgspec.DecodeError):  # one pass will do for a sound one
+        manifest = _MANIFEST.decode(data)
+        if manifest.format_version <= FORMAT_VERSION and b'"format_version"' in data:
+            return manifest
+    if (version := _VERSION.decode(data).format_version) > FORMAT_VERSION:
+        raise UsageError(
+            "newer-format",
+            f"{path} has format version {version}; this release reads up to {FORMAT_VERSION}",
+            "Upgrade fixturegen",
+        )
+    return _MANIFEST.decode(data)
 
 
 def _require_sound(manifest: Manifest) -> None:

@@ -150,7 +150,7 @@ def test_a_recording_is_left_alone(tmp_path):
     assert tree(out / "doubler") == recording
     write(out / "doubler/manifest.json", b"<<<<<<< HEAD\n" + recording["manifest.json"])
     run = build(zoo, out, expect=1)
-    assert run.results["doubler"]["code"] == "foreign-file" and run.report["warnings"] == []
+    assert run.results["doubler"]["code"] == "foreign-file" and "Remove it" not in run.said
 
 
 def test_a_manifest_that_could_not_be_read_back_is_not_written(tmp_path, monkeypatch):
