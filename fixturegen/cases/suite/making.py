@@ -89,7 +89,7 @@ class Suite:
 
     def _setting(self) -> Setting:
         subject, tried = self._subject, []
-        for usual in scenarios.usual_sizes(subject):
+        for usual in scenarios.usual_sizes(subject, self._most > _ELEMENTS):
             if (sizes := subject.axes.resolve(usual)) not in tried:
                 tried.append(sizes)
                 try:

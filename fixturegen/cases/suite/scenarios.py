@@ -27,12 +27,17 @@ def quoted(names: Iterable[str]) -> str:
     return " and ".join(f'"{name}"' for name in names)
 
 
-def usual_sizes(subject: Subject) -> Iterator[Resizing]:
-    """For the cases that probe something else, the smallest first."""
+def usual_sizes(subject: Subject, bulky: bool) -> Iterator[Resizing]:
+    """For the cases that probe something else, the smallest first.
+
+    A `bulky` model, such as one that scores every word at every position, gets few tokens.
+    """
     axes, real = subject.axes, subject.examples
     usual = {axis: min(axis.size, 2) for axis in axes.free("batch")}
     usual |= {axis: min(max(axis.size, 8), 16) for axis in axes.free("sequence")}
     usual |= dict.fromkeys(axes.free("past"), 3)
+    if bulky and not axes.free("side"):
+        yield usual | dict.fromkeys(axes.free("sequence"), 3)
     # A real picture keeps its size, as a model may find nothing in a corner of it.
     sides = [
         axis for axis in axes.free("side") if not any(n in real for n in _users(subject, axis))
