@@ -20,7 +20,7 @@ _NO_DATA = re.compile(
 _RULES_FOR_A_MODEL = 3
 _NOTES = {
     "text": "Each line is one text.",
-    "photos": "Without a preprocessor_config.json, add the steps of docs/images.md.",
+    "photos": "Without a preprocessor_config.json, add the steps of docs/own-data.md.",
     "audio": "For a model with state, add `steps`.",
     "logged": "Arrays meet inputs by name.",
 }
