@@ -170,7 +170,7 @@ class _Pipeline:
             warnings=[warning.partition("\n")[0] for warning in warnings],
             top_classes=best,
             purpose=draft.purpose or (source.purpose if calibration else ""),
-            traits=draft.traits,
+            traits=self.shop.traits_of(draft),
             provenance=draft.provenance,
             turn=made.case.turn,
             layout={name: part.layout for name, part in parts.items() if part.layout is not None},

@@ -97,6 +97,15 @@ class Workshop:
         }
         return Draft(case, inputs, origins, warnings=warnings)
 
+    def traits_of(self, draft: Draft) -> dict[str, str]:
+        """In a suite, a case of the user's own counts as padded too."""
+        if draft.is_probe or not self.calibration:
+            return draft.traits
+        from fixturegen.cases.suite.mending import padded_inputs, padding_trait
+
+        padded = padded_inputs(self.model.graph.signature, self.flow, draft.inputs)
+        return draft.traits | padding_trait(padded)
+
     def search(
         self, rule: ModelRule, index: int, given: Tensors, run: Callable[[Tensors], Tensors]
     ) -> "Found":

@@ -8,7 +8,7 @@ import onnxruntime as ort
 import pytest
 from onnx import numpy_helper, parser
 
-from tests.support.cli import build, fixturegen, tree
+from tests.support.cli import ROOT, build, fixturegen, tree
 from tests.support.suites import failing_on_optimised_runtime, passes, records_of, suite_of
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]> g '
@@ -228,6 +228,13 @@ def test_a_plain_build_keeps_its_case_and_points_to_thorough(built, tmp_path):
     assert json.loads((tmp_path / "pixels/manifest.json").read_bytes())["format_version"] == 1
     assert "--thorough" not in build(root / "zoo", tmp_path, "--only", "pixels").stderr
     assert "--thorough" not in built[1].stderr
+
+
+def test_a_recording_that_is_padded_says_so(tmp_path):
+    build(ROOT / "sample_zoo/opset17/text_sentiment", tmp_path, "--thorough")
+    records = records_of(tmp_path / "text_sentiment")
+    padded = {case for case, record in records.items() if "padding" in record.get("traits", {})}
+    assert padded == {"test_data_set_0", "left_padded", "right_padded"}
 
 
 def test_rules_win_and_a_recording_is_the_start(tmp_path):

@@ -1,11 +1,12 @@
-"""Makes a made-up request valid for its model."""
+"""Holds a request that no scene describes against the roles of its inputs."""
 
 from collections.abc import Collection
 
 from fixturegen.cases.suite.axes import Axes
-from fixturegen.cases.suite.roles import Padding, agreeing, find_roles, is_valid
+from fixturegen.cases.suite.roles import Padding, Role, agreeing, find_roles, is_valid
 from fixturegen.cases.synthesis.api import ports_to_feed
 from fixturegen.cases.synthesis.fills import converted
+from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.flow import Flow
@@ -13,16 +14,36 @@ from fixturegen.engines.uses import trace
 from fixturegen.tensors.arrays import from_array, to_array
 
 
-def mended(signature: Signature, flow: Flow, kept: Collection[str], inputs: Tensors) -> Tensors:
-    """The request with masks, lengths and the like that agree with its other inputs."""
+def _read(signature: Signature, flow: Flow, inputs: Tensors) -> tuple[dict[str, Role], Sizes]:
     ports = ports_to_feed(signature, flow, set(inputs))
     roles = find_roles(ports, {name: trace(flow, name) for name in inputs}, flow, inputs)
-    if not roles:
-        return inputs
     shapes = {name: tensor.shape for name, tensor in inputs.items()}
-    sizes = Axes(ports, shapes, (), (), ()).resolve({})
+    return roles, Axes(ports, shapes, (), (), ()).resolve({})
+
+
+def mended(signature: Signature, flow: Flow, kept: Collection[str], inputs: Tensors) -> Tensors:
+    """The request with masks, lengths and the like that agree with its other inputs."""
+    roles, sizes = _read(signature, flow, inputs)
     return dict(inputs) | {
         name: from_array(converted(agreeing(name, roles, sizes, Padding()), inputs[name].type))
         for name in roles
         if name not in kept and not is_valid(name, to_array(inputs[name]), roles, sizes)
     }
+
+
+def padded_inputs(signature: Signature, flow: Flow, inputs: Tensors) -> list[str]:
+    """The masks and lengths by which some row of the request is padded."""
+    roles, sizes = _read(signature, flow, inputs)
+    return [
+        name
+        for name, role in roles.items()
+        if role.kind in ("mask", "gaps", "lengths")
+        and (to_array(inputs[name]) != agreeing(name, roles, sizes, Padding())).any()
+    ]
+
+
+def padding_trait(telling: list[str]) -> dict[str, str]:
+    names = " and ".join(f'"{name}"' for name in telling)
+    return (
+        {"padding": f"Check that the server hands {names} to the model as it is"} if names else {}
+    )

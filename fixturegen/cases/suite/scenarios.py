@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from fixturegen.cases.suite.axes import Axis, Resizing
 from fixturegen.cases.suite.compose import Scene
+from fixturegen.cases.suite.mending import padding_trait
 from fixturegen.cases.suite.roles import Padding
 from fixturegen.cases.suite.subject import Subject
 
@@ -182,7 +183,7 @@ def _padded(setting: Setting) -> Iterator[Scenario]:
     tokens = [name for name in subject.free("int", "uint") if subject.pad_id(name) is not None]
     if not (telling := masks + lengths or tokens):
         return
-    traits = {"padding": f"Check that the server hands {quoted(telling)} to the model as it is"}
+    traits = padding_trait(telling)
     purpose = "This case pads its rows on the {} to unequal lengths."
     first_step = dict.fromkeys(setting.past, 0)
     scenes = [Scene(setting.sized(rows, first_step), Padding("right")) for rows in (3, 1)]
