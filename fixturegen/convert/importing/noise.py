@@ -52,7 +52,7 @@ class Shaken:
     runs: Sequence[Tensors]
     """The outputs of equivalent computations."""
     undefined: bool
-    """The model may not be meant for these inputs: it makes NaN of them, or an index."""
+    """The model makes NaN, an index or boxes without area of these inputs, and engines differ."""
 
 
 class Shaker:
@@ -63,6 +63,8 @@ class Shaker:
         self._outputs = [port.name for port in graph.signature.outputs]
         nodes = graph.model.graph.node
         self._partial = [node.output[0] for node in nodes if node.op_type in _PARTIAL]
+        self._boxes = [node.input[0] for node in nodes if node.op_type == "NonMaxSuppression"]
+        self._wanted = list(dict.fromkeys(self._outputs + self._partial + self._boxes))
         floats = {port.name for port in graph.signature.inputs if "float" in (port.type or "")}
         self._takes_indices = any(
             node.op_type == "Cast" and node.input[0] in floats and BY_CODE[to.i].kind == "int"
@@ -83,20 +85,22 @@ class Shaker:
                 nodes += _shaking(node, element, names, len(nodes)) if element in _SHARE else ()
         model.graph.ClearField("node")
         model.graph.node.extend(nodes)
-        for name in set(self._partial) - set(self._outputs):
+        for name in self._wanted[len(self._outputs) :]:
             model.graph.output.add(name=name)
         onnx.save(model, self._path)
         return Runtime(load_graph(self._path))
 
     def shake(self, inputs: Tensors) -> Shaken:
         runs, undefined = [], self._takes_indices
-        wanted = list(dict.fromkeys(self._outputs + self._partial))
         for seed in range(_RUNS):
+            moved = {name: _moved(tensor, seed) for name, tensor in inputs.items()}
             try:
-                found = self._runtime.run({n: _moved(t, seed) for n, t in inputs.items()}, wanted)
+                found = self._runtime.run(moved, self._wanted)
             except EngineError:  # a size depends on the last bits, so this run widens nothing
                 continue
             undefined |= any(np.isnan(to_array(found[name])).any() for name in self._partial)
+            for boxes in (to_array(found[name]) for name in self._boxes):
+                undefined |= bool((boxes[..., :2] == boxes[..., 2:]).any())
             runs.append({name: found[name] for name in self._outputs})
         return Shaken(runs, undefined)
 
