@@ -153,5 +153,5 @@ def _tolerance(tensor: Tensor, rtol: float, peak: float, served: float, nudged: 
 
 def _rounded_up(value: float) -> float:
     """To 1 or 3 times a power of ten, so that other machines mostly come to the same."""
-    power = math.floor(math.log10(value))
+    power = math.floor(math.log10(max(value, 1e-300)))
     return next(bound for digit in (1, 3, 10) if (bound := float(f"{digit}e{power}")) >= value)
