@@ -157,7 +157,7 @@ def test_a_transformer_is_allowed_its_rounding_and_build_agrees(dest, tmp_path):
 
 
 def test_torchs_errors_come_without_colour_codes(dest):
-    flags = "--python", python_for("torch"), "-v"
+    flags = "--python", python_for("torch")
     run = reported("import", "make_torch:branching", dest, *flags, cwd=TRAINED, expect=1)
     said = run.said + run.results[str(dest)]["message"]
     assert "step 1/3" in said and "\x1b" not in said and "x1b[" not in said
