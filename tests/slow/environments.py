@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -38,6 +40,17 @@ def uv(*arguments, **options):
     return call(sys.executable, "-m", "uv", *arguments, **options)
 
 
+@contextmanager
+def locked(name, python):
+    """The flags that hold an environment to its lock. Delete that, and it is written anew."""
+    lock = ROOT / f".ci/locks/{name}.txt"
+    yield ["--constraint", lock] if lock.exists() else []
+    if not lock.exists():
+        installed = uv("pip", "freeze", "--python", python).splitlines()
+        pins = [re.sub(r"\+\w+$", "", line) for line in installed if "==" in line]
+        lock.write_text("\n".join([*pins, ""]), "utf-8")
+
+
 def venv(name, *requirements, python=sys.executable, project=None):
     """The interpreter of an environment with these requirements.
 
@@ -50,7 +63,16 @@ def venv(name, *requirements, python=sys.executable, project=None):
 
     def make(folder):
         uv("venv", "--python", python, folder)
-        uv("pip", "install", "--compile-bytecode", "--python", folder, *requirements)
+        with locked(name, folder) as constraints:
+            uv(
+                "pip",
+                "install",
+                "--compile-bytecode",
+                "--python",
+                folder,
+                *constraints,
+                *requirements,
+            )
 
     return cached(name, recipe, make) / "bin/python"
 

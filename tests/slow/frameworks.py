@@ -3,7 +3,7 @@
 import sys
 
 from fixturegen.convert.importing.frameworks import FRAMEWORKS
-from tests.slow.environments import cached, call, conda, uv, venv
+from tests.slow.environments import cached, call, conda, locked, uv, venv
 
 
 def python_for(name):
@@ -21,4 +21,5 @@ def python_for(name):
 def _with_pip(folder, pins):
     # Unlike uv, pip follows a machine's pip.conf to a CPU build, which saves gigabytes.
     call(sys.executable, "-m", "venv", folder)
-    call(folder / "bin/python", "-m", "pip", "install", *pins)
+    with locked("torch", folder) as constraints:
+        call(folder / "bin/python", "-m", "pip", "install", *constraints, *pins)
