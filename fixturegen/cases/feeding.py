@@ -15,14 +15,14 @@ from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.uses import trace
-from fixturegen.inputs.batches import RATE, Batch, Target
+from fixturegen.inputs.batches import RATE, Batch, Intake
 
 
 def drafts_from(
     shop: Workshop,
     source: Source,
     companions: Mapping[str, str],
-    read: Callable[[Target], Iterator[Batch]],
+    read: Callable[[Intake], Iterator[Batch]],
 ) -> Iterator[tuple[Draft, Batch]]:
     recipe, signature = shop.recipe(source), shop.model.graph.signature
     rule = recipe.rule
@@ -57,7 +57,7 @@ def drafts_from(
     needed = (ports[port.name] for port in signature.inputs if port.name not in carry.values())
     open_ports = tuple(port for port in needed if not gives_values(rule.inputs.get(port.name)))
     batches = read(
-        Target(
+        Intake(
             ports,
             open_ports,
             rule,

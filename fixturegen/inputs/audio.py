@@ -13,7 +13,7 @@ from fixturegen.inputs.batches import (
     LENGTHS,
     RATE,
     Batch,
-    Target,
+    Intake,
     deal,
     element_of,
     fixed_batch,
@@ -30,26 +30,26 @@ from fixturegen.inputs.kinds import PREPROCESSOR
 from fixturegen.tensors.arrays import Array, dtype_of, from_array
 
 
-def read(paths: Sequence[str], target: Target) -> Iterator[Batch]:
-    ports = [port for port in target.open_ports if _takes_waveform(port)]
-    port = only_input(ports, target, paths[0], "a waveform")
-    window, steps = fixed_size(port, -1), target.rule.steps or 1
-    if target.rule.steps and not window:
+def read(paths: Sequence[str], intake: Intake) -> Iterator[Batch]:
+    ports = [port for port in intake.open_ports if _takes_waveform(port)]
+    port = only_input(ports, intake, paths[0], "a waveform")
+    window, steps = fixed_size(port, -1), intake.rule.steps or 1
+    if intake.rule.steps and not window:
         raise mismatch(
             f'input "{port.name}" is {port}, so the size of a step\'s window is unknown',
             f"Set it in the [[model]] rule, such as inputs.{port.name} = {{ shape = [1, 512] }}",
         )
-    for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 1), target):
+    for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 1), intake):
         files = [paths[row] for row in rows]
         clips = [_clip(file, port, window and window * steps + 1) for file in files]
-        rate = _rate(files, [rate for _, rate in clips], target)
+        rate = _rate(files, [rate for _, rate in clips], intake)
         waves = [wave for wave, _ in clips]
         longest = max(map(len, waves))
         size = window or longest
         starts = range(0, min(longest, size * steps), size)
         if len(starts) < steps:
             warnings.append(f"the recording ends after {len(starts)} of {steps} steps")
-        elif longest > size and not target.rule.steps:
+        elif longest > size and not intake.rule.steps:
             warnings.append(f'input "{port.name}" takes {size:,} samples, so the rest is left out')
         first, *later = (
             _window(
@@ -59,7 +59,7 @@ def read(paths: Sequence[str], target: Target) -> Iterator[Batch]:
                 size,
                 rate,
                 port,
-                target,
+                intake,
             )
             for start in starts
         )
@@ -99,18 +99,18 @@ def _clip(path: str, port: Port, most: int | None) -> tuple[Array, int]:
     return np.rint(wave * 2**15).clip(-(2**15), 2**15 - 1) if port.type == "int16" else wave, rate
 
 
-def _rate(paths: Sequence[str], rates: Sequence[int], target: Target) -> int:
+def _rate(paths: Sequence[str], rates: Sequence[int], intake: Intake) -> int:
     """The one rate of these recordings, which must be the model's if anything tells that."""
-    config = target.companions.get(PREPROCESSOR)
-    rules = (rule for name, rule in target.rule.inputs.items() if RATE.search(name))
+    config = intake.companions.get(PREPROCESSOR)
+    rules = (rule for name, rule in intake.rule.inputs.items() if RATE.search(name))
     values = (np.array(rule.values or rule.fill, object).reshape(-1)[0] for rule in rules)
     ruled = [int(value) for value in values if isinstance(value, int | float) and value < 2**31]
     stated = read_settings(config).get("sampling_rate")
-    taken = ruled or ([stated] if stated else target.sample_rates())
+    taken = ruled or ([stated] if stated else intake.sample_rates())
     for path, rate in zip(paths, rates, strict=True):
         if taken and rate not in taken:
             remedy = "Resample the recording"
-            if not ruled and not stated and any(map(RATE.search, target.ports)):
+            if not ruled and not stated and any(map(RATE.search, intake.ports)):
                 remedy += ". If the model takes this rate too, set its rate input in `inputs`"
             takes = " or ".join(map(str, taken))
             raise mismatch(
@@ -131,16 +131,16 @@ def _window(
     size: int,
     rate: int,
     port: Port,
-    target: Target,
+    intake: Intake,
 ) -> Batch:
     require_within(paths[0], 4 * size * len(waves), limits.DATA_BYTES, "bytes of samples")
-    settings = read_settings(target.companions.get(PREPROCESSOR))
+    settings = read_settings(intake.companions.get(PREPROCESSOR))
     if settings.get("do_normalize") and port.type != "int16":  # as wav2vec 2.0 was trained
         waves = [(w - w.mean()) / np.sqrt(w.var() + 1e-7) if len(w) else w for w in waves]
     padded = np.stack([np.pad(wave, (0, size - len(wave))) for wave in waves])
     lengths = np.array([len(wave) for wave in waves])
     tensors = {port.name: shaped(paths[0], padded.astype(dtype_of(element_of(port))), port)}
-    for other in target.open_ports:
+    for other in intake.open_ports:
         element, rank = element_of(other), len(other.shape or ())
         try:
             if RATE.search(other.name):

@@ -22,8 +22,8 @@ _EXCERPT_CHARACTERS = 80
 EXCERPT_ROWS = 10_000  # past this, excerpts would swell the manifest
 
 
-class Target(Struct, frozen=True):
-    """The model that data is read for."""
+class Intake(Struct, frozen=True):
+    """What the model that data is read for takes in."""
 
     ports: Mapping[str, Port]
     """Its inputs, with the sizes that `dims` and `shape` rules set."""
@@ -62,10 +62,10 @@ def mismatch(problem: str, remedy: str) -> Fault:
     return Fault("data-mismatch", problem, remedy)
 
 
-def only_input(fitting: Sequence[Port], target: Target, path: str, what: str) -> Port:
+def only_input(fitting: Sequence[Port], intake: Intake, path: str, what: str) -> Port:
     if len(fitting) == 1:
         return fitting[0]
-    listed = ", ".join(f'"{port.name}" is {port}' for port in fitting or target.ports.values())
+    listed = ", ".join(f'"{port.name}" is {port}' for port in fitting or intake.ports.values())
     if fitting:
         remedy = "Give the others their values in `inputs` rules, or use `prepare`"
         raise mismatch(f"{path}: several inputs could take {what}: {listed}", remedy)
@@ -91,12 +91,12 @@ def require_within(path: str, amount: int, limit: int, unit: str) -> None:
 
 
 def deal(
-    path: str, count: int, fixed: int | None, target: Target
+    path: str, count: int, fixed: int | None, intake: Intake
 ) -> Iterator[tuple[Sequence[int], list[str]]]:
     """The rows of each case, and warnings. `fixed` is the one batch size that the model takes."""
     if not count:
         raise Fault("invalid-data", f"{path} holds no rows", "Add some, or take it out of `data`")
-    wanted, most = target.rule.batch, fixed or target.max_batch
+    wanted, most = intake.rule.batch, fixed or intake.max_batch
     if wanted and most and (wanted != fixed if fixed else wanted > most):
         takes = f"{'exactly' if fixed else 'at most'} {most}"
         raise mismatch(f"`batch` is {wanted}, but the model takes {takes}", "Take out `batch`")

@@ -9,7 +9,7 @@ from itertools import islice
 from fixturegen.core import limits
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.errors import Fault
-from fixturegen.inputs.batches import Batch, Target
+from fixturegen.inputs.batches import Batch, Intake
 from fixturegen.inputs.exact import Misfit, from_cells
 from fixturegen.inputs.files import read_text
 from fixturegen.inputs.table import Row, Table, batches, folded, wanted_columns
@@ -21,10 +21,10 @@ _DECIMAL_COMMA = re.compile(r'(^|[\t;|])"?-?[0-9.]+,[0-9]+"?([\t;|\r]|$)', re.M)
 _GROUPED = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
 
 
-def read(path: str, target: Target) -> Iterator[Batch]:
+def read(path: str, intake: Intake) -> Iterator[Batch]:
     csv.field_size_limit(limits.DATA_BYTES)
     text = read_text(path, newline="")
-    separator = _separator(path, text[:_HEAD_CHARACTERS], wanted_columns(target))
+    separator = _separator(path, text[:_HEAD_CHARACTERS], wanted_columns(intake))
     _, header = next(_rows(path, text[:_HEAD_CHARACTERS], separator, strict=False), (1, []))
     # Spaces around the names show that the file is laid out for the eye.
     padded = any(name != name.strip() for name in header)
@@ -55,7 +55,7 @@ def read(path: str, target: Target) -> Iterator[Batch]:
         return values
 
     names = [name.strip() for name in header]
-    yield from batches(Table(path, names, chosen, text.count("\n"), convert=convert), target)
+    yield from batches(Table(path, names, chosen, text.count("\n"), convert=convert), intake)
 
 
 def _rows(

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from fixturegen.core.errors import Fault
-from fixturegen.inputs.batches import Batch, Target, mismatch
+from fixturegen.inputs.batches import Batch, Intake, mismatch
 from fixturegen.inputs.files import read_lines
 from fixturegen.inputs.table import Row, Table, batches
 
@@ -20,7 +20,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_object)
 
 
-def read(path: str, target: Target) -> Iterator[Batch]:
+def read(path: str, intake: Intake) -> Iterator[Batch]:
     lines = read_lines(path)
     if not lines:
         raise Fault("invalid-data", f"{path} holds no rows", "Add some, or take it out of `data`")
@@ -38,7 +38,7 @@ def read(path: str, target: Target) -> Iterator[Batch]:
                 raise mismatch(problem, "Add it, as null if its value is missing") from None
 
     nested = frozenset(key for key, value in first.items() if isinstance(value, list))
-    return batches(Table(path, header, chosen, len(lines), nested=nested), target)
+    return batches(Table(path, header, chosen, len(lines), nested=nested), intake)
 
 
 def _record(path: str, number: int, line: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from fixturegen.inputs.batches import Batch, Target
+    from fixturegen.inputs.batches import Batch, Intake
 
 TOKENIZER, PREPROCESSOR = "tokenizer.json", "preprocessor_config.json"
 TOKENIZER_CONFIG, MODEL_CONFIG = "tokenizer_config.json", "config.json"
@@ -17,16 +17,16 @@ SCRIPT = "prepare"
 
 class Kind(Struct, frozen=True):
     module: str
-    """In this package. It has `read(path, target)`, or `read(paths, target)` if `one_row`."""
+    """In this package. It has `read(path, intake)`, or `read(paths, intake)` if `one_row`."""
     suffixes: tuple[str, ...]
     companions: tuple[str, ...] = ()
     """Files near the model that say how to read this kind."""
     one_row: bool = False
     """A file is one row, so a batch is several files."""
 
-    def read(self, paths: Sequence[str], target: "Target") -> Iterator["Batch"]:
+    def read(self, paths: Sequence[str], intake: "Intake") -> Iterator["Batch"]:
         reader = import_module(f"{__package__}.{self.module}").read
-        yield from reader(paths if self.one_row else paths[0], target)
+        yield from reader(paths if self.one_row else paths[0], intake)
 
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm")

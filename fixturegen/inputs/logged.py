@@ -11,7 +11,7 @@ from fixturegen.core.tensor import Tensor, describe
 from fixturegen.inputs.array import named_arrays
 from fixturegen.inputs.batches import (
     Batch,
-    Target,
+    Intake,
     deal,
     element_of,
     fixed_size,
@@ -23,24 +23,24 @@ from fixturegen.inputs.exact import Misfit, from_numpy
 from fixturegen.tensors.arrays import Array, from_array
 
 
-def read(path: str, target: Target) -> Iterator[Batch]:
-    arrays, surplus = named_arrays(path, target.ports, limits.DATA_BYTES)
-    return batches(path, "", arrays, surplus, target)
+def read(path: str, intake: Intake) -> Iterator[Batch]:
+    arrays, surplus = named_arrays(path, intake.ports, limits.DATA_BYTES)
+    return batches(path, "", arrays, surplus, intake)
 
 
 def batches(
-    path: str, part: str, arrays: Mapping[str, Array], surplus: Sequence[str], target: Target
+    path: str, part: str, arrays: Mapping[str, Array], surplus: Sequence[str], intake: Intake
 ) -> Iterator[Batch]:
     """`part` says which of a file's sets of arrays this is, if it has several."""
     label = f"{path} {part}".strip()
     if not arrays:
-        held, names = (", ".join(f'"{key}"' for key in keys) for keys in (surplus, target.ports))
+        held, names = (", ".join(f'"{key}"' for key in keys) for keys in (surplus, intake.ports))
         problem = f"{label} holds {held or 'nothing'}, and the model's inputs are {names}"
         raise mismatch(problem, "Name each array after its input")
-    ports = {name: port for name, port in target.ports.items() if name in arrays}
+    ports = {name: port for name, port in intake.ports.items() if name in arrays}
     typed = {name: _typed(label, arrays[name], port) for name, port in ports.items()}
     require_within(label, sum(a.nbytes for a in typed.values()), limits.DATA_BYTES, "bytes")
-    unused = [_surplus(place_of(path, part), key, target) for key in surplus]
+    unused = [_surplus(place_of(path, part), key, intake) for key in surplus]
     by_row = _by_row(typed, ports)
     if not by_row:
         tensors = {name: _fitted(label, typed[name], port) for name, port in ports.items()}
@@ -48,7 +48,7 @@ def batches(
         return
     count = len(typed[by_row[0]])
     require_within(label, count, limits.DATA_ROWS, "rows")
-    for rows, warnings in deal(label, count, fixed_size(ports[by_row[0]], 0), target):
+    for rows, warnings in deal(label, count, fixed_size(ports[by_row[0]], 0), intake):
         tensors = {
             name: _fitted(label, typed[name][rows] if name in by_row else typed[name], port)
             for name, port in ports.items()
@@ -77,8 +77,8 @@ def _by_row(arrays: Mapping[str, Array], ports: Mapping[str, Port]) -> list[str]
     ]
 
 
-def _surplus(place: str, key: str, target: Target) -> str:
-    close = nearest(key, target.ports)
+def _surplus(place: str, key: str, intake: Intake) -> str:
+    close = nearest(key, intake.ports)
     hint = f'. Did you mean "{close}"?' if close else ""
     return f'{place} holds "{key}", which is no input of the model, so it is left out{hint}'
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, missing_extra
-from fixturegen.inputs.batches import Batch, Target, require_within
+from fixturegen.inputs.batches import Batch, Intake, require_within
 from fixturegen.inputs.files import require_readable
 from fixturegen.inputs.table import Row, Table, batches
 
 
-def read(path: str, target: Target) -> Iterator[Batch]:
+def read(path: str, intake: Intake) -> Iterator[Batch]:
     try:
         import pyarrow
         from pyarrow.parquet import ParquetFile
@@ -32,7 +32,7 @@ def read(path: str, target: Target) -> Iterator[Batch]:
                 return enumerate((row for block in rows for row in block), 1)
 
             nested = frozenset(field.name for field in schema if field.type.num_fields)
-            yield from batches(Table(path, header, chosen, facts.num_rows, "row", nested), target)
+            yield from batches(Table(path, header, chosen, facts.num_rows, "row", nested), intake)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         problem = f"{path} is not a valid Parquet file: {error}"
         raise Fault("invalid-data", problem, "Copy or save it again") from error

@@ -12,7 +12,7 @@ from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.inputs.batches import (
     Batch,
-    Target,
+    Intake,
     deal,
     element_of,
     fixed_batch,
@@ -28,17 +28,17 @@ from fixturegen.inputs.preprocessor import read_preprocessor
 from fixturegen.tensors.arrays import Array, dtype_of, from_array, to_array
 
 
-def read(paths: Sequence[str], target: Target) -> Iterator[Batch]:
-    rules = {name: replace(rule, shape=None) for name, rule in target.rule.inputs.items()}
-    ruled = [port for port in target.open_ports if rules.get(port.name, InputRule()) != InputRule()]
-    fitting = [port for port in target.open_ports if port.shape is None or len(port.shape) > 2]
+def read(paths: Sequence[str], intake: Intake) -> Iterator[Batch]:
+    rules = {name: replace(rule, shape=None) for name, rule in intake.rule.inputs.items()}
+    ruled = [port for port in intake.open_ports if rules.get(port.name, InputRule()) != InputRule()]
+    fitting = [port for port in intake.open_ports if port.shape is None or len(port.shape) > 2]
     fitting = [port for port in fitting if "mask" not in port.name]
-    port = only_input(ruled or fitting, target, paths[0], "a picture")
-    config = None if ruled else target.companions.get(PREPROCESSOR)
-    for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 3), target):
+    port = only_input(ruled or fitting, intake, paths[0], "a picture")
+    config = None if ruled else intake.companions.get(PREPROCESSOR)
+    for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 3), intake):
         files = [paths[row] for row in rows]
         if config:
-            tensors = _preprocessed(files, config, port, target)
+            tensors = _preprocessed(files, config, port, intake)
         else:
             tensors = _by_rule(files, rules.get(port.name, InputRule()), port)
         yield Batch(tensors, [place_of(file, "") for file in files], warnings=warnings)
@@ -56,7 +56,7 @@ def _by_rule(paths: Sequence[str], rule: InputRule, port: Port) -> Tensors:
     return {port.name: from_array(np.concatenate(arrays))}
 
 
-def _preprocessed(paths: Sequence[str], config: str, port: Port, target: Target) -> Tensors:
+def _preprocessed(paths: Sequence[str], config: str, port: Port, intake: Intake) -> Tensors:
     preprocessor, element = read_preprocessor(config), element_of(port)
     if not element.inexact:
         problem = f'{config} makes floats, but input "{port.name}" is {port}'
@@ -78,7 +78,7 @@ def _preprocessed(paths: Sequence[str], config: str, port: Port, target: Target)
     if port.shape and port.shape[-1] == 3 and port.shape[-3] != 3:
         pixels = pixels.transpose(0, 2, 3, 1)
     tensors = {port.name: shaped(config, pixels, port)}
-    for mask in target.open_ports:
+    for mask in intake.open_ports:
         if mask.name == "pixel_mask" and mask.takes_shape(seen.shape):
             tensors[mask.name] = from_array(seen.astype(dtype_of(element_of(mask))))
     return tensors

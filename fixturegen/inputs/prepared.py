@@ -11,15 +11,15 @@ import numpy as np
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.inputs import logged
-from fixturegen.inputs.batches import Batch, Target, require_within
+from fixturegen.inputs.batches import Batch, Intake, require_within
 from fixturegen.inputs.kinds import SCRIPT
 from fixturegen.tensors.arrays import Array
 
 _RETURN = "Return a dict of arrays by input name, or yield one for each case"
 
 
-def read(path: str, target: Target) -> Iterator[Batch]:
-    script, function = target.companions[SCRIPT], str(target.rule.prepare).rpartition(":")[2]
+def read(path: str, intake: Intake) -> Iterator[Batch]:
+    script, function = intake.companions[SCRIPT], str(intake.rule.prepare).rpartition(":")[2]
     try:
         with contextlib.redirect_stdout(sys.stderr):
             results = _results(script, function, path)
@@ -33,10 +33,10 @@ def read(path: str, target: Target) -> Iterator[Batch]:
         problem = f"{where} fails on {path}: {type(error).__name__}: {error}"
         raise Fault("prepare-failed", problem, "Mend the script or the file") from error
     for number, result in enumerate(results):
-        arrays = {key: array for key, array in result.items() if key in target.ports}
+        arrays = {key: array for key, array in result.items() if key in intake.ports}
         surplus = [key for key in result if key not in arrays]
         part = f"item {number}" if len(results) > 1 else ""
-        yield from logged.batches(path, part, arrays, surplus, target)
+        yield from logged.batches(path, part, arrays, surplus, intake)
 
 
 def _results(script: str, function: str, path: str) -> list[dict[str, Array]]:

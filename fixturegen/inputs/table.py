@@ -17,7 +17,7 @@ from fixturegen.core.signature import Port
 from fixturegen.inputs.batches import (
     EXCERPT_ROWS,
     Batch,
-    Target,
+    Intake,
     deal,
     element_of,
     fixed_batch,
@@ -54,39 +54,39 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def wanted_columns(target: Target) -> set[str]:
+def wanted_columns(intake: Intake) -> set[str]:
     """The folded names that would be read, if the table had them."""
-    stated = (_listed(names) for names in target.rule.columns.values())
-    return {folded(name) for names in (target.ports, *stated) for name in names}
+    stated = (_listed(names) for names in intake.rule.columns.values())
+    return {folded(name) for names in (intake.ports, *stated) for name in names}
 
 
 def _listed(names: str | list[str]) -> list[str]:
     return [names] if isinstance(names, str) else names
 
 
-def batches(table: Table, target: Target) -> Iterator[Batch]:
-    choice = _choose(table, target)
-    arrays, provenance = _read(table, choice, target)
-    sizes = (fixed_batch(target.ports[name], array.ndim - 1) for name, array in arrays.items())
+def batches(table: Table, intake: Intake) -> Iterator[Batch]:
+    choice = _choose(table, intake)
+    arrays, provenance = _read(table, choice, intake)
+    sizes = (fixed_batch(intake.ports[name], array.ndim - 1) for name, array in arrays.items())
     fixed = next(filter(None, sizes), None)
-    doubts = _near_misses(table, choice, target)
-    for rows, warnings in deal(table.path, len(provenance), fixed, target):
-        tensors = {n: shaped(table.path, a[rows], target.ports[n]) for n, a in arrays.items()}
+    doubts = _near_misses(table, choice, intake)
+    for rows, warnings in deal(table.path, len(provenance), fixed, intake):
+        tensors = {n: shaped(table.path, a[rows], intake.ports[n]) for n, a in arrays.items()}
         yield Batch(tensors, [provenance[row] for row in rows], warnings=doubts + warnings)
 
 
-def _choose(table: Table, target: Target) -> Choice:
-    stated = {name: _listed(names) for name, names in target.rule.columns.items()}
+def _choose(table: Table, intake: Intake) -> Choice:
+    stated = {name: _listed(names) for name, names in intake.rule.columns.items()}
     choice = {}
-    for name, port in target.ports.items():
+    for name, port in intake.ports.items():
         if name in stated:
             choice[name] = [_stated_column(table, column, name) for column in stated[name]]
         elif (found := _column(table, name)) is not None:
-            anothers = table.header[found] != name and table.header[found] in target.ports
+            anothers = table.header[found] != name and table.header[found] in intake.ports
             several = (_width(port) or 1) > 1 and table.header[found] not in table.nested
-            if not anothers and not (several and len(target.open_ports) == 1):
+            if not anothers and not (several and len(intake.open_ports) == 1):
                 choice[name] = [found]
-    return choice or _all_columns(table, target)
+    return choice or _all_columns(table, intake)
 
 
 def _column(table: Table, name: str) -> int | None:
@@ -111,14 +111,14 @@ def _width(port: Port) -> int | None:
     return math.prod(sizes) if port.shape and 0 < len(sizes) == len(port.shape) - 1 else None
 
 
-def _all_columns(table: Table, target: Target) -> Choice:
+def _all_columns(table: Table, intake: Intake) -> Choice:
     named = [at for at, column in enumerate(table.header) if column]  # pandas' index has no name
-    fitting = [port for port in target.open_ports if _width(port) == len(named)]
-    if len(target.open_ports) == 1 and _width(only := target.open_ports[0]) is None:
+    fitting = [port for port in intake.open_ports if _width(port) == len(named)]
+    if len(intake.open_ports) == 1 and _width(only := intake.open_ports[0]) is None:
         flat = only.shape is not None and len(only.shape) < 2
         fitting = [only] if not flat or len(named) in (1, *(only.shape or ())) else []
     if len(fitting) != 1 or not named:
-        inputs = ", ".join(f'"{port.name}" ({port})' for port in target.ports.values())
+        inputs = ", ".join(f'"{port.name}" ({port})' for port in intake.ports.values())
         columns = ", ".join(f'"{table.header[at][:60]}"' for at in named[:20])
         problem = (
             f"{table.path} has {len(named)} column(s), {columns}, which fit no input: {inputs}"
@@ -132,17 +132,17 @@ def _all_columns(table: Table, target: Target) -> Choice:
     return {fitting[0].name: named}
 
 
-def _near_misses(table: Table, choice: Choice, target: Target) -> list[str]:
+def _near_misses(table: Table, choice: Choice, intake: Intake) -> list[str]:
     used = {at for columns in choice.values() for at in columns}
     spare = [column for at, column in enumerate(table.header) if at not in used]
     return [
         f'input "{port.name}" is made up. If column "{close}" is meant for it, set `columns`'
-        for port in target.open_ports
+        for port in intake.open_ports
         if port.name not in choice and (close := nearest(port.name, spare))
     ]
 
 
-def _read(table: Table, choice: Choice, target: Target) -> tuple[dict[str, Array], list[str]]:
+def _read(table: Table, choice: Choice, intake: Intake) -> tuple[dict[str, Array], list[str]]:
     used = list(dict.fromkeys(at for columns in choice.values() for at in columns))
     blocks: dict[str, list[Array]] = {name: [] for name in choice}
     row_shapes: dict[int, tuple[int, ...]] = {}
@@ -153,7 +153,7 @@ def _read(table: Table, choice: Choice, target: Target) -> tuple[dict[str, Array
         numbers = [number for number, _ in block]
         cells = dict(zip(used, zip(*(row for _, row in block), strict=True), strict=True))
         for name, columns in choice.items():
-            port = target.ports[name]
+            port = intake.ports[name]
             parts = [_typed(table, at, numbers, cells[at], port, row_shapes) for at in columns]
             if len({part.shape for part in parts}) > 1:
                 problem = f'{table.path}: the columns of input "{name}" hold lists of unequal shape'

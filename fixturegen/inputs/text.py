@@ -13,7 +13,7 @@ from fixturegen.inputs.batches import (
     EXCERPT_ROWS,
     LENGTHS,
     Batch,
-    Target,
+    Intake,
     deal,
     element_of,
     fixed_batch,
@@ -38,17 +38,17 @@ _ROLES = {
 }
 
 
-def read(path: str, target: Target) -> Iterator[Batch]:
+def read(path: str, intake: Intake) -> Iterator[Batch]:
     lines = read_lines(path)
     texts = [text for _, text in lines]
     quoted = len(lines) <= EXCERPT_ROWS
     provenance = [place_of(path, f"line {n}", text if quoted else "") for n, text in lines]
-    if strings := [port for port in target.open_ports if port.type == "string"]:
-        port, tokens = only_input(strings, target, path, "text"), None
+    if strings := [port for port in intake.open_ports if port.type == "string"]:
+        port, tokens = only_input(strings, intake, path, "text"), None
     else:
-        tokens = _Tokens(path, target)
+        tokens = _Tokens(path, intake)
         port, encoded = tokens.ids, tokens.encode(texts)
-    for rows, warnings in deal(path, len(texts), fixed_batch(port, bool(tokens)), target):
+    for rows, warnings in deal(path, len(texts), fixed_batch(port, bool(tokens)), intake):
         chosen = tuple(texts[row] for row in rows)
         if tokens:
             tensors = tokens.tensors([encoded[row] for row in rows])
@@ -60,29 +60,29 @@ def read(path: str, target: Target) -> Iterator[Batch]:
 class _Tokens:
     """Tokenizes as transformers does with padding=True and truncation=True."""
 
-    def __init__(self, path: str, target: Target) -> None:
-        self._path, self._target = path, target
-        self.ids, self._roles = _inputs(path, target)
+    def __init__(self, path: str, intake: Intake) -> None:
+        self._path, self._intake = path, intake
+        self.ids, self._roles = _inputs(path, intake)
         self._width = fixed_size(self.ids, -1)
-        if TOKENIZER not in target.companions:
+        if TOKENIZER not in intake.companions:
             problem = f"{path} needs a tokenizer, and no {TOKENIZER} lies beside or above the model"
             raise mismatch(problem, "Put it there, or set `tokenizer` in the [[model]] rule")
-        self._tokenizer = Tokenizer(target.companions)
+        self._tokenizer = Tokenizer(intake.companions)
         # A decoder goes on from the end of each row, so padding must not stand there.
-        self._pads_left = self._tokenizer.pads_left or bool(target.rule.steps)
+        self._pads_left = self._tokenizer.pads_left or bool(intake.rule.steps)
 
     def encode(self, texts: Sequence[str]) -> list[Encoded]:
         encoded = self._tokenizer.encode(texts, self._width or self._tokenizer.limit)
         if self._width or not encoded:
             return encoded
         longest = max((ids for ids, _ in encoded), key=len)
-        growth = (self._target.rule.steps or 1) - 1
+        growth = (self._intake.rule.steps or 1) - 1
         needed = min(len(longest) + growth, self._tokenizer.limit)
 
         def fails(length: int) -> bool:
             """One token throughout, so that only the length can be at fault."""
             row = np.resize(longest[:1], length), np.zeros(length, "i8")
-            return not self._target.runs(self.tensors([row] * (fixed_batch(self.ids, 1) or 1)))
+            return not self._intake.runs(self.tensors([row] * (fixed_batch(self.ids, 1) or 1)))
 
         # Not every model comes with a file that states its limit, but its graph knows it.
         least = self._tokenizer.shortest
@@ -121,9 +121,9 @@ class _Tokens:
         return tensors
 
 
-def _inputs(path: str, target: Target) -> tuple[Port, dict[Port, str]]:
+def _inputs(path: str, intake: Intake) -> tuple[Port, dict[Port, str]]:
     """The input for the ids, and what each input that goes with them takes."""
-    ports = [port for port in target.open_ports if not re.search("decoder|encoder_", port.name)]
+    ports = [port for port in intake.open_ports if not re.search("decoder|encoder_", port.name)]
     roles = {}
     for port in ports:
         role = next((role for role, name in _ROLES.items() if name.search(port.name)), None)
@@ -133,4 +133,4 @@ def _inputs(path: str, target: Target) -> tuple[Port, dict[Port, str]]:
     whole = [p for p in ports if element_of(p).kind in ("int", "uint") and p.shape != ()]
     whole = [port for port in whole if port not in roles]
     named = [port for port in whole if re.search("(?i)input_?ids|word_?ids|token|^ids$", port.name)]
-    return only_input(named or whole, target, path, "text or token ids"), roles
+    return only_input(named or whole, intake, path, "text or token ids"), roles

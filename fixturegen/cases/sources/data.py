@@ -61,7 +61,7 @@ class Data(Source, frozen=True):
         model = shop.model
         companions = self.companions.paths(model.found, model.config)
         paths = [model.config.resolve(path) for path in self.paths]
-        return drafts_from(shop, self, companions, lambda target: self.kind.read(paths, target))
+        return drafts_from(shop, self, companions, lambda intake: self.kind.read(paths, intake))
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
