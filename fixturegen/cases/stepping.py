@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from fixturegen.cases.carry import CACHE, Carry, misfit
-from fixturegen.core.elements import BY_NAME, STRING
+from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.inputs.batches import POSITIONS, element_of
 from fixturegen.tensors.arrays import Array, dtype_of, from_array, to_array
 
 _LENGTH = re.compile(r"past|seq|len|time|total|cache", re.I)
 _TOKENS = re.compile(r"(^|_)(input_ids?|tokens?|token_ids?)$|^ids$", re.I)
-_POSITIONS = re.compile(r"(^|_)pos(ition)?s?(_ids?)?$", re.I)
 _SEEN = re.compile(r"^(past_?(seq|sequence)?_?len(gth)?s?|offset|start_pos)$", re.I)
 _TOTAL = re.compile(r"^total_?(seq|sequence)?_?len(gth)?s?$", re.I)
 _FLAG = re.compile(r"use_?(cache|past)", re.I)
@@ -29,7 +29,7 @@ def token_input(signature: Signature, carry: Carry) -> str | None:
         if port.type in ("int32", "int64")
         and port.shape != ()
         and port.name not in carry.values()
-        and not any(kind.search(port.name) for kind in (_NO_TOKENS, _POSITIONS, _SEEN, _FLAG))
+        and not any(kind.search(port.name) for kind in (_NO_TOKENS, POSITIONS, _SEEN, _FLAG))
     ]
     named = [name for name in whole if _TOKENS.search(name)]
     alone = whole if len(signature.inputs) == len(carry) + 1 else []
@@ -42,7 +42,7 @@ def _scores_output(signature: Signature, carry: Carry) -> str | None:
         port.name
         for port in signature.tensor_outputs
         if port.name not in carry
-        and BY_NAME[port.type or "float32"].kind == "float"
+        and element_of(port).kind == "float"
         and (port.shape is None or port.shape[-1:] not in ((), (1,)))
     ]
     found = [name for name in floats if re.search("logit|score|prob", name, re.I)] or floats
@@ -107,7 +107,7 @@ def first_state(signature: Signature, carry: Carry, inputs: Tensors) -> dict[str
 
 
 def zeros(port: Port, shape: Collection[int]) -> Tensor:
-    element = BY_NAME[port.type or "float32"]
+    element = element_of(port)
     return from_array(np.full(tuple(shape), "" if element is STRING else 0, dtype_of(element)))
 
 
@@ -126,7 +126,7 @@ def first_inputs(signature: Signature, carry: Carry, inputs: Tensors) -> dict[st
             first[name] = from_array(values[..., -length:])
         elif _SEEN.search(name) or _TOTAL.search(name):
             first[name] = from_array(np.full_like(values, 0 if _SEEN.search(name) else length))
-        elif _POSITIONS.search(name) and values.ndim and values.size:
+        elif POSITIONS.search(name) and values.ndim and values.size:
             first[name] = from_array(values - values.min(axis=-1, keepdims=True))
     return first
 
@@ -198,10 +198,10 @@ def _decoded(
             changed[name] = np.concatenate([values, np.ones_like(values[..., :1])], axis=-1)
         elif _SEEN.search(name) or _TOTAL.search(name):
             changed[name] = values + (length if _SEEN.search(name) else 1)
-        elif _POSITIONS.search(name) or "token_type" in name:
+        elif POSITIONS.search(name) or "token_type" in name:
             if values.shape == rows.shape:
                 latest = values[np.arange(count), last][:, None]
             else:
                 latest = values[..., -1:] if values.shape[-1:] == (length,) else values
-            changed[name] = then(values, latest + bool(_POSITIONS.search(name)))
+            changed[name] = then(values, latest + bool(POSITIONS.search(name)))
     return changed

@@ -63,7 +63,8 @@ def _carrying(
         try:
             computed = model.for_case(name).run(draft.inputs)
         except EngineError as error:
-            problem = f"ONNX Runtime fails on {name}: {error}"
+            origin = f", from {draft.provenance[0]}" if len(draft.provenance) == 1 else ""
+            problem = f"ONNX Runtime fails on {name}{origin}: {error}"
             raise Fault("run-failed", problem, "Check `carry`, or set fewer `steps`") from error
         # Recorded outputs are still to be verified, and they are the ones that are stored.
         yield replace(draft, name=name, computed={} if draft.recorded else computed)

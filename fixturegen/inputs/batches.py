@@ -18,6 +18,8 @@ from fixturegen.tensors.arrays import Array, from_array
 
 LENGTHS = re.compile(r"(^|_)(seq)?len(gth)?s?$", re.I)
 RATE = re.compile(r"^(sr|fs|rate|sampl(e|ing)_?rate)$", re.I)
+POSITIONS = re.compile(r"(^|_)pos(ition)?s?(_ids?)?$", re.I)
+_BATCH = re.compile(r"batch(_?size)?", re.I)
 _EXCERPT_CHARACTERS = 80
 EXCERPT_ROWS = 10_000  # past this, excerpts would swell the manifest
 
@@ -79,9 +81,7 @@ def place_of(path: str, place: str, excerpt: str = "") -> str:
     if excerpt:
         more = "..." if len(excerpt) > _EXCERPT_CHARACTERS else ""
         where += f": {' '.join(excerpt[:_EXCERPT_CHARACTERS].split())}{more}"
-    return (
-        "".join(c if c.isprintable() else "?" for c in where) if not where.isprintable() else where
-    )
+    return where if where.isprintable() else "".join(c if c.isprintable() else "?" for c in where)
 
 
 def require_within(path: str, amount: int, limit: int, unit: str) -> None:
@@ -129,6 +129,10 @@ def shaped(path: str, rows: Array, port: Port) -> Tensor:
             sizes[-1] = math.prod(shape[1:]) // max(math.prod(sizes), 1)
         if math.prod(sizes) == math.prod(shape[1:]):
             shape = (len(rows), *sizes)
+    for axis, (dim, size) in enumerate(zip(port.shape or (), shape, strict=False)):
+        if axis and size > 1 and _BATCH.fullmatch(str(dim)) and dim not in (port.shape or ())[:1]:
+            problem = f'{path} gives rows first, but input "{port.name}" is {port}'
+            raise mismatch(problem, "Put the axes in that order with a `prepare` function")
     if not port.takes_shape(shape):
         given = describe(element_of(port).name, shape)
         problem = f'{path} gives {given} for input "{port.name}", which is {port}'

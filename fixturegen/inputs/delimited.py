@@ -92,8 +92,11 @@ def _separator(path: str, head: str, wanted: set[str]) -> str:
     lone = names == 1 and bool(heads[best][0][1][0])  # not pandas' index and one column
     for line, cells in sorted(row for rows in heads.values() for row in rows[1:]):
         later, filled = worth(cells)
-        all_names = filled > 1 and not any(re.match(r"\s*[-+.,0-9]", cell) for cell in cells)
-        if later > found or (lone and all_names and (later or (not found and len(cells) > 2))):
+        numbers = any(re.match(r"\s*[-+.,0-9]", cell) for cell in cells)
+        # A row of data may hold an input's name too, but is no wider than its header.
+        better = later > found and (not numbers or filled > names + 1 or lone)
+        all_names = filled > 1 and not numbers
+        if better or (lone and all_names and (later or (not found and len(cells) > 2))):
             problem = f"{path} seems to have a title above its header, which is on line {line}"
             raise Fault("invalid-data", problem, "Remove all that stands above the header")
     return best

@@ -23,6 +23,8 @@ class Kind(Struct, frozen=True):
     """Files near the model that say how to read this kind."""
     one_row: bool = False
     """A file is one row, so a batch is several files."""
+    key: str | None = None
+    """The key of a [[model]] rule that means nothing to other kinds."""
 
     def read(self, paths: Sequence[str], intake: "Intake") -> Iterator["Batch"]:
         reader = import_module(f"{__package__}.{self.module}").read
@@ -31,10 +33,10 @@ class Kind(Struct, frozen=True):
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm")
 KINDS = (
-    Kind("text", (".txt",), (TOKENIZER, TOKENIZER_CONFIG, MODEL_CONFIG)),
-    Kind("delimited", (".csv", ".tsv")),
-    Kind("json_lines", (".jsonl", ".ndjson")),
-    Kind("parquet", (".parquet",)),
+    Kind("text", (".txt",), (TOKENIZER, TOKENIZER_CONFIG, MODEL_CONFIG), key="tokenizer"),
+    Kind("delimited", (".csv", ".tsv"), key="columns"),
+    Kind("json_lines", (".jsonl", ".ndjson"), key="columns"),
+    Kind("parquet", (".parquet",), key="columns"),
     Kind("logged", (".npz",)),
     Kind("photos", _PICTURES, (PREPROCESSOR,), one_row=True),
     Kind("audio", (".wav", ".flac"), (PREPROCESSOR,), one_row=True),

@@ -19,7 +19,7 @@ from fixturegen.core.patterns import is_literal
 from fixturegen.inputs.kinds import PREPARED, SCRIPT, TOKENIZER, Kind
 from fixturegen.zoo.found import UNUSABLE_NAME, ZooModel
 
-_MODEL_GRAPH, _GRAPH_INPUT = 7, 11
+_MODEL_GRAPH, _GRAPH_INITIALIZER, _GRAPH_INPUT, _TENSOR_NAME = 7, 5, 11, 8
 
 
 def data_files(patterns: Sequence[str], config: Config) -> tuple[list[str], dict[str, Fault]]:
@@ -125,7 +125,7 @@ def _near(names: Sequence[str], model: ZooModel) -> dict[str, str]:
 
 
 def declared_batch(model: ZooModel) -> int | None:
-    """The fixed batch of the first input that has axes for one. Only the inputs are read."""
+    """The fixed batch of the first input that has axes for one. No weights are read."""
     from fixturegen.tensors import wire
     from fixturegen.tensors.messages import parse
 
@@ -133,10 +133,20 @@ def declared_batch(model: ZooModel) -> int | None:
         with open(model.path, "rb") as file:
             top = wire.fields(file, 0, os.fstat(file.fileno()).st_size)
             graph = next(field for field in top if field.number == _MODEL_GRAPH)
-            for field in wire.fields(file, graph.start, graph.end):
+            fields = list(wire.fields(file, graph.start, graph.end))
+            # Older exporters list the weights among the inputs, often before the real one.
+            weights = {
+                wire.read(file, part.start, part.end).decode()
+                for field in fields
+                if field.number == _GRAPH_INITIALIZER
+                for part in list(wire.fields(file, field.start, field.end))
+                if part.number == _TENSOR_NAME
+            }
+            for field in fields:
                 if field.number == _GRAPH_INPUT:
                     value = parse("onnx.ValueInfoProto", wire.read(file, field.start, field.end))
-                    if len(dims := value.type.tensor_type.shape.dim) > 1:
+                    dims = value.type.tensor_type.shape.dim
+                    if len(dims) > 1 and value.name not in weights:
                         one_picture = len(dims) == 3 and dims[1].dim_value != 1
                         return None if one_picture else max(int(dims[0].dim_value), 0)
     except (OSError, ValueError, StopIteration):  # for the worker to report

@@ -39,6 +39,7 @@ _CLASSES: dict[str, dict[str, Any]] = {
     "ConvNext": {"size": 384, "square": False, "crop_pct": 224 / 256},
     "Detr": {"size": 800, "square": False, "max_size": 1333, "pads": True} | _IMAGENET,
 }
+_IDLE_KEYS = ("do_convert_rgb", "processor_class")
 _INSTEAD = "Describe the steps in an `inputs` rule, or use `prepare`"
 
 
@@ -71,6 +72,11 @@ class Preprocessor(msgspec.Struct, frozen=True):
     image_std: float | tuple[float, float, float] = 0.5
     pad_size: None = None
 
+    def __post_init__(self) -> None:
+        numbers = np.hstack([self.rescale_factor, self.image_mean, self.image_std])
+        if not np.isfinite(numbers).all() or (self.do_normalize and not np.all(self.image_std)):
+            raise ValueError("its numbers must be finite, and `image_std` cannot hold 0")
+
     def pixels(self, picture: "Image") -> Array:
         """With their channels first."""
         resized, cropped = self._sizes((picture.height, picture.width))
@@ -92,11 +98,8 @@ class Preprocessor(msgspec.Struct, frozen=True):
         if not self.do_resize:
             resized = own
         elif short and self.crop_pct:
-            whole = short >= _CONVNEXT_UNCROPPED
-            return (short, short) if whole else _scaled(own, int(short / self.crop_pct)), (
-                short,
-                short,
-            )
+            square, whole = (short, short), short >= _CONVNEXT_UNCROPPED
+            return square if whole else _scaled(own, int(short / self.crop_pct)), square
         elif short:
             resized = _scaled(own, short, size.longest_edge)
         else:
@@ -124,6 +127,9 @@ def read_preprocessor(path: str) -> Preprocessor:
     name = re.sub(r"(ImageProcessor|FeatureExtractor)(Fast)?$", "", str(stated))
     if stated is None:  # a file written by hand, which says all that it wants
         defaults = _CLASSES["ConvNext"] if "crop_pct" in settings else {}
+        if unknown := sorted(settings.keys() - {*Preprocessor.__struct_fields__, *_IDLE_KEYS}):
+            problem = f"{path} names no `image_processor_type`, so `{unknown[0]}` has no meaning"
+            raise mismatch(problem, _INSTEAD)
     elif name in _CLASSES:
         defaults = _CLASSES[name]
         # Each class reads only its own keys.

@@ -34,6 +34,7 @@ Row = tuple[int, Sequence[Any]]
 Choice = Mapping[str, list[int]]
 """The columns of each input."""
 
+_NO_NAME = re.compile(r"(Unnamed: [0-9.]+)?")
 _EXCERPT_CELLS = 30
 _BLOCK_ROWS = 4096  # so that a large table is never held as Python objects
 
@@ -69,7 +70,7 @@ def batches(table: Table, intake: Intake) -> Iterator[Batch]:
     arrays, provenance = _read(table, choice, intake)
     sizes = (fixed_batch(intake.ports[name], array.ndim - 1) for name, array in arrays.items())
     fixed = next(filter(None, sizes), None)
-    doubts = _near_misses(table, choice, intake)
+    doubts = _made_up(table, choice, intake)
     for rows, warnings in deal(table.path, len(provenance), fixed, intake):
         tensors = {n: shaped(table.path, a[rows], intake.ports[n]) for n, a in arrays.items()}
         yield Batch(tensors, [provenance[row] for row in rows], warnings=doubts + warnings)
@@ -111,8 +112,13 @@ def _width(port: Port) -> int | None:
     return math.prod(sizes) if port.shape and 0 < len(sizes) == len(port.shape) - 1 else None
 
 
+def _named(table: Table) -> list[int]:
+    """Not pandas' index, which has no name, or gets one when pandas reads the file again."""
+    return [at for at, name in enumerate(table.header) if not _NO_NAME.fullmatch(name)]
+
+
 def _all_columns(table: Table, intake: Intake) -> Choice:
-    named = [at for at, column in enumerate(table.header) if column]  # pandas' index has no name
+    named = _named(table)
     fitting = [port for port in intake.open_ports if _width(port) == len(named)]
     if len(intake.open_ports) == 1 and _width(only := intake.open_ports[0]) is None:
         flat = only.shape is not None and len(only.shape) < 2
@@ -132,13 +138,15 @@ def _all_columns(table: Table, intake: Intake) -> Choice:
     return {fitting[0].name: named}
 
 
-def _near_misses(table: Table, choice: Choice, intake: Intake) -> list[str]:
+def _made_up(table: Table, choice: Choice, intake: Intake) -> list[str]:
+    """A warning for each input that gets no column, while a column is left over."""
     used = {at for columns in choice.values() for at in columns}
-    spare = [column for at, column in enumerate(table.header) if at not in used]
+    spare = [table.header[at] for at in _named(table) if at not in used]
     return [
-        f'input "{port.name}" is made up. If column "{close}" is meant for it, set `columns`'
+        f'input "{port.name}" is made up. If column "{nearest(port.name, spare) or spare[0]}" '
+        "or another is meant for it, set `columns`"
         for port in intake.open_ports
-        if port.name not in choice and (close := nearest(port.name, spare))
+        if spare and port.name not in choice
     ]
 
 

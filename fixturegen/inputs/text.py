@@ -12,6 +12,7 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.inputs.batches import (
     EXCERPT_ROWS,
     LENGTHS,
+    POSITIONS,
     Batch,
     Intake,
     deal,
@@ -33,7 +34,7 @@ _ROLES = {
     "padding": re.compile(r"pad.*mask", re.I),
     "mask": re.compile(r"(attention|attn|input|src|^)_?masks?(:0)?$", re.I),
     "types": re.compile(r"type_?ids|token_?type|segment", re.I),
-    "positions": re.compile(r"(^|_)pos(ition)?s?(_ids?)?$", re.I),
+    "positions": POSITIONS,
     "lengths": LENGTHS,
 }
 

@@ -16,6 +16,7 @@ Encoded = tuple[Array, Array]
 
 _NO_LIMIT = 10**9  # transformers writes 1e30 for none
 _BLOCK_TEXTS = 1024
+_LEFT = ("left", "Left")
 
 
 class Tokenizer:
@@ -25,18 +26,15 @@ class Tokenizer:
         whole = self._loaded(None)
         settings, model = (read_settings(files.get(n)) for n in (TOKENIZER_CONFIG, MODEL_CONFIG))
         padding, cutting = self._spec.get("padding", {}), self._spec.get("truncation", {})
+        if not isinstance(padding, dict) or not isinstance(cutting, dict):
+            problem = f"{self._path} has a `padding` or `truncation` that is no object"
+            raise Fault("invalid-data", problem, f"Give the model's own {TOKENIZER}")
         self.pad_id = _pad_id(whole, settings, padding)
-        self.pads_left = settings.get("padding_side", padding.get("direction")) in ("left", "Left")
-        self._cuts_left = settings.get("truncation_side", cutting.get("direction")) in (
-            "left",
-            "Left",
-        )
-        stated = [settings.get("model_max_length")]
-        stated += [model.get("max_position_embeddings"), model.get("n_positions")]
-        self.limit: int = min(
-            (limit for limit in stated if type(limit) is int and 0 < limit < _NO_LIMIT),
-            default=cutting.get("max_length", _NO_LIMIT),
-        )
+        self.pads_left = settings.get("padding_side", padding.get("direction")) in _LEFT
+        self._cuts_left = settings.get("truncation_side", cutting.get("direction")) in _LEFT
+        places = model.get("max_position_embeddings"), model.get("n_positions")
+        stated = _lowest(settings.get("model_max_length"), *places)
+        self.limit = stated or _lowest(cutting.get("max_length")) or _NO_LIMIT
         self.shortest = len(whole.encode("").ids) + 1
         """Its special tokens, and one of the text."""
 
@@ -66,6 +64,11 @@ class Tokenizer:
         except Exception as error:
             problem = f"{self._path} is not a tokenizer: {error}"
             raise Fault("invalid-data", problem, f"Give the model's own {TOKENIZER}") from error
+
+
+def _lowest(*limits: object) -> int | None:
+    usable = (int(n) for n in limits if isinstance(n, int | float) and 1 <= n < _NO_LIMIT)
+    return min(usable, default=None)
 
 
 def _pad_id(loaded: Any, settings: Mapping[str, Any], padding: Mapping[str, Any]) -> int:

@@ -24,6 +24,8 @@ X = np.arange(6.0).reshape(3, 2)
 LOGGED = echo(x="float[n,2]", k="int32", w="float[3]")
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 PICTURES = echo(x="float[n,3,2,2]")
+WEIGHTS_FIRST = """(float[2,3,1,1] w, float[n,3,2,2] x) => (float[n,2,2,2] y)
+<float[2,3,1,1] w = {1,2,3,4,5,6}> { y = Conv(x, w) }"""
 PCM = np.arange(-5, 5, dtype="i2") * 1000
 WAVE = echo(x="float[n,t]", sr="int64", lengths="int64[n]")
 SCRIPT = """
@@ -82,6 +84,14 @@ def add_texts(zoo):
     zoo.add("no_tokenizer", BERT, {"lines.txt": LINES})
     zoo.add("bad_tokenizer", BERT, files | {"tokenizer.json": "{}"})
     zoo.add("no_ids", echo(x="float[n,3]"), files)
+    zoo.add("float_limit", BERT, files | {"tokenizer_config.json": '{"model_max_length": 4.0}'})
+    flagged = json.dumps(json.loads(tokenizer()) | {"padding": True})
+    zoo.add("padding_flag", BERT, files | {"tokenizer.json": flagged})
+    zoo.add("time_major", echo(input_ids="int64[seq,batch]"), files)
+    zoo.add("idle_columns", BERT, files, 'columns = { input_ids = "text" }')
+    table = {"rows.csv": "text,k\na b,1", "tokenizer.json": tokenizer()}
+    keys = 'tokenizer = "idle_tokenizer/tokenizer.json"'
+    zoo.add("idle_tokenizer", echo(input_ids="int64[n,t]", k="float[n]"), table, keys)
 
 
 def add_arrays(zoo):
@@ -109,6 +119,9 @@ def add_pictures(zoo):
         "ruled", PICTURES, files, 'inputs.x = { channels = "bgr", scale = 1 }\nbatch = 3', "*.png"
     )
     zoo.add("unequal", echo(x="float[n,3,h,w]"), files, "batch = 3", "*.png")
+    zoo.add("weights_first", WEIGHTS_FIRST, files, data="*.png")
+    for name, text in {"stray_key": '"mean": 0', "zero_std": '"image_std": [1, 0, 1]'}.items():
+        zoo.add(name, PICTURES, files | {"preprocessor_config.json": f'{{"size": 2, {text}}}'})
     for name, kind in {"described": "ViTImageProcessor", "unknown": "NewImageProcessor"}.items():
         settings = json.dumps({"image_processor_type": kind, "size": 2})
         zoo.add(name, PICTURES, files | {"preprocessor_config.json": settings})
@@ -155,6 +168,7 @@ def test_text_is_cut_to_the_limit_of_the_model(zoo):
     assert lists(zoo, "settings/lines")["input_ids"] == [[0, 4, 5, 1], [1, 0, 5, 1]]
     assert lists(zoo, "settings/lines")["position_ids"] == [[0, 1, 2, 3], [0, 0, 1, 2]]
     assert lists(zoo, "unstated_limit/lines")["input_ids"] == [[0, 4, 5, 1], [0, 5, 1, 2]]
+    assert lists(zoo, "float_limit/lines")["input_ids"] == [[0, 4, 5, 1], [0, 5, 1, 2]]
     assert lists(zoo, "fixed_length/lines_0") == {"ids": [[0, 4, 5, 1]], "mask": [[1, 1, 1, 1]]}
     assert lists(zoo, "fixed_length/lines_1") == {"ids": [[0, 5, 1, 2]], "mask": [[1, 1, 1, 0]]}
 
@@ -179,6 +193,7 @@ def test_pictures(zoo):
         return stored(zoo.out / case)["x"][:, :, 0, 0].tolist()
 
     assert zoo.cases("each") == ["a", "b", "c"] and colours("each/b") == [[0, 0, 1]]
+    assert zoo.cases("weights_first") == ["a", "b", "c"]
     assert zoo.cases("two") == ["a", "c"] and colours("two/a") == [[1, 0, 0], [0, 0, 1]]
     assert colours("ruled/a") == [list(BLUE), list(RED), list(BLUE)]
     assert record(zoo.out / "ruled/a")["provenance"] == ["a.png", "b.PNG", "c.png"]
@@ -196,6 +211,10 @@ REFUSED = {
     "no_tokenizer": ("data-mismatch", "tokenizer.json"),
     "bad_tokenizer": ("invalid-data", "tokenizer.json"),
     "no_ids": ("data-mismatch", "float32[n,3]"),
+    "padding_flag": ("invalid-data", "`padding`"),
+    "time_major": ("data-mismatch", "rows first", "int64[seq,batch]"),
+    "stray_key": ("data-mismatch", "`mean`"),
+    "zero_std": ("data-mismatch", "`image_std`"),
     "lossy": ("data-mismatch", "[1, 1]", "16777217"),
     "narrow": ("data-mismatch", "int32 cannot hold"),
     "one_row": ("data-mismatch", "batch axis"),
@@ -219,7 +238,12 @@ def test_refused(zoo, name):
 
 
 def test_a_key_that_needs_data_is_not_passed_over(zoo):
-    assert zoo.run.results["unnamed/data"]["code"] == "no-data"
+    for case in ("unnamed/data", "idle_columns/columns", "idle_tokenizer/tokenizer"):
+        assert zoo.run.results[case]["code"] == "no-data"
+
+
+def test_an_input_is_not_made_up_in_silence_beside_a_spare_column(zoo):
+    assert 'input "input_ids" is made up. If column "text"' in zoo.warnings("idle_tokenizer/rows")
 
 
 def test_a_change_rebuilds_its_own_cases_alone(tmp_path):

@@ -90,11 +90,13 @@ WHOLE = {
     "all": (FIVE, ""),
     "named_like_the_input": (FIVE.replace("a,", "x,"), ""),
     "pandas_index": ("," + FIVE.replace("\n", "\n0,")[:-2], ""),
+    "index_read_again": ("Unnamed: 0," + FIVE.replace("\n", "\n0,")[:-2], ""),
     "listed": (FIVE.replace("a,b,c", "r,Q,p"), 'columns = { x = ["r", "q", "p"] }'),
 }
 WIDE_REFUSED = {
     "headless": (FIVE[6:], "", "no header"),
     "savetxt": ("1.0e+00,2.0e+00,3.0e+00\n4.0e+00,5.0e+00,6.0e+00", "", "no header"),
+    "word_like_the_input": (FIVE + "1,x,3", "", 'line 7, column "b"'),
     "titled": ("Sales,,\n" + FIVE, "", "title"),
     "misspelt": (FIVE, 'columns = { x = ["a", "bb", "c"] }', 'Did you mean "b"'),
     "too_few": (FIVE, 'columns = { x = ["a", "b"] }', "float32[5,2]"),

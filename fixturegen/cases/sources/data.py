@@ -84,17 +84,30 @@ def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) 
         for start in range(0, len(paths), size):
             batch = tuple(paths[start : start + size])
             sources.append(Data(names[batch[0]], batch, kind, companions))
+    for key in ("columns", "tokenizer"):
+        if by_kind and _is_meant(key, model, config) and all(kind.key != key for kind in by_kind):
+            sources.append(Data(key, problem=_idle_key(key)))
     return [*kept, *sources]
 
 
+def _is_meant(key: str, model: ZooModel, config: Config) -> bool:
+    """A rule with a glob may set a key for other models, which have a use for it."""
+    rules = config.model_rules(model.id)
+    return any(getattr(rule, key) and is_literal(rule.match) for rule in rules)
+
+
 def _without_data(model: ZooModel, config: Config) -> list[Source]:
-    """A rule with a glob may be meant for other models, which have data."""
-    for rule in config.model_rules(model.id):
-        for key in ("columns", "batch", "tokenizer", "prepare"):
-            if getattr(rule, key) and is_literal(rule.match):
-                problem = f"a rule sets `{key}`, but none sets `data`"
-                return [Data("data", problem=Fault("no-data", problem, "Add it, or take that out"))]
+    for key in ("columns", "batch", "tokenizer", "prepare"):
+        if _is_meant(key, model, config):
+            problem = f"a rule sets `{key}`, but none sets `data`"
+            return [Data("data", problem=Fault("no-data", problem, "Add it, or take that out"))]
     return []
+
+
+def _idle_key(key: str) -> Fault:
+    suffixes = " ".join(suffix for kind in KINDS if kind.key == key for suffix in kind.suffixes)
+    problem = f"a rule sets `{key}`, which is for {suffixes} without `prepare`, and `data` has none"
+    return Fault("no-data", problem, "Give it such a file, or take that key out")
 
 
 def _files_per_case(kind: Kind, paths: Sequence[str], model: ZooModel, rule: ModelRule) -> int:
