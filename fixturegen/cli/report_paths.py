@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,8 +25,8 @@ _START_OF_REPORT = re.compile(
 _NAMED_AS_REPORT = re.compile(r".*(report|junit).*\.(json|xml|html|md)", re.I | re.S)
 _MODEL = re.compile(r".*\.(onnx|ort)", re.I | re.S)
 _READ_BY_NAME = re.compile(
-    r".*\.(onnx|ort|pb|pbtxt|npy|npz|tar\.gz|tgz|pt2?|params|pd[a-z]+)|.*-symbol\.json"
-    r"|fixturegen\.toml|(data|tokenizer|(tokenizer_|preprocessor_)?config)\.json",
+    r".*\.(onnx|ort|pb|pbtxt|npy|npz|tar\.gz|tgz|pt[2h]?|ts|torchscript|params|pd[a-z]+)"
+    r"|.*-symbol\.json|fixturegen\.toml|(data|tokenizer|(tokenizer_|preprocessor_)?config)\.json",
     re.I | re.S,
 )
 _FIXTURE = re.compile(
@@ -40,9 +41,8 @@ class RunFiles:
     named: tuple[str, ...]
     places: tuple[str, ...]
     """Those that stand for more than one file: folders, and models with what lies beside them."""
-    config: str | None
-    reads_config: bool
-    reads_every_file: bool
+    verb: str
+    given: Mapping[str, Any]
 
     @classmethod
     def of(cls, context: click.Context, report_flags: Mapping[str, str]) -> "RunFiles":
@@ -58,12 +58,29 @@ class RunFiles:
                     named += [text, text.partition("=")[2], module, *re.split(r"[\s:'\"]", text)]
                     if isinstance(parameter, click.Argument) or os.path.isdir(text):
                         places.append(text)
-        config, takes_config = context.params.get("config"), "config" in context.params
-        is_diff = context.command.name == "diff"
-        return cls(tuple(named), tuple(places), config, takes_config, is_diff)
+        return cls(tuple(named), tuple(places), context.info_name or "", context.params)
 
     def holds(self, path: str) -> bool:
         return any(_below(place, path) for place in self.places)
+
+    def copies_side_files(self, place: str) -> bool:
+        """Only --copy-model takes in whatever lies beside a model."""
+        from fixturegen.config.load import zoo_config
+
+        if self.verb == "build" and self.given["copy_model"] is None:
+            with suppress(UsageError):
+                return bool(zoo_config(self.given["config"], place).build.copy_model)
+        return bool(self.given.get("copy_model"))
+
+    def reads_every_file(self) -> bool:
+        """As a diff does, unless both sides are trees."""
+        if self.verb != "diff":
+            return False
+        from fixturegen.explain.places import fixtures_at
+
+        with suppress(FixturegenError):
+            return not all(map(fixtures_at, filter(os.path.isdir, self.places)))
+        return True
 
 
 def refusals(reports: Mapping[str, str], run: RunFiles) -> dict[str, UsageError]:
@@ -104,21 +121,17 @@ def _roles(path: str, run: RunFiles) -> Iterator[str]:
         yield "named on the command line"
     if _is_listed(Path(os.path.realpath(path))):
         yield "a fixture"
-    for way in filter(None, (_below(place, path) for place in run.places)):
-        if _FIXTURE.fullmatch(way):
-            yield "the place of a fixture"
-        if _READ_BY_NAME.fullmatch(os.path.basename(way)):
-            yield "the place of a model, its data or its config"
+    if any(_FIXTURE.fullmatch(_below(place, path) or "") for place in run.places):
+        yield "the place of a fixture"
     with suppress(OSError), open(path, "rb") as file:
         if not _START_OF_REPORT.match(file.read(1024)):
             yield from (role for name, role in _files_read(run) if _same(path, name))
             yield from (role for name, role in _files_of_rules(run, path) if _same(path, name))
 
 
-def _seems_a_report(path: str) -> bool:
-    """By its name, or by being empty, as a killed run leaves it."""
-    is_empty = os.path.isfile(path) and not os.path.getsize(path)
-    return is_empty or bool(_NAMED_AS_REPORT.fullmatch(os.path.basename(path)))
+def _is_empty(path: str) -> bool:
+    """As a killed run leaves its report."""
+    return os.path.isfile(path) and not os.path.getsize(path)
 
 
 def _is_listed(path: Path) -> bool:
@@ -141,29 +154,31 @@ def _files_read(run: RunFiles) -> Iterator[tuple[str, str]]:
     """Each file in the run's places that has a role, under the name by which the run finds it."""
     from fixturegen.zoo.tree import list_folder
 
-    pending = []
+    all_read = run.reads_every_file()
     for place in filter(os.path.exists, run.places):
-        whole = os.path.isdir(place)
-        folder = place if whole else os.path.dirname(place) or "."
-        pending.append((folder, list_folder(folder, None if whole else 1), whole))
-        yield from ((name, "a model's file") for name in _companions(f"{folder}/.."))
-    while pending:
-        folder, listing, whole = pending.pop()
-        pending += [(os.path.join(folder, n), inner, whole) for n, inner in listing.folders.items()]
-        for name, role in _roles_in(folder, listing.files, whole and run.reads_every_file):
-            yield os.path.join(folder, name), role
+        whole, sides = os.path.isdir(place), run.copies_side_files(place)
+        top = place if whole else os.path.dirname(place) or "."
+        yield from ((name, "a model's file") for name in _companions(f"{top}/.."))
+        pending = [(top, list_folder(top, None if whole else 1))]
+        while pending:
+            folder, listing = pending.pop()
+            pending += [(os.path.join(folder, n), inner) for n, inner in listing.folders.items()]
+            for name, role in _roles_in(folder, listing.files, whole and all_read, sides):
+                yield os.path.join(folder, name), role
 
 
-def _roles_in(folder: str, files: list[str], all_read: bool) -> Iterator[tuple[str, str]]:
+def _roles_in(
+    folder: str, files: list[str], all_read: bool, sides_read: bool
+) -> Iterator[tuple[str, str]]:
     from fixturegen.engines.graph import load_graph
 
-    # Paddle's model is a .json of any name beside its weights; Triton's labels lie by its config.
-    has_model = any(_MODEL.fullmatch(n) or n.endswith((".pdiparams", ".pbtxt")) for n in files)
+    has_model = any(map(_MODEL.fullmatch, files))
+    paddle = {n.removesuffix("pdiparams") + "json" for n in files if n.endswith(".pdiparams")}
     for name in files:
-        if _READ_BY_NAME.fullmatch(name):
+        if _READ_BY_NAME.fullmatch(name) or name in paddle:
             yield name, "a model, its data or its config"
-        elif (has_model or all_read) and not _seems_a_report(os.path.join(folder, name)):
-            yield name, "one of a model's files" if has_model else "on one side of the diff"
+        elif (all_read or (has_model and sides_read)) and not _is_empty(os.path.join(folder, name)):
+            yield name, "on one side of the diff" if all_read else "one of a model's files"
         with suppress(FixturegenError):
             if name == "manifest.json":
                 yield from ((listed, "a fixture") for listed in _listed_in(folder))
@@ -175,11 +190,13 @@ def _roles_in(folder: str, files: list[str], all_read: bool) -> Iterator[tuple[s
 def _files_of_rules(run: RunFiles, report: str) -> Iterator[tuple[str, str]]:
     from fixturegen.config.load import zoo_config
 
-    for place in (*run.places, ".") if run.reads_config else ():
+    given = run.given.get("config")
+    looks_for_one = "config" in run.given and run.verb != "diff"
+    for place in (*run.places, ".") if given or looks_for_one else ():
         try:
-            config = zoo_config(run.config, place)
+            config = zoo_config(given, place)
         except UsageError as error:
-            if not _seems_a_report(report):
+            if not (_is_empty(report) or _NAMED_AS_REPORT.fullmatch(os.path.basename(report))):
                 yield report, f"perhaps a file that a rule names\n{error.problem}"
             continue
         yield config.path or "", "the config"
@@ -192,8 +209,8 @@ def _files_of_rules(run: RunFiles, report: str) -> Iterator[tuple[str, str]]:
                 for file in (pattern, *glob.glob(pattern, root_dir=start or None, recursive=True)):
                     yield os.path.join(start, file), f"a file that {config.path} names"
             if rule.tokenizer:
-                given = config.resolve(rule.tokenizer)
-                folder = given if os.path.isdir(given) else os.path.dirname(given)
+                named = config.resolve(rule.tokenizer)
+                folder = named if os.path.isdir(named) else os.path.dirname(named)
                 yield from ((name, "a tokenizer's file") for name in _companions(folder))
 
 

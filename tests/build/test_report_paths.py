@@ -42,6 +42,10 @@ def project(tmp_path_factory):
     (root / "rules/my.toml").write_text(RULES)
     for name in ("rows/1.json", "names.txt", "prep.py", "x.dat", "ca.pem", "zoo/m/labels.txt"):
         (root / name).write_text("mine")
+    (root / "paddle").mkdir()
+    for name in ("zoo/m/f1_report.json", "paddle/net.json", "paddle/net.pdiparams"):
+        (root / name).write_text("mine")
+    (root / "rules/copy.toml").write_text("[build]\ncopy_model = true")
     (root / "fixturegen.toml").touch()
     (root / "soft").symlink_to("zoo/m/model.onnx")
     os.link(root / "out/m/case/response.json", root / "hard")
@@ -51,7 +55,10 @@ def project(tmp_path_factory):
 @pytest.mark.parametrize(
     ("command", "target"),
     [
-        *[(BUILD, f"zoo/m/{name}") for name in ("model.onnx", "parts/w", "labels.txt")],
+        *[(BUILD, f"zoo/m/{name}") for name in ("model.onnx", "parts/w")],
+        *[((*BUILD, "--copy-model"), f"zoo/m/{name}") for name in ("labels.txt", "f1_report.json")],
+        ((*BUILD, "--config", "rules/copy.toml"), "zoo/m/labels.txt"),
+        (("import", "paddle", "new"), "paddle/net.json"),
         *[(BUILD, name) for name in ("zoo/m/case/input_0.pb", "fixturegen.toml", "soft", "hard")],
         (BUILD, "elsewhere/linked/model.onnx"),
         (BUILD, "out/m/manifest.json"),
@@ -88,6 +95,24 @@ def test_other_files_are_replaced_run_after_run(project, tmp_path):
         fixturegen(*BUILD, *flags, target, cwd=root)
     assert json.loads((root / "zoo/m/r").read_text())["summary"]["unchanged"] == 2
     assert "2 unchanged" in (root / "zoo/notes.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "target"),
+    [
+        (BUILD, "zoo/m/results.json"),
+        (("bench", "zoo/m/model.onnx", "--runs", "1"), "zoo/m/times.json"),
+        (("diff", "zoo/m/model.onnx", "zoo/m/model.onnx"), "zoo/m/changes.json"),
+        (("diff", "out", "out"), "out/changes.json"),
+    ],
+)
+def test_a_file_that_the_run_does_not_read_is_replaced(project, tmp_path, command, target):
+    root = shutil.copytree(project, tmp_path / "copy")
+    (root / target).write_text("{}")
+    if command[0] == "diff":
+        (root / "fixturegen.toml").write_text("not read, so it may be broken")
+    fixturegen(*command, "--json", target, "--junit", "out/data.json", cwd=root)
+    assert json.loads((root / target).read_text())["results"]
 
 
 def test_the_other_reports_tell_of_a_refusal(project, tmp_path):
