@@ -10,7 +10,7 @@ _FILE_OF_CASE = re.compile(r"(/v2|/json)?(/negative/[^/]+|/request\.\w+)\Z")
 
 
 @dataclass(frozen=True)
-class Group:
+class AlikeFailures:
     cause: str
     """Empty where only the model and the code are known to be shared."""
     outcomes: list[Outcome]
@@ -31,14 +31,14 @@ def model_of(outcome: Outcome) -> str:
     return _FILE_OF_CASE.sub("", outcome.id).rpartition("/")[0] or outcome.id
 
 
-def failure_groups(outcomes: Iterable[Outcome]) -> list[Group]:
+def failure_groups(outcomes: Iterable[Outcome]) -> list[AlikeFailures]:
     """The run's own error first, and then the largest."""
-    groups: dict[object, Group] = {}
+    groups: dict[object, AlikeFailures] = {}
     for outcome in outcomes:
         if outcome.status == "failed":
             cause = str(outcome.details.get("cause") or "")
             key = cause or (model_of(outcome), outcome.code)
-            groups.setdefault(key, Group(cause, [])).outcomes.append(outcome)
+            groups.setdefault(key, AlikeFailures(cause, [])).outcomes.append(outcome)
     return sorted(groups.values(), key=lambda g: (g.outcomes[0].id != "(run)", -len(g.outcomes)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.report.console import printable, summary_line
 from fixturegen.report.files import with_run_error
-from fixturegen.report.groups import Group, counted, failure_groups, model_of
+from fixturegen.report.groups import AlikeFailures, counted, failure_groups, model_of
 
 _GROUPS, _ROWS, _NAMES, _LINES, _REMARKS = 8, 20, 4, 6, 8
 _NAME_LENGTH, _LINE_LENGTH = 100, 300
@@ -80,7 +80,7 @@ def _largest_share(outcome: Outcome) -> float:
 
 
 def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    """A row for each output of each model, with its worst case."""
+    """A row for each output of each model, with the largest figures of any of its cases."""
 
     def severity(entry: Moved) -> tuple[bool, float]:
         return not entry[1]["tolerated"], _share(entry[1])
@@ -98,14 +98,15 @@ def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
     ]
     for entries in ranked[:_ROWS]:
         outcome, moved = max(entries, key=severity)
-        model, share = model_of(outcome), _share(moved)
+        model, share = model_of(outcome), max(_share(one) for _, one in entries)
+        sizes = [one["largest"] for _, one in entries]
         cases = sum(model_of(other) == model for other in outcomes)
         beyond = sum(not one["tolerated"] for _, one in entries)
         unsized = "text" if moved["scale"] is None else "NaN or infinity"
         cells = [
             _code(model),
             _code(moved["name"]),
-            unsized if moved["largest"] is None else f"{moved['largest']:.3g}",
+            unsized if None in sizes else f"{max(sizes):.3g}",
             f"{share * 100:.3g}%" if share < 10 else f"{share:.3g} times" * (share < math.inf),
             f"{beyond:,} of {cases:,}",
             _code(outcome.id.removeprefix(f"{model}/")),
@@ -116,7 +117,7 @@ def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield f"Not shown: {counted(len(ranked) - _ROWS, 'more output')} that moved less."
 
 
-def _failures(group: Group) -> Iterator[str]:
+def _failures(group: AlikeFailures) -> Iterator[str]:
     first, *others = group.outcomes
     if others:
         where = f"**{counted(len(group.outcomes), 'failure')}** in {_listed(group.models)}"

@@ -8,8 +8,8 @@ from fixturegen.report.markdown import markdown_report
 ODD = "a|b\\|c`` *d* <img src=x> [e](f) @g #1 ```"
 
 
-def moved(model, largest, tolerated=False, name="y"):
-    entry = {"name": name, "largest": largest, "scale": 2.0, "tolerated": tolerated}
+def moved(model, largest, tolerated=False, name="y", scale=2.0):
+    entry = {"name": name, "largest": largest, "scale": scale, "tolerated": tolerated}
     status, code = ("passed", None) if tolerated else ("failed", "changed")
     return Outcome(f"{model}/case", status, code, "a line", details={"moved": [entry]})
 
@@ -23,6 +23,13 @@ def test_the_worst_output_comes_first():
         "| `b` | `y` | 0.01 | 0.5% | 1 of 1 | `case` |",
         "| `a` | `y` | 1.9 | 95% | 0 of 1 | `case` |",
     ]
+
+
+def test_each_figure_is_the_largest_of_any_case():
+    results = moved("a", 1.0), moved("a", 30.0, scale=100.0), moved("a", 0.9, True, scale=1.0)
+    assert "| `a` | `y` | 30 | 90% | 2 of 3 |" in markdown_report(Report(results), "diff")
+    results = moved("a", 1.0, scale=0.0), moved("a", None)
+    assert "| `a` | `y` | NaN or infinity |" in markdown_report(Report(results), "diff")
 
 
 def test_names_and_messages_stay_text():
