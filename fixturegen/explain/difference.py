@@ -17,6 +17,7 @@ from fixturegen.explain import history, models, places
 from fixturegen.explain.case_changes import case_changes
 from fixturegen.explain.changes import SAME_VALUES, Change, Limits, document_changes, fact_changes
 from fixturegen.explain.documents import STDIN, read_bytes, read_document, shown
+from fixturegen.formats.idle_outputs import idle_outputs
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.manifest import FILE_NAME
 
@@ -64,11 +65,13 @@ def _places(a: str, b: str, terms: _Terms) -> Report:
         problem = "--only chooses within folders, but A and B are files"
         raise UsageError("incomparable", problem, "Leave out --only")
     ids: list[tuple[str, str | None]] = []
+    fixtures: list[Fixture] = []
     if not folders[0]:
         ids.append((os.path.basename(b), None))
         results = [_outcome(shown(b), lambda: _files(a, b, os.path.basename(b), terms))]
     elif (old := places.fixtures_at(a)) and (new := places.fixtures_at(b)):
-        ids += [(fixture.model, fixture.case) for fixture in (*old, *new)]
+        fixtures = [*old, *new]
+        ids += [(fixture.model, fixture.case) for fixture in fixtures]
         results = _built(a, b, old, new, terms)
         unlisted_a, unlisted_b = places.unlisted_messages((a, old), (b, new))
         results += _loose(unlisted_a, unlisted_b, terms)
@@ -84,6 +87,7 @@ def _places(a: str, b: str, terms: _Terms) -> Report:
     ]
     tolerance_rules = Rules(tolerance=terms.config.rules.tolerance)
     warnings += Config(tolerance_rules, terms.config.path).unmatched(ids)
+    warnings += [text for _, text in idle_outputs(terms.config, fixtures)]
     if STDIN not in (a, b) and os.path.samefile(a, b):
         warnings.append("A and B are one and the same. To see what changed, give git:HEAD as A")
     return Report(tuple(results), tuple(warnings))

@@ -1,6 +1,7 @@
 """Checks a reply that the user's own client fetched."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,9 @@ from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import suggestion
 from fixturegen.formats import NAMES, format_named
+from fixturegen.formats.idle_outputs import idle_outputs
 from fixturegen.replaying.judge import expectation_of, mismatch_fault
-from fixturegen.store.fixtures import Fixture, record_of
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.tensors.arrays import from_array
 
 
@@ -45,7 +47,9 @@ def assert_response(
     format = format or next(iter(stored))
     if format not in stored:
         raise ValueError(f'{fixture.id} has no format "{format}". {suggestion(format, stored)}')
-    expected = expectation_of(fixture, stored[format], find_config(config) if config else Config())
+    rules = find_config(config) if config else Config()
+    _warn_of_idle_rules(rules, fixture)
+    expected = expectation_of(fixture, stored[format], rules)
     lowered = {name.lower(): value for name, value in (headers or {}).items()}
     encoding = stored[format].encoding
     if headers is not None:
@@ -63,3 +67,13 @@ def assert_response(
         fault = mismatch_fault(expected, mismatches)
         lines = f"{fixture.id}  [{fault.code}]", record_of(fixture).purpose, str(fault)
         raise AssertionError("\n".join(filter(None, lines)))
+
+
+def _warn_of_idle_rules(config: Config, fixture: Fixture) -> None:
+    """Only of rules that name this model: a glob's `output` may be another model's."""
+    manifest = manifest_of(fixture)
+    names = manifest.cases if config.rules.tolerance else ()
+    cases = [Fixture(fixture.model, name, fixture.path.parent / name, manifest) for name in names]
+    for match, text in idle_outputs(config, cases):
+        if f"{match}/".startswith(f"{fixture.model}/"):
+            warnings.warn(text, stacklevel=3)

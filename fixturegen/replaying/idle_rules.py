@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from fixturegen.config.lookup import Config
 from fixturegen.config.rules import Rule
-from fixturegen.core.errors import suggestion
 from fixturegen.core.patterns import matches
 from fixturegen.formats import NAMES, format_named
-from fixturegen.store.fixtures import Fixture, record_of
+from fixturegen.formats.idle_outputs import idle_outputs
+from fixturegen.store.fixtures import Fixture
 
 
 def idle_rules(config: Config, fixtures: Sequence[Fixture]) -> Iterator[str]:
@@ -23,19 +23,11 @@ def idle_rules(config: Config, fixtures: Sequence[Fixture]) -> Iterator[str]:
     for number, model in enumerate(config.rules.model, 1):
         if model.served_as and not any(matches(model.match, f.model) for f in fixtures):
             yield f"{label('model', number, model)} matches no whole model, as `served_as` must"
+    yield from (text for _, text in idle_outputs(config, fixtures))
     for number, limit in enumerate(config.rules.tolerance, 1):
         if not any(matched(limit)):
             yield f"{label('tolerance', number, limit)} matches nothing"
-        elif (output := limit.output) and not any(_has(f, output) for f in matched(limit)):
-            names = {name: None for f in matched(limit) for name in record_of(f).outputs}
-            problem = f'does nothing: no case has the output "{output}"'
-            yield f"{label('tolerance', number, limit)} {problem}. {suggestion(output, names)}"
     yield from dict.fromkeys(text for f in fixtures if (text := _other_path(config, f)))
-
-
-def _has(fixture: Fixture, output: str) -> bool:
-    formats = [format_named(sent.format) for sent in fixture.exchanges if sent.format in NAMES]
-    return any(f.covers(output, name) for f in formats for name in record_of(fixture).outputs)
 
 
 def _other_path(config: Config, fixture: Fixture) -> str | None:

@@ -110,3 +110,10 @@ def test_only_a_measured_tolerance_may_move(repository, tmp_path, keys, status):
         path.write_text(json.dumps(manifest))
     run = reported("diff", tmp_path / "a", tmp_path / "b", expect=None)
     assert run.statuses == {"same/case": status} and 'tolerance of "y"' in run.stdout
+
+
+def test_a_misspelt_output_is_named(repository, tmp_path):
+    (tmp_path / "rules.toml").write_text('[[tolerance]]\nmatch = "same"\noutput = "yy"\nrtol = 0')
+    flags = "--config", tmp_path / "rules.toml"
+    run = fixturegen("diff", "git:HEAD", "é x/out/same", *flags, cwd=repository)
+    assert 'no case has the output "yy"' in run.stderr

@@ -193,6 +193,15 @@ def test_assert_response_reads_each_kind_of_response(out, make, options):
         assert_response(fixture, make(OFF), **options)
 
 
+def test_assert_response_warns_of_a_misspelt_output(out, tmp_path):
+    rule = '[[tolerance]]\nmatch = "{}"\noutput = "{}"\nrtol = 0\n'.format
+    config = tmp_path / "rules.toml"
+    config.write_text(rule("a", "next") + rule("**", "of_another_model") + rule("a", "nxet"))
+    with pytest.warns(UserWarning, match='rule 3 .* no case has the output "nxet"') as warned:
+        assert_response(open_fixtures(out)[0], RIGHT, config=config)
+    assert len(warned) == 1
+
+
 def test_assert_response_guesses_nothing(out, tmp_path):
     fixture = open_fixtures(out)[0]
     with pytest.raises(ValueError, match="several formats"):
