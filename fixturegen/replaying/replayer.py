@@ -124,9 +124,11 @@ class Replayer:
         lack = format_named(sent.format).optional_encodings.get(sent.encoding)
         if not lack or self._server.takes_encoding(sent):
             return None
-        # It may as well have crashed on the request, which only its own words can tell.
         said = f"It answered {reply.refusal}" if reply else "It closed the connection"
-        return Outcome(_id(request.fixture, sent), "skipped", lack[0], f"{lack[1]}. {said}")
+        outcome = Outcome(_id(request.fixture, sent), "skipped", lack[0], f"{lack[1]}. {said}")
+        # A warning also shows where a skip does not: in the counts, and beside a passed pytest.
+        crash = f"the server may have crashed on this encoding, and not just lack it. {said}"
+        return outcome if reply and reply.status != 500 else replace(outcome, warnings=(crash,))
 
     def _bad(self, fixture: Fixture, by_file: dict[str, list[Dialogue]]) -> Iterator[Finding]:
         """Of a sequence, only the first case has bad requests."""

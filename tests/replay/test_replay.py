@@ -152,6 +152,14 @@ def test_binary_is_skipped_only_if_the_server_does_not_declare_it(out):
     assert codes(report) == [None, None, None, "request-refused"]
 
 
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_crash_on_binary_requests_is_a_warning(out, status):
+    server = Behaviour(over_http=lambda h: h.body[-1:] != b"}" and h.answer(status, b"boom"))
+    report = against("http", out, server, formats="v2", strict=True)
+    warned = [text for result in report.results for text in result.warnings]
+    assert report.ok and [text.endswith("500: boom") for text in warned] == [True] * (status == 500)
+
+
 def test_binary_is_not_skipped_if_another_model_takes_it(negative):
     def picky(handler):
         return "pair" in handler.path and not handler.body.endswith(b"}") and handler.answer(500)
