@@ -17,7 +17,7 @@ from fixturegen.zoo.walk import find_models
 
 _MODELS_DESCRIBED, _PORTS_LISTED = 50, 8
 _HEAD = """\
-## Rules for fixturegen. This works as it is; docs/config.md lists every key.
+## Rules for fixturegen. This works as it is; docs/config.md in its repository lists every key.
 ## To use one of the rules below, take the # off its lines. Paths start at this file's folder.
 
 [build]

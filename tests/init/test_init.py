@@ -16,6 +16,7 @@ def test_from_init_to_a_reviewed_change(tmp_path):
     retrained(tmp_path / "my models", 1)
     build, replay = fixturegen("init", "my models", cwd=tmp_path).stdout.splitlines()[-2:]
     assert shlex.split(replay)[:3] == ["fixturegen", "replay", "fixtures"]
+    assert shlex.split(replay)[-2:] == ["--config", "my models/fixturegen.toml"]
     cases = reported(*shlex.split(build)[1:], cwd=tmp_path).counts["built"]
     assert cases > 1 and len(list(tmp_path.glob("fixtures/net/*/v2/request.json"))) == cases
     commit(tmp_path)
