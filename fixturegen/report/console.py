@@ -79,9 +79,13 @@ class Console:
         """The results that need attention, failures last, and then the counts."""
         pointers = [r for r in report.results if (r.status, r.code) == ("failed", "lfs-pointer")]
         grouped = {r.id for r in pointers} if len(pointers) > 1 and self.verbosity < 1 else set()
+        above: list[str] = []
         for outcome in sorted(report.results, key=lambda outcome: outcome.status == "failed"):
             if outcome.id not in grouped and self._is_shown(outcome):
-                click.echo(self._block(outcome))
+                title, *lines = self._block(outcome).split("\n")
+                folded = lines == above and len(lines) > 2 and self.verbosity < 1
+                click.echo("\n".join([title, *(["  As above"] if folded else lines)]))
+                above = lines
         if grouped:
             click.echo(_lfs_summary(pointers))
         for warning in report.warnings if self.verbosity >= 0 else ():
