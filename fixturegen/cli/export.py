@@ -3,6 +3,7 @@
 import click
 
 from fixturegen.cli import options
+from fixturegen.core.copying import replace
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
@@ -48,7 +49,8 @@ def _triton(
     from fixturegen.export.sources import Sources
     from fixturegen.export.triton import export_triton
 
-    return export_triton(out, dest, sources=Sources(zoo, config), only=only, timeout=timeout)
+    report = export_triton(out, dest, sources=Sources(zoo, config), only=only, timeout=timeout)
+    return _with_idle_config(report, zoo, config)
 
 
 @command.command("perf-analyzer", epilog=options.examples(_PERF_ANALYZER))
@@ -73,9 +75,17 @@ def _perf_analyzer(
     from fixturegen.export.sources import Sources
 
     sources = Sources(zoo, config) if zoo else None
-    return export_perf_analyzer(
+    report = export_perf_analyzer(
         out, dest, sources=sources, only=only, validation_data=validation_data
     )
+    return _with_idle_config(report, zoo, config)
+
+
+def _with_idle_config(report: Report, zoo: str | None, config: str | None) -> Report:
+    if zoo or not config:
+        return report
+    warning = "--config is not read without --zoo, as its rules only choose among a zoo's models"
+    return replace(report, warnings=(*report.warnings, warning))
 
 
 @command.command("protos", epilog=options.examples(_PROTOS))

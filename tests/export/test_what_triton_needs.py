@@ -124,6 +124,9 @@ def test_models_under_a_config(tmp_path):
     ]
     assert json.loads((dest / "sum.json").read_text())["data"] == sequences
 
+    idle = export("perf-analyzer", out, dest, "--config", tmp_path / "rules.toml")
+    assert "--config is not read without --zoo" in idle.report["warnings"][0]
+
     run = export("triton", out, dest, "--zoo", repo)
     assert codes(run) == dict.fromkeys(["flat/1", "sum/1"], "triton-repository")
     assert (dest / "net+v2/config.pbtxt").read_text().startswith('name: "net+v2"')
