@@ -6,10 +6,9 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.engines.served import Served, refusal
 from fixturegen.engines.served_engine import history
+from fixturegen.formats import v2
 from fixturegen.formats.stored import stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of
-
-_FORMAT = "v2"
 
 
 def as_asked(served: Served, stored: Fixture) -> Case | None:
@@ -17,7 +16,7 @@ def as_asked(served: Served, stored: Fixture) -> Case | None:
 
     It may have been built without a look at the config, and is stale if Triton would refuse it.
     """
-    signature, case = served.graph.signature, stored_case(stored, _FORMAT)
+    signature, case = served.graph.signature, stored_case(stored, v2.FORMAT.name)
     lowered = unlifted(case, signature)
     reason = refusal(served, lowered.inputs, lowered.outputs)
     takes = {port.name for port in signature.inputs + signature.overridable}
@@ -42,6 +41,7 @@ def as_asked(served: Served, stored: Fixture) -> Case | None:
     if len(before) < turn.index:
         return None
     earlier = [
-        unlifted(stored_case(before[index], _FORMAT), signature).inputs for index in sorted(before)
+        unlifted(stored_case(before[index], v2.FORMAT.name), signature).inputs
+        for index in sorted(before)
     ]
     return replace(case, inputs={**case.inputs, **history(earlier, turn.last)})

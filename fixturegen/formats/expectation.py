@@ -21,7 +21,6 @@ class Expectation:
         self.format, self.fixture, self.exchange = format, fixture, exchange
         name, stored = exchange.response or "", record_of(fixture).tolerance
         data = fixture.read(name)
-        self.stored_bytes = len(data)
         rules = config.tolerance_rules(fixture.model, fixture.case)
         try:
             self.outputs = self.decode(data, exchange.encoding, exchange.response_headers)
