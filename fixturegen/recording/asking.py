@@ -18,7 +18,9 @@ _CLOCK_UNITS = (1, 1e3, 1e6, 1e9)
 _NEAR_SECONDS = 300
 
 
-class Answer(Struct, Generic[Content], frozen=True):
+class Timed(Struct, Generic[Content], frozen=True):
+    """An answer, and when it was asked for and came."""
+
     content: Content
     sent: float
     received: float
@@ -29,12 +31,12 @@ def ask_repeatedly(
     questions: Mapping[str, Question],
     ask: Callable[[Question], Content],
     done: Callable[[], None] = lambda: None,
-) -> tuple[dict[str, list[Answer[Content]]], dict[str, Fault]]:
+) -> tuple[dict[str, list[Timed[Content]]], dict[str, Fault]]:
     """The answers by name, and the fault of each question that failed even once.
 
     `done` is called after each round.
     """
-    answers: dict[str, list[Answer[Content]]] = {name: [] for name in questions}
+    answers: dict[str, list[Timed[Content]]] = {name: [] for name in questions}
     faults = {}
     for number in range(ROUNDS):
         for name in list(answers):
@@ -42,7 +44,7 @@ def ask_repeatedly(
                 time.sleep(max(0, answers[name][-1].received + PAUSE_SECONDS - time.time()))
             sent = time.time()
             try:
-                answers[name].append(Answer(ask(questions[name]), sent, time.time()))
+                answers[name].append(Timed(ask(questions[name]), sent, time.time()))
             except Fault as fault:
                 faults[name] = fault
                 del answers[name]
@@ -50,7 +52,7 @@ def ask_repeatedly(
     return answers, faults
 
 
-def is_clock(values: Sequence[float], answers: Sequence[Answer[Content]]) -> bool:
+def is_clock(values: Sequence[float], answers: Sequence[Timed[Content]]) -> bool:
     """Whether a number that changed is a time. A second in fifty years would pass for rounding."""
     first, last = answers[0], answers[-1]
     if list(values) != sorted(values) or values[0] == values[-1]:

@@ -11,14 +11,17 @@ from typing import Any
 from fixturegen.formats.json.documents import ABSENT, ANY, Spot, pointer_to, side_by_side
 from fixturegen.formats.json.fields import as_float
 from fixturegen.formats.json.layout import Mark
-from fixturegen.recording.asking import Answer, is_clock
+from fixturegen.recording.asking import Timed, is_clock
 from fixturegen.recording.noise import UNSTEADY
 
 Marks = dict[str, Mark]
-Answers = Sequence[Answer[Any]]
+Answers = Sequence[Timed[Any]]
 
 # A duration can be as steady as a score while it is recorded. Its name counts only if it moves.
-_TIMING = re.compile(r"(?i:time|latenc|elapsed|duration|took|seconds|millis)|(/|_|-)[mun]?s$|Ms$")
+_TIMING = re.compile(
+    r"\b((run|wall|up|cpu)?tim(e(?! series| steps?\b)|es|ings?|estamp)|latenc(y|ies)|elapsed"
+    r"|durations?|took|(milli|micro|nano)?seconds|millis)\b| [mun]?s$"
+)
 _ROUNDING = 1e-4
 _NEARLY_ALL = 0.9
 _DAY_SECONDS = 86_400
@@ -49,6 +52,12 @@ def learn_marks(
 
 def _is_float(spot: Spot) -> bool:
     return set(map(type, spot.values)) in ({float}, {int, float})
+
+
+def _is_timing(spot: Spot) -> bool:
+    """By whole words, as "sentiment" holds "time"."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", spot.pattern)
+    return bool(_TIMING.search(" ".join(["", *words]).lower()))
 
 
 def _scales(spots: Mapping[str, list[Spot]], answers: Mapping[str, Answers]) -> dict[str, float]:
@@ -84,7 +93,7 @@ def _mark(spot: Spot, answers: Answers, scale: float, dates: tuple[str, ...]) ->
     values = list(map(as_float, spot.values))
     if not all(map(math.isfinite, values)):
         return None if all(map(math.isnan, values)) else "changing"
-    allowed = _ROUNDING if _TIMING.search(spot.pattern) else UNSTEADY
+    allowed = _ROUNDING if _is_timing(spot) else UNSTEADY
     moved = max(values) - min(values) > allowed * scale
     return "changing" if moved or is_clock(values, answers) else None
 
@@ -102,7 +111,7 @@ def _whole_fields(
     for pairs in changed.values():
         for spot, mark in pairs:
             moved[spot.pattern].append(mark)
-            if spot.kinds == {"a number"} and _TIMING.search(spot.pattern):
+            if spot.kinds == {"a number"} and _is_timing(spot):
                 timings.add(spot.pattern)
     return {
         pattern: "ignored" if "ignored" in marks else "changing"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from fixturegen.clients.address import Address
-from fixturegen.clients.refusals import refusal_fault
+from fixturegen.clients.refusals import Blocked, is_about_size, refusal_fault
 from fixturegen.clients.transport import Reply, garbled, transport_to
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.formats.base import Answer, Query
@@ -13,6 +13,15 @@ from fixturegen.recording.echoes import Echoes
 
 REPLY_BYTES = 256 * 2**20
 _POLL_SECONDS = 0.1
+
+
+def _refused(reply: Reply, sent_bytes: int) -> Fault:
+    """Replay knows its requests to be good, and its remedies name flags that `record` lacks."""
+    fault = refusal_fault(reply, sent_bytes)
+    if isinstance(fault, Blocked) or is_about_size(reply):
+        return fault
+    remedy = "Check the URL, the model's name and the request, and see the server's log"
+    return Fault(fault.code, f"the server refused: {reply.refusal}", remedy)
 
 
 class Link:
@@ -37,7 +46,7 @@ class Link:
         """Raise a Fault for anything but an answer."""
         reply = self._send(route, body, headers)
         if reply.refusal:
-            raise refusal_fault(reply, len(body))
+            raise _refused(reply, len(body))
         return reply
 
     def query(self, query: Query[Answer], *, post: bool = False) -> Answer:
@@ -45,7 +54,7 @@ class Link:
         try:
             return query.read(reply.status, reply.body)
         except ValueError as error:
-            raise refusal_fault(reply, 0) if reply.refusal else self.garbled(error) from error
+            raise _refused(reply, 0) if reply.refusal else self.garbled(error) from error
 
     def garbled(self, error: Exception) -> Fault:
         return garbled(self.address.quoted(error))

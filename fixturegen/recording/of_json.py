@@ -25,7 +25,7 @@ from fixturegen.formats.json.documents import (
 )
 from fixturegen.formats.json.endpoints import merged
 from fixturegen.formats.json.expectations import nothing_to_check
-from fixturegen.formats.json.layout import REQUEST, RESPONSE, Layout, exchange_at
+from fixturegen.formats.json.layout import REQUEST, RESPONSE, JsonLayout, exchange_at
 from fixturegen.recording import noise
 from fixturegen.recording.asking import ask_repeatedly
 from fixturegen.recording.bodies import Body
@@ -33,7 +33,7 @@ from fixturegen.recording.changes import Marks, learn_marks
 from fixturegen.recording.echoes import holds_secret
 from fixturegen.recording.error_replies import error_pointer
 from fixturegen.recording.link import Link
-from fixturegen.recording.shelf import Recorded
+from fixturegen.recording.shelf import Take
 
 _LISTED = 12
 
@@ -50,7 +50,7 @@ class JsonRecorder:
 
     def record(
         self, bodies: Mapping[str, Body], round_done: Callable[[], None]
-    ) -> dict[str, Recorded | Fault]:
+    ) -> dict[str, Take | Fault]:
         replies, faults = ask_repeatedly(bodies, self._ask, round_done)
         given: dict[str, Marks] = {
             case: {at: "changing" for reply in asked for at in reply.content[1]}
@@ -73,7 +73,7 @@ class JsonRecorder:
         if len({bodies[case].data for case in runs}) > 1:
             self.warnings += noise.sameness(self._id, first, limits)
         shared = Counter(at for case in runs for at in marks[case])
-        results: dict[str, Recorded | Fault] = {}
+        results: dict[str, Take | Fault] = {}
         for case, body in bodies.items():
             if fault := faults.get(case):
                 results[case] = Fault(fault.code, f"{body.origin}: {fault.problem}", fault.remedy)
@@ -132,14 +132,14 @@ class JsonRecorder:
 
     def _recorded(
         self, body: Body, document: Any, marks: Marks, limits: dict[str, Tolerance]
-    ) -> Recorded:
+    ) -> Take:
         files = {REQUEST: [body.data], RESPONSE: [text_of(document, indent=1) + b"\n"]}
-        layout = msgspec.to_builtins(Layout(self.ready, marks=marks))
+        layout = msgspec.to_builtins(JsonLayout(self.ready, marks=marks))
         details = {
             mark: sorted(at for at in marks if marks[at] == mark)
             for mark in ("changing", "ignored")
         }
-        return Recorded(Encoded(files, [self._exchange], layout=layout), limits, details=details)
+        return Take(Encoded(files, [self._exchange], layout=layout), limits, details=details)
 
     def _notes(self, marks: Marks) -> list[str]:
         said = {

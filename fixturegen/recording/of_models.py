@@ -89,8 +89,11 @@ class ServerRecorder:
             problem = "its name cannot be that of a folder"
             raise Fault("invalid-name", problem, "Record its URL with --requests and --name")
         shelf, signature = Shelf(self._tree, model.name), signature_of(self._link, model)
+        if shelf.earlier and not shelf.earlier.signature.outputs:
+            problem = f'OUT has a recording of your own requests under the name "{model.name}"'
+            raise Fault("name-clash", problem, "Record into another OUT, or delete that one")
         engine = RemoteEngine(self._link, model, signature)
         recorder = TensorRecorder(engine, self._config, self._link.echoes)
-        results = recorder.record()
-        self._warnings += recorder.warnings
-        return shelf.store(model, signature, results)
+        outcomes = shelf.store(model, signature, recorder.record())
+        self._warnings += recorder.warnings + shelf.warnings
+        return outcomes

@@ -18,14 +18,14 @@ from fixturegen.formats.json.expectations import nothing_to_check
 from fixturegen.formats.stored import digest
 from fixturegen.formats.v2 import FORMAT
 from fixturegen.recording import noise
-from fixturegen.recording.asking import Answer, ask_repeatedly, is_clock
+from fixturegen.recording.asking import Timed, ask_repeatedly, is_clock
 from fixturegen.recording.echoes import Echoes
 from fixturegen.recording.remote import RemoteEngine, RemoteModel
-from fixturegen.recording.shelf import Recorded
+from fixturegen.recording.shelf import Take
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare
 
-Answers = Sequence[Answer[Tensors]]
+Answers = Sequence[Timed[Tensors]]
 
 
 class TensorRecorder:
@@ -35,19 +35,19 @@ class TensorRecorder:
         self._drafts: dict[str, Draft] = {}
         self.warnings: list[str] = []
 
-    def record(self) -> dict[str, Recorded | Fault]:
+    def record(self) -> dict[str, Take | Fault]:
         config, changing = self._config, set[str]()
         if config.is_thorough(self._id):
             # A suite drops cases whose answers are unsteady, so it must not see ids and times.
             rules = [*config.rules.model, ModelRule("**", thorough=False)]
             plain = self._record(replace(config, rules=replace(config.rules, model=rules)), ())
-            limits = [r.tolerance for r in plain.values() if isinstance(r, Recorded)]
+            limits = [r.tolerance for r in plain.values() if isinstance(r, Take)]
             if not limits:
                 return plain
             changing = {name for case in limits for name in case if case[name].compare != "values"}
         return self._record(config, changing)
 
-    def _record(self, config: Config, changing: Collection[str]) -> dict[str, Recorded | Fault]:
+    def _record(self, config: Config, changing: Collection[str]) -> dict[str, Take | Fault]:
         shop = Workshop(RemoteModel(self._engine, config, changing))
         self._drafts = {}
         for source in sources_of(shop.model.found, config):
@@ -63,7 +63,7 @@ class TensorRecorder:
         results = dict(self._results(answers)) | faults
         return {name: results[name] for name in questions}
 
-    def _results(self, answers: Mapping[str, Answers]) -> Iterator[tuple[str, Recorded | Fault]]:
+    def _results(self, answers: Mapping[str, Answers]) -> Iterator[tuple[str, Take | Fault]]:
         runs: dict[str, dict[str, list[Tensor]]] = defaultdict(dict)
         steady = {case: asked for case, asked in answers.items() if _same_outputs(asked)}
         for case, asked in steady.items():
@@ -103,7 +103,7 @@ class TensorRecorder:
             limits[name] = adjusted(limit, rules, name, tensor.type)
         return outputs, limits
 
-    def _recorded(self, draft: Draft, outputs: Tensors, limits: dict[str, Tolerance]) -> Recorded:
+    def _recorded(self, draft: Draft, outputs: Tensors, limits: dict[str, Tolerance]) -> Take:
         changing = [name for name, limit in limits.items() if limit.compare != "values"]
         rules = self._config.tolerance_rules(self._id, draft.name)
         if len(changing) == len(limits) and not any(rule.compare for rule in rules):
@@ -123,7 +123,7 @@ class TensorRecorder:
         warnings = [*draft.warnings, *noise.looseness(outputs, limits)]
         warnings += () if draft.is_probe else encoded.warnings
         details = {"changing": changing}
-        return Recorded(
+        return Take(
             encoded, limits, draft.origins, warnings, notes, details, draft.purpose, draft.traits
         )
 

@@ -61,7 +61,7 @@ class RemoteEngine:
         except Fault as fault:
             if fault.code != "request-refused" or isinstance(fault, Blocked):
                 raise
-            raise EngineError(fault.problem.replace(" a good request", "", 1)) from fault
+            raise EngineError(fault.problem) from fault
         return {name: answered[name] for name in outputs}
 
 

@@ -90,7 +90,7 @@ def _from_bodies(
             outcomes = shelf.store(ServedName(model_id), Signature((), ()), results)
     if typed.query:
         recorder.warnings.append("the URL's query is not stored: add it to the URL of each replay")
-    return Report(tuple(outcomes), tuple(recorder.warnings))
+    return Report(tuple(outcomes), (*recorder.warnings, *shelf.warnings))
 
 
 def _model_id(path: str, name: str | None) -> str:

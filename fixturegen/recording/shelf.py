@@ -29,7 +29,7 @@ _NAME_BYTES = 255
 _ELSEWHERE = "Record into another OUT, or under another --name"
 
 
-class Recorded(Struct, frozen=True):
+class Take(Struct, frozen=True):
     """One case, ready to be stored."""
 
     encoded: Encoded
@@ -55,6 +55,7 @@ class Shelf:
     def __init__(self, tree: Tree, model_id: str) -> None:
         self._tree, self.id = tree, model_id
         self._folder = os.path.join(tree.out, model_id)
+        self.warnings: list[str] = []
         self.earlier = _manifest_in(self._folder)
         if self.earlier and (self.earlier.maker, self.earlier.model) != ("record", model_id):
             problem = f"{self._folder} holds {self.earlier.model}, from `{self.earlier.maker}`"
@@ -69,12 +70,12 @@ class Shelf:
         self,
         served_as: ServedName,
         signature: Signature,
-        results: Mapping[str, Recorded | Fault],
+        results: Mapping[str, Take | Fault],
     ) -> list[Outcome]:
         """A case that failed keeps its earlier recording. If all failed, nothing changes."""
         stage, cases, outcomes = Stage(self._tree.staging), {}, []
         for case, result in results.items():
-            if isinstance(result, Recorded):
+            if isinstance(result, Take):
                 cases[case] = _staged(stage, case, result)
                 outcomes.append(_success(f"{self.id}/{case}", result))
                 continue
@@ -83,10 +84,13 @@ class Shelf:
                 problem = f"{result.problem}\nIts earlier recording is kept"
                 result = type(result)(result.code, problem, result.remedy)
             outcomes.append(failure(f"{self.id}/{case}", result))
-        if any(isinstance(result, Recorded) for result in results.values()):
+        if any(isinstance(result, Take) for result in results.values()):
             manifest = Manifest(self.id, served_as, signature, {}, cases, maker="record")
             self._require_room(manifest.files)
             self._tree.publish(manifest, stage)
+            if self.earlier and (gone := sorted(self.earlier.cases.keys() - cases.keys())):
+                listed = ", ".join(gone[:5]) + (", ..." if len(gone) > 5 else "")
+                self.warnings += [f"{self.id} lost the cases that were not asked again: {listed}"]
         return outcomes
 
     def _require_room(self, names: Iterable[str]) -> None:
@@ -110,7 +114,7 @@ def _manifest_in(folder: str) -> Manifest | None:
         raise Fault(fault.code, fault.problem, "Move it away, or choose another OUT") from fault
 
 
-def _staged(stage: Stage, case: str, recorded: Recorded) -> CaseRecord:
+def _staged(stage: Stage, case: str, recorded: Take) -> CaseRecord:
     encoded = recorded.encoded
     return CaseRecord(
         inputs=recorded.inputs,
@@ -131,7 +135,7 @@ def _staged(stage: Stage, case: str, recorded: Recorded) -> CaseRecord:
     )
 
 
-def _success(case_id: str, recorded: Recorded) -> Outcome:
+def _success(case_id: str, recorded: Take) -> Outcome:
     details = {"verified_by": None, **recorded.details}
     details |= {"purpose": recorded.purpose} if recorded.purpose else {}
     warnings, notes = tuple(recorded.warnings), tuple(recorded.notes)

@@ -22,7 +22,7 @@ from fixturegen.store.fixtures import Fixture, record_of
 class _Stored(NamedTuple):
     model: StoredModel
     fixture: Fixture
-    layout: layout.Layout
+    layout: layout.JsonLayout
     query: str
     digest: bytes
 

@@ -9,7 +9,7 @@ import uuid
 import numpy as np
 import pytest
 
-from tests.record.servers import json_server
+from tests.record.servers import json_server, lines_file
 from tests.support.cli import ROOT, build, fixturegen, reported, tree
 from tests.support.servers import serving
 
@@ -135,6 +135,16 @@ def test_one_unavailable_model_leaves_the_others_recorded(tmp_path):
         run = reported("record", server.url, tmp_path / "out", *flags, expect=1)
     assert run.statuses == {"ranker/synthetic_0": "built", "second": "failed"}
     assert run.results["second"]["code"] == "unavailable"
+
+
+def test_a_model_does_not_replace_a_recording_of_own_requests(tmp_path):
+    out, bodies = tmp_path / "out", lines_file(tmp_path / "bodies.jsonl", [1])
+    with json_server(lambda call: {"label": "cat"}) as server:
+        reported("record", f"{server.url}/ranker", out, "--requests", bodies)
+        before, server.answer = tree(out), inference_server()
+        run = reported("record", server.url, out, "--only=ranker", "--only=broken", expect=1)
+    assert run.results["ranker"]["code"] == "name-clash" and tree(out) == before
+    assert "refused" in run.said and not re.search("xfail]|--format|good request", run.stdout)
 
 
 def test_another_kind_of_server_is_pointed_to_requests(tmp_path):

@@ -254,6 +254,52 @@ def test_no_error_is_stored_and_an_earlier_recording_stays(out):
     assert changed == {"rank/manifest.json", "rank/request_2/json/response.json"}
 
 
+def test_an_error_is_found_at_any_depth_and_a_prediction_is_none(tmp_path):
+    errors = [
+        {"results": [{"label": "cat"}, {"error": "model not loaded"}]},
+        {"id": 1, "result": {"status": "ERROR", "message": "out of memory"}},
+        {"reply": {"error": {"code": 13, "message": "internal"}}},
+        {"errors": [{"message": "boom"}], "data": None, "extensions": {"cost": 1}},
+    ]
+    answers = [
+        {"payments": [{"status": "failed", "code": 404, "ok": False, "error": None}]},
+        {"levels": {"error": 3, "info": 1}, "fit": {"error": {"mean": 0.5}}},
+        {"text": "teh", "errors": [{"at": 0}]},
+        {"label": "cat", "debug": {"cache": {"error": "miss"}}},
+    ]
+    replies, rules = (
+        errors + answers,
+        config(tmp_path, '[[endpoint]]\nmatch="p"\nignore=["/debug"]'),
+    )
+    with json_server(lambda call: replies[call.body]) as server:
+        run = record(f"{server.url}/p", tmp_path / "out", range(8), *rules, expect=1)
+    assert [result["code"] for result in run.results.values()] == ["error-reply"] * 4 + [None] * 4
+    assert '["/results/*/error"]' in run.results["p/request_0"]["message"]
+
+
+def test_only_whole_words_make_a_field_a_timing(tmp_path):
+    timings = ["time", "inferenceTime", "took_ms", "queueMs", "GPULatency", "runtime"]
+    scores = ["sentiment", "lifetime_value", "time_series", "centimetres", "items"]
+    turns = itertools.count()
+
+    def answer(call, gain=1):
+        value = 0.5 * (1 + next(turns) % 2 * 4e-4)
+        return dict.fromkeys(timings, value) | dict.fromkeys(scores, value * gain)
+
+    with json_server(answer) as server:
+        run = record(f"{server.url}/p", tmp_path / "out", [1])
+        server.answer = lambda call: answer(call, 1.02)
+        again = reported("replay", tmp_path / "out", server.url, expect=1)
+    assert set(run.results["p/request_0"]["changing"]) == {f"/{name}" for name in timings}
+    assert all(f'"/{name}"' in again.said for name in scores)
+
+
+def test_cases_that_a_new_recording_drops_are_named(out):
+    with json_server(ranking) as server:
+        run = record(f"{server.url}/v1/rank", out, BODIES[:1])
+    assert run.report["warnings"][0].endswith("not asked again: request_1, request_2")
+
+
 def test_a_run_that_is_killed_loses_nothing(out, tmp_path):
     before, file = tree(out), lines_file(tmp_path / "bodies.jsonl", BODIES[:1])
 

@@ -16,7 +16,7 @@ from fixturegen.formats.base import Encoded, Piece, Request, Target
 from fixturegen.formats.json import layout
 from fixturegen.formats.json.documents import ANY, Path, parse, pointer_to
 from fixturegen.formats.json.endpoints import merged
-from fixturegen.formats.json.layout import Layout, Slot
+from fixturegen.formats.json.layout import JsonLayout, Slot
 from fixturegen.formats.json.slots import document_of, nested
 from fixturegen.tensors.arrays import flat_pieces
 
@@ -51,7 +51,7 @@ def encode(case: Case, target: Target) -> Encoded:
     if unsent := {name: t for name, t in case.inputs.items() if name not in template.slots}:
         kept = format_named("ort").encode_request(Request(unsent, ()), "pb", target)
         files[layout.UNSENT] = kept[0]
-    places = Layout(rule.ready, tuple(template.slots.values()), tuple(slots))
+    places = JsonLayout(rule.ready, tuple(template.slots.values()), tuple(slots))
     return Encoded(files, [layout.exchange_at(rule.path)], layout=msgspec.to_builtins(places))
 
 

@@ -32,7 +32,7 @@ class Slot(Struct, frozen=True):
             raise ValueError(f'"{self.type}" is no element type')
 
 
-class Layout(Struct, frozen=True, omit_defaults=True):
+class JsonLayout(Struct, frozen=True, omit_defaults=True):
     ready: str | None = None
     inputs: tuple[Slot, ...] = ()
     outputs: tuple[Slot, ...] = ()
@@ -41,9 +41,9 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     """By JSON pointer, in which `*` stands for any index or key."""
 
 
-def layout_of(fixture: Fixture) -> Layout:
+def layout_of(fixture: Fixture) -> JsonLayout:
     try:
-        return msgspec.convert(record_of(fixture).layout.get(NAME), Layout)
+        return msgspec.convert(record_of(fixture).layout.get(NAME), JsonLayout)
     except msgspec.ValidationError as error:
         problem = f"the manifest's layout of {fixture.id} is damaged: {error}"
         raise Fault("invalid-manifest", problem, "Build or record it again") from error

@@ -6,7 +6,7 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.formats import format_named
 from fixturegen.formats.json.documents import parse
 from fixturegen.formats.json.fields import fields_of
-from fixturegen.formats.json.layout import REQUEST, RESPONSE, UNSENT, Layout, layout_of
+from fixturegen.formats.json.layout import REQUEST, RESPONSE, UNSENT, JsonLayout, layout_of
 from fixturegen.formats.json.slots import read_all
 from fixturegen.store.fixtures import Fixture, record_of
 
@@ -24,11 +24,11 @@ def stored_case(fixture: Fixture) -> Case:
         raise Fault("invalid-manifest", problem, "Build or record it again") from error
 
 
-def request_tensors(data: bytes, layout: Layout) -> Tensors:
+def request_tensors(data: bytes, layout: JsonLayout) -> Tensors:
     return read_all(parse(data), layout.inputs) if layout.outputs else fields_of(parse(data), {})
 
 
-def response_tensors(data: bytes, layout: Layout) -> Tensors:
+def response_tensors(data: bytes, layout: JsonLayout) -> Tensors:
     if layout.outputs:
         return read_all(parse(data), layout.outputs)
     return fields_of(parse(data), layout.marks)
