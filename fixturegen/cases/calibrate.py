@@ -5,7 +5,8 @@ how far engines differ. The second shows how far small errors grow, and whether 
 """
 
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -30,8 +31,10 @@ _COARSE_MARGIN = 4  # over a nudge, and over differences so large that they are 
 _FLOOR = 0.2  # of rtol, at the output's typical size
 _NEAR_ONE = 2**-24  # a float32's step below 1
 _MASKED_OUT = 1e30
-STEADY, USABLE = 0.005, 0.1
+_FEW_COLUMNS = 32
+STEADY, _QUANTISED = 0.005, 0.1
 """Noise, as a share of an output's largest value."""
+_ROUNDING = re.compile("Quantize|Integer|QLinear|NBits|^Round$")
 
 
 class Noise(Struct, frozen=True):
@@ -44,6 +47,9 @@ class Noise(Struct, frozen=True):
 class Calibration:
     def __init__(self, probes: Probes, flow: Flow) -> None:
         self.probes, self._flow = probes, flow
+        coarse = flow.computes_in_half or any(_ROUNDING.search(step.op) for step in flow.steps)
+        self.usable = _QUANTISED if coarse else STEADY
+        """More noise than this comes from a tie, and not from rounding."""
 
     def measure(self, inputs: Tensors, outputs: Tensors, varying: Collection[str]) -> Noise:
         """Of the outputs that are not `varying` by design. A crash or hang raises Died."""
@@ -64,15 +70,25 @@ class Calibration:
             peak = _peak(tensor)
             shares = [gap / peak if peak else math.inf if gap > _NEAR_ONE else 0 for gap in gaps]
             worst = max(worst, *shares)
-            if shares[0] > USABLE:
+            if shares[0] > self.usable:
                 warnings.append(
                     f'output "{name}" changes once ONNX Runtime optimises the model, so a healthy '
                     "server may fail this case\nGive it other inputs, or a [[tolerance]] rule"
                 )
             # Room for a tie would let real faults through.
-            gaps = [gap if share <= USABLE else 0 for gap, share in zip(gaps, shares, strict=True)]
+            gaps = [
+                gap if share <= self.usable else 0 for gap, share in zip(gaps, shares, strict=True)
+            ]
             tolerance[name] = _tolerance(tensor, rtol, peak, *gaps)
         return Noise(tolerance, worst, tuple(warnings))
+
+    def steady(self, run: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
+        """`run`, but inputs that sit on a tie are refused, so that a search goes on."""
+        outputs = run(inputs)
+        with suppress(Died):
+            if self.measure(inputs, outputs, ()).worst > self.usable:
+                raise EngineError("its outputs are not steady on these inputs")
+        return outputs
 
     def of_given(self, inputs: Tensors, outputs: Tensors, varying: Collection[str]) -> Noise:
         """For a case that stays, whatever the measurement shows."""
@@ -103,7 +119,7 @@ class Calibration:
         if tensor.type.kind != "float" or tensor.type.bits < 32 or not tensor.size:
             return None
         # Every server gets the very bits that are sent, so a step at the input is no tie.
-        if any(use.offset == 0 and use.step.op in _STEPS for use in trace(self._flow, name)):
+        if any(use.offset == 0 and use.step.op in _JUMPS for use in trace(self._flow, name)):
             return None
         values = to_array(tensor)
         signs = to_array(make(Uniform(-1, 1), tensor.type, tensor.shape, name))
@@ -112,17 +128,36 @@ class Calibration:
             return from_array(np.where(values == np.round(values), values, moved))
 
 
-_STEPS = {"Resize", "Upsample", "Range", "Equal", "Unique", "LabelEncoder", "Binarizer"}
-_STEPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
+_JUMPS = {"Resize", "Upsample", "Range", "Equal", "Unique", "LabelEncoder", "Binarizer"}
+_JUMPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 
 
 def _sizes(tensor: Tensor) -> Array:
+    """Flat magnitudes, with NaN for zeros and for the huge constant that stands for "masked"."""
     sizes: Array = np.abs(widened(to_array(tensor), tensor.type)).reshape(-1)
-    return sizes[(sizes > 0) & (sizes < _MASKED_OUT)]
+    sizes[~((sizes > 0) & (sizes < _MASKED_OUT))] = np.nan
+    largest = np.nanmax(sizes, initial=0)
+    top = sizes > 0.99 * largest
+    if largest > 1000 and 0 < np.nanmax(sizes[~top], initial=0) < largest / 100:
+        sizes[top] = np.nan
+    return sizes
+
+
+def _typical(tensor: Tensor, sizes: Array) -> float:
+    """The 75th percentile. A few columns may each have a unit of their own: the smallest counts."""
+    width = tensor.shape[-1] if len(tensor.shape) > 1 else 1
+    # In a row or two of either sign, a small value is more likely chance.
+    telling = tensor.size >= 3 * width or (
+        tensor.type.kind == "float" and to_array(tensor).min() > 0
+    )
+    columns = sizes.reshape(-1, width).T if width <= _FEW_COLUMNS and telling else [sizes]
+    known = [column[~np.isnan(column)] for column in columns]
+    known = [column for column in known if 2 * column.size > len(columns[0])] or [sizes[sizes > 0]]
+    return min(float(np.quantile(column, 0.75)) for column in known)
 
 
 def _peak(tensor: Tensor) -> float:
-    return float(_sizes(tensor).max(initial=0)) if tensor.type.inexact else 0.0
+    return float(np.nanmax(_sizes(tensor), initial=0)) if tensor.type.inexact else 0.0
 
 
 def _gap(want: Tensor, got: Tensor, rtol: float, margin: float = _MARGIN) -> float:
@@ -142,7 +177,7 @@ def _tolerance(tensor: Tensor, rtol: float, peak: float, served: float, nudged: 
     if not rtol or tensor.type.bits < 16:  # one step of so narrow a type is more than any noise
         return default_tolerance(tensor.type)
     sizes = _sizes(tensor)
-    floor = _FLOOR * rtol * float(np.quantile(sizes, 0.75)) if sizes.size else 0.0
+    floor = _FLOOR * rtol * _typical(tensor, sizes) if peak else 0.0
     # What is left of a subtraction from 1, as in a sigmoid, is no finer than 1's own last bit.
     if not (sizes[sizes < 1] % (_NEAR_ONE / 4)).any():
         floor = max(floor, 4 * _NEAR_ONE)

@@ -117,15 +117,18 @@ class Workshop:
             require_small_outputs(signature, inputs)
             return run(inputs)
 
-        find = partial(
-            find_inputs, signature, self.flow, self.model.found.id, index, rule, given, tried
-        )
+        find = partial(find_inputs, signature, self.flow, self.model.found.id, index, rule, given)
         if self.calibration:  # a plain build keeps the bytes that it has always written
             from fixturegen.cases.suite.mending import mended
 
-            with suppress(Fault):  # a role may be misread
-                return find(partial(mended, signature, self.flow, {*given, *rule.inputs}))
-        return find()
+            mend = partial(mended, signature, self.flow, {*given, *rule.inputs})
+            runs = [run]
+            if not (given or self.model.is_random):
+                runs.insert(0, partial(self.calibration.steady, run))
+            for attempt in runs:
+                with suppress(Fault):  # a role may be misread, and no input be steady
+                    return find(attempt, mend)
+        return find(run)
 
     def read_rule(
         self, recipe: Recipe, given: Collection[str] = ()

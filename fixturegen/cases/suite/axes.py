@@ -10,9 +10,11 @@ from fixturegen.cases.stepping import cache_axis
 from fixturegen.cases.synthesis import sizes
 from fixturegen.cases.synthesis.fills import Shape
 from fixturegen.core.signature import Dim, Port
+from fixturegen.engines.uses import Use
 
 # An exporter's own names differ even for axes that must agree.
 _GENERATED = re.compile(r"unk_+\d+|[sud]\d+|.*(dim|axes|dynamic)\w*[_.]\d+|\?|None|-1", re.I)
+_BATCH = re.compile(r"[nb]|bs|.*batch.*", re.I)
 
 
 class Axis(Struct, frozen=True):
@@ -32,12 +34,13 @@ class Axes:
         self,
         ports: Sequence[Port],
         shapes: Mapping[str, Shape],
+        uses: Mapping[str, list[Use]],
         carried: Collection[str],
         pinned_ports: Collection[str],
         pinned_dims: Collection[str],
     ) -> None:
         """`shapes` are known to run. What is pinned keeps them."""
-        self._ports, self._shapes = ports, shapes
+        self._ports, self._shapes, self._uses = ports, shapes, uses
         self._by_symbol: dict[Dim, Axis] = {}
         self.at: dict[tuple[str, int], Axis] = {}
         cached = any(map(sizes.is_cache, ports))
@@ -55,8 +58,21 @@ class Axes:
     def _kind(self, port: Port, place: int, cached: bool, carried: Collection[str]) -> str:
         if port.name in carried and cache_axis(port) == place and "encoder" not in port.name:
             return "past"
+        if place < 2 and self._is_time_major(port):
+            return "batch" if place else "sequence"
         kind = sizes.kind_of(port, place, len(port.shape or ()), cached)
         return "side" if kind == "depth" else kind
+
+    def _is_time_major(self, port: Port) -> bool:
+        first, second, *_ = (*(port.shape or ()), 0, 0)
+        if isinstance(first, int) or isinstance(second, int) or _BATCH.fullmatch(str(first)):
+            return False
+        recurrent = any(
+            use.direct and not use.position and not use.step.integer("layout", 0)
+            for use in self._uses[port.name]
+            if use.step.op in ("LSTM", "GRU", "RNN")
+        )
+        return recurrent or bool(_BATCH.fullmatch(str(second)))
 
     def _axis(self, port: Port, place: int, kind: str, carried: Collection[str]) -> Axis:
         dims, size = port.shape or (), self._shapes[port.name][place]
@@ -71,7 +87,7 @@ class Axes:
             kind = "batch" if state and kind in ("sequence", "samples") else kind
         elif batch and kind == "batch":
             kind = "sequence"
-        key = str(dim) if own and kind != "batch" else earlier[kind]
+        key = str(dim) if own else earlier[kind]
         axis = Axis(kind, size, key)
         if isinstance(dim, str) and dim not in sizes.PLACEHOLDERS:
             self._by_symbol.setdefault(dim, axis)

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from fixturegen.cases.suite.axes import Resizing
-from fixturegen.cases.suite.ranges import Range, suggested
-from fixturegen.cases.suite.roles import Padding, agreeing
+from fixturegen.cases.suite.ranges import Range
+from fixturegen.cases.suite.roles import MASKS, Padding, agreeing
 from fixturegen.cases.suite.subject import Subject, is_blank
 from fixturegen.cases.synthesis.configured import element_of
 from fixturegen.cases.synthesis.fills import Shape, Uniform, converted, make, whole_range
@@ -18,6 +18,7 @@ from fixturegen.tensors.arrays import Array, from_array, to_array
 
 Arrays = dict[str, Array]
 _PATCHES = 4
+_WORDS = 16
 _JITTER = 0.2
 
 
@@ -58,13 +59,14 @@ def typed(subject: Subject, name: str, values: Array) -> Tensor:
 
 def _pad(subject: Subject, arrays: Arrays, sizes: Sizes, padding: Padding) -> None:
     """Tokens become the padding token. Other values stay, so that a lost mask shows."""
-    spans = [sizes.shapes[name] for name in subject.with_role("mask", "gaps")]
+    spans = [sizes.shapes[name] for name in subject.with_role(*MASKS)]
     spans += [sizes.shapes[subject.roles[name].of] for name in subject.with_role("lengths")]
     for name in subject.free("int", "uint"):
         own, table = subject.pad_id(name), subject.table(name, sizes)
         shape = sizes.shapes[name]
         if table and len(shape) == 2 and not sizes.past and (own is not None or shape in spans):
-            arrays[name][~padding.live(shape, 0)] = table.low if own is None else own
+            live = padding.live(shape, 0, 0 if subject.axes.batch_place(name) == 1 else -1)
+            arrays[name][~live] = table.low if own is None else own
 
 
 def _unit(shape: Shape, seed: str) -> Array:
@@ -92,15 +94,10 @@ def _values(subject: Subject, name: str, sizes: Sizes, wanted: Range | None, see
     if name in subject.ruled or name in subject.structural or not all(shape):
         return to_array(make(fill, element_of(subject.ports[name]), shape, seed))
     if known := subject.known(name):
-        return _picked(known, shape, seed)
-    if (
-        element.kind == "float"
-        and element.bits >= 16
-        and isinstance(fill, Uniform)
-        and not fill.whole
-    ):
-        own = (-2, 2) if fill == Uniform(-1, 1) else (fill.low, fill.high)
-        low, high = wanted or suggested(subject.flow, subject.uses[name]) or own
+        words = subject.goes_to(name, "Tokenizer", "StringSplit")
+        return _sentences(known[0], shape, seed) if words else _picked(known, shape, seed)
+    if usual := subject.usual_range(name, sizes):
+        low, high = wanted or usual
         values = low + _patchy(shape, seed) * (high - low)
     else:
         values = to_array(make(fill, element, shape, seed))
@@ -114,6 +111,13 @@ def _picked(columns: list[tuple[object, ...]], shape: Shape, seed: str) -> Array
         for row in draws
     ]
     return np.array(picks, object).reshape(shape)
+
+
+def _sentences(words: tuple[object, ...], shape: Shape, seed: str) -> Array:
+    rows = _picked([words], (int(np.prod(shape)), _WORDS), seed)
+    lengths = (_WORDS * (1 + 3 * _unit((len(rows),), seed)) / 4).astype(int)
+    texts = [" ".join(row[:length]) for row, length in zip(rows, lengths, strict=True)]
+    return np.array(texts, object).reshape(shape)
 
 
 def as_table(values: Array) -> Array:
@@ -159,18 +163,27 @@ def _like(subject: Subject, name: str, sizes: Sizes, seed: str) -> Array:
     noise = _patchy(shape, seed) * 2 - 1
     if table := subject.table(name, sizes):
         others = to_array(make(table, element, shape, f"{seed}\0others"))
-        return np.where((noise > 0.5) | (len(examples) < 3 > len(shape) < 2), others, values)
+        too_few = len(shape) < 2 and len(examples) < 3  # to give a batch distinct rows
+        return others if too_few else np.where(noise > 0.5, others, values)
     if (known := subject.known(name)) and all(shape):
         return np.where(noise > 0, _picked(known, shape, seed), values)
-    if element.kind != "float" and element.name not in ("uint8", "int8", "int16"):
+    measures = element.bits <= 16 or subject.goes_to(name, "Cast", "Scaler")
+    if not (element.kind == "float" or (element.kind in ("int", "uint") and measures)):
         return values
+    in_columns = len(shape) < 3 and (name, len(shape) - 1) not in subject.axes.at
+    return _moved(values, examples, noise, in_columns or batch == len(shape) - 1)
+
+
+def _moved(values: Array, examples: list[Array], noise: Array, own_scale: bool) -> Array:
+    """By a share of each value, or of the range of all. They stay within that range."""
     wide = values.astype(np.float64)
     seen = np.concatenate([example.astype(np.float64).ravel() for example in examples])
     seen = seen[np.isfinite(seen)]
-    if not seen.size or seen.min() == seen.max():
+    if not seen.size or seen.min() == seen.max() or np.abs(seen).max() > 2**53:
         return values
+    low, high = seen.min(), seen.max()
     with np.errstate(invalid="ignore"):
-        own_scale = len(shape) < 3 and (name, len(shape) - 1) not in subject.axes.at
-        moved = wide + _JITTER * noise * (np.abs(wide) if own_scale else np.ptp(seen))
+        step = _JITTER * noise * (np.abs(wide) if own_scale else high - low)
+        moved = wide + np.where((low <= wide + step) & (wide + step <= high), step, -step)
         moved = np.where(wide == np.rint(wide), np.rint(moved), moved)
-        return np.where(np.isfinite(wide), np.clip(moved, seen.min(), seen.max()), wide)
+        return np.where(np.isfinite(wide), np.clip(moved, low, high), wide)

@@ -9,13 +9,16 @@ import numpy as np
 from fixturegen.cases.suite import ranges
 from fixturegen.cases.suite.columns import Bounds
 from fixturegen.cases.suite.compose import Arrays, Scene, as_table
-from fixturegen.cases.suite.roles import ORDERINGS
+from fixturegen.cases.suite.mending import padding_trait
+from fixturegen.cases.suite.roles import MASKS, ORDERINGS, Padding
 from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting, quoted
 from fixturegen.cases.suite.subject import Subject
 from fixturegen.cases.synthesis.fills import Uniform, whole_range
 from fixturegen.cases.synthesis.sizes import Sizes
+from fixturegen.core.tensor import Tensors
 from fixturegen.tensors.arrays import to_array
 
+SAME_SHAPE = "This case has the shapes of another, and other values, so each needs its own reply."
 _ROWS = 7  # of one case, as servers limit their batches
 _CASES = 16  # of one scenario
 _UNKNOWN = ('Ångström\'s "café"', "", "未知の値", "no such value", "a,b\\c\td")
@@ -30,9 +33,7 @@ def stretchable(subject: Subject) -> dict[str, ranges.Range]:
     """The float inputs that take any number, with their usual ranges."""
     found, sizes = {}, subject.axes.resolve({})
     for name in subject.free("float"):
-        fill = subject.fill(name, sizes)
-        if isinstance(fill, Uniform) and not fill.whole and subject.start[name].type.bits >= 16:
-            own = ranges.suggested(subject.flow, subject.uses[name]) or (fill.low, fill.high)
+        if own := subject.usual_range(name, sizes):
             if name in subject.examples:
                 seen = np.nan_to_num(to_array(subject.start[name]).astype("f8"), posinf=0, neginf=0)
                 own = (seen.min(), seen.max()) if seen.min() < seen.max() else own
@@ -40,19 +41,51 @@ def stretchable(subject: Subject) -> dict[str, ranges.Range]:
     return found
 
 
+def same_shape(setting: Setting, name: str) -> Scenario:
+    """Exact zeros, as in sparse features, show a buffer that is not cleared between requests."""
+    subject = setting.subject
+    usual = stretchable(subject).items()
+    sparse = [n for n, (low, _) in usual if low < 0.1 and n not in subject.examples]
+
+    def put(arrays: Arrays, sizes: Sizes) -> None:
+        for key in sparse:
+            arrays[key].reshape(-1)[3::7] = 0
+
+    scenes = [Scene(setting.sized(), edit=put)] if name == "other_values" else []
+    return Scenario(name, SAME_SHAPE, [*scenes, Scene(setting.sized())])
+
+
+def first_input_kept(setting: Setting, earlier: Tensors) -> Scenario:
+    first, *others = earlier
+
+    def put(arrays: Arrays, sizes: Sizes) -> None:
+        arrays[first] = to_array(earlier[first])
+
+    subject = setting.subject
+    telling = [] if setting.past else subject.with_role(*MASKS, "lengths")
+    padding = Padding("right" if telling else "")
+    scenes = (
+        [Scene(setting.sized(), padding, edit=put)] if others and first not in subject.roles else []
+    )
+    purpose = f'This case has the "{first}" of another, and differs in the other inputs.'
+    return Scenario("first_input_kept", purpose, scenes, padding_trait(telling))
+
+
 def _ranges(setting: Setting) -> Iterator[Scenario]:
     subject = setting.subject
     tabled = {name for name, _ in subject.columns.marks}
     usual = {name: own for name, own in stretchable(subject).items() if name not in tabled}
     traits = {"extreme values": "Check whether the server clips, scales or narrows its inputs"}
-    scenes = [
-        Scene(setting.sized(), ranges={n: (low * gain, high * gain) for n, (low, high) in chosen})
-        for gain in (16, 4)
-        # Pixels end at 255, and the state comes from the model itself.
-        if (chosen := [(n, own) for n, own in usual.items() if _may_grow(subject, n, own)])
-    ]
-    purpose = "This case has values well beyond the usual range."
-    yield Scenario("large_values", purpose, scenes, traits)
+    growing = [name for name, own in usual.items() if _may_grow(subject, name, own)]
+
+    def grow(gain: int, arrays: Arrays, sizes: Sizes) -> None:
+        arrays |= {name: arrays[name] * gain for name in growing}
+
+    # Scores that saturate are ties, which each engine ranks in its own way.
+    if growing and not any(s.op in ("NonMaxSuppression", "TopK") for s in subject.flow.steps):
+        scenes = [Scene(setting.sized(), edit=partial(grow, gain)) for gain in (16, 4)]
+        purpose = "This case has values well beyond the usual range."
+        yield Scenario("large_values", purpose, scenes, traits)
     cut = {
         name: around
         for name in usual
@@ -65,6 +98,7 @@ def _ranges(setting: Setting) -> Iterator[Scenario]:
 
 
 def _may_grow(subject: Subject, name: str, own: ranges.Range) -> bool:
+    """Pixels end at 255, and a state comes from the model itself."""
     return name not in subject.carry.values() and not (own[0] >= 0 and 200 < own[1] <= 255)
 
 
@@ -135,7 +169,7 @@ def _sides(subject: Subject, name: str) -> dict[str, float]:
         step = max(abs(mark) / 2, 0.5) if start.type.inexact else 1
         values += [mark - step, mark + step]
     numbers = [value if start.type.inexact else int(value) for value in values or (0, 1)]
-    return {f"{n:g}".replace("-", "minus_").replace(".", "_"): n for n in numbers[:8]}
+    return {re.sub(r"\W", "_", str(n).replace("-", "minus_")): n for n in numbers[:8]}
 
 
 def _fill(name: str, value: float, arrays: Arrays, sizes: Sizes) -> None:
@@ -220,9 +254,16 @@ def _strings(setting: Setting) -> Iterator[Scenario]:
     for label, texts in (("known", known), ("unknown", unknown)):
         purpose = f"This case has strings that are {label} to the model, outside ASCII if it can."
         for first in range(0, 4, count) if any(texts.values()) else ():
-            scene = Scene(setting.sized(_ROWS), edit=partial(put, texts, first))
+            # A column that refuses unknown strings must not cost the others theirs.
+            singly = [
+                {key: [values if at == place else [] for at, values in enumerate(columns)]}
+                for key, columns in texts.items()
+                for place in range(len(columns))
+            ]
+            edits = (partial(put, chosen, first) for chosen in (texts, *singly[:_CASES]))
+            scenes = [Scene(setting.sized(_ROWS), edit=edit) for edit in edits]
             name = f"{label}_strings" + (f"_{first // count}" if first else "")
-            yield Scenario(name, purpose, [scene], traits)
+            yield Scenario(name, purpose, scenes, traits)
 
 
 def _oddness(text: str) -> tuple[bool, bool, bool, bool, int]:

@@ -3,7 +3,15 @@
 from collections.abc import Collection
 
 from fixturegen.cases.suite.axes import Axes
-from fixturegen.cases.suite.roles import Padding, Role, agreeing, find_roles, is_valid
+from fixturegen.cases.suite.roles import (
+    MASKS,
+    Padding,
+    Role,
+    agreeing,
+    find_roles,
+    is_valid,
+    oriented,
+)
 from fixturegen.cases.synthesis.api import ports_to_feed
 from fixturegen.cases.synthesis.fills import converted
 from fixturegen.cases.synthesis.sizes import Sizes
@@ -16,9 +24,9 @@ from fixturegen.tensors.arrays import from_array, to_array
 
 def _read(signature: Signature, flow: Flow, inputs: Tensors) -> tuple[dict[str, Role], Sizes]:
     ports = ports_to_feed(signature, flow, set(inputs))
-    roles = find_roles(ports, {name: trace(flow, name) for name in inputs}, flow, inputs)
-    shapes = {name: tensor.shape for name, tensor in inputs.items()}
-    return roles, Axes(ports, shapes, (), (), ()).resolve({})
+    uses = {name: trace(flow, name) for name in inputs}
+    axes = Axes(ports, {name: tensor.shape for name, tensor in inputs.items()}, uses, (), (), ())
+    return oriented(find_roles(ports, uses, flow, inputs), axes), axes.resolve({})
 
 
 def mended(signature: Signature, flow: Flow, kept: Collection[str], inputs: Tensors) -> Tensors:
@@ -37,7 +45,7 @@ def padded_inputs(signature: Signature, flow: Flow, inputs: Tensors) -> list[str
     return [
         name
         for name, role in roles.items()
-        if role.kind in ("mask", "gaps", "lengths")
+        if role.kind in (*MASKS, "lengths")
         and (to_array(inputs[name]) != agreeing(name, roles, sizes, Padding())).any()
     ]
 

@@ -1,14 +1,17 @@
 """Inputs that describe the others, such as masks and lengths, and must agree with them."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
 
+from fixturegen.cases.suite.axes import Axes
 from fixturegen.cases.synthesis.configured import element_of
 from fixturegen.cases.synthesis.guesses import LENGTH_NAME, POSITION_NAME
 from fixturegen.cases.synthesis.sizes import Sizes, is_cache
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_CODE
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
@@ -32,13 +35,15 @@ _MASK_OPERANDS = {("Attention", 3), ("MultiHeadAttention", 4), ("Where", 0), ("N
 _MASK_OPERANDS |= {("And", 0), ("And", 1), ("Mul", 0), ("Mul", 1)}
 ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 _PICTURE_SIZE = re.compile(r"(im|img|image|orig|target)\w*(shape|sizes?|hw)$")
+MASKS = ("mask", "gaps", "bias")
+_SHUT_OUT = -10_000
 _LIVE_SHARES = (0.6, 1, 0.3, 0.8, 0.45)  # the longest is not the first, as after sorting
 
 
 class Role(Struct, frozen=True):
     kind: str
-    """mask, gaps (a mask of the padding), lengths, positions, past, total, last_index, use_cache
-    or picture_size."""
+    """mask, gaps (a mask of the padding), bias (one that is added), lengths, positions, past,
+    total, last_index, use_cache or picture_size."""
     of: str = ""
     """The input that it describes."""
     place: int = -1
@@ -57,6 +62,16 @@ def find_roles(
     return roles
 
 
+def oriented(roles: Mapping[str, Role], axes: Axes) -> dict[str, Role]:
+    """Where time comes before the batch, a role is about the first axis."""
+    return {
+        name: replace(role, place=0)
+        if role.kind != "picture_size" and axes.batch_place(role.of) == 1
+        else role
+        for name, role in roles.items()
+    }
+
+
 def _kind(
     port: Port, uses: list[Use], flow: Flow, start: Tensors, others: list[Port]
 ) -> str | None:
@@ -67,16 +82,22 @@ def _kind(
         return None
     if re.search("use_?(cache|past)", name) and tensor.size == 1:
         return "use_cache"
-    if rank == 2 and ("mask" in name or _masks(port, uses, flow, start, others)):
+    along_one_axis = rank and set(tensor.shape[1:-1]) <= {1}
+    if ("mask" in name and along_one_axis) or (
+        rank == 2 and _masks(port, uses, flow, start, others)
+    ):
+        if element.inexact and plain and {use.step.op for use in plain if use.direct} == {"Add"}:
+            return "bias"
         return "gaps" if re.search("padding|is_?pad", name) else "mask"
     if tensor.shape[-1:] == (2,) and rank <= 2 and any(_is_picture(start, p) for p in others):
         cast = any(u.step.op == "Cast" and not _casts_to_float(u) for u in plain)
         if _PICTURE_SIZE.search(name) or (cast and element.inexact):
             return "picture_size"
-    return _counting_kind(name, tensor.size, rank, plain, flow) if whole else None
+    fixed = all(isinstance(dim, int) for other in others for dim in (other.shape or ())[1:])
+    return _counting_kind(name, fixed, rank, plain, flow) if whole else None
 
 
-def _counting_kind(name: str, size: int, rank: int, uses: list[Use], flow: Flow) -> str | None:
+def _counting_kind(name: str, fixed: bool, rank: int, uses: list[Use], flow: Flow) -> str | None:
     for use in uses:
         if kind := _OPERANDS.get((use.step.op, use.position)):
             return kind
@@ -87,7 +108,9 @@ def _counting_kind(name: str, size: int, rank: int, uses: list[Use], flow: Flow)
         for use in uses
     )
     named = LENGTH_NAME.search(name) and not re.match("(max|min|num)_", name)
-    if not (counted or named) or (rank > 1 and not counted):
+    # Such as a petal's length: a number that only goes into arithmetic beside fixed columns.
+    feature = fixed and any(use.step.op == "Cast" and _casts_to_float(use) for use in uses)
+    if not counted and (not named or rank > 1 or feature):
         return None
     return next((kind for kind in ("past", "total") if kind in name), "lengths")
 
@@ -107,6 +130,7 @@ def _masks(port: Port, uses: list[Use], flow: Flow, start: Tensors, others: list
         return False
     if any(use.step.op.startswith("Gather") and use.position == 1 for use in uses):
         return False
+    over_tokens = any(start[o.name].shape == shape and not element_of(o).inexact for o in others)
     for use in uses:
         step, other = use.step, flow.scalar(use.step.operand(1 - use.position), {})
         if use.offset != 0:
@@ -116,16 +140,15 @@ def _masks(port: Port, uses: list[Use], flow: Flow, start: Tensors, others: list
         # A product of two inputs of one rank is mere arithmetic.
         spread = step.op != "Mul" or (not use.direct and other is None)
         tested = step.op in ("Equal", "Greater") and other == 0
-        if not element.inexact and (
-            tested or ((step.op, use.position) in _MASK_OPERANDS and spread)
-        ):
+        applied = tested or ((step.op, use.position) in _MASK_OPERANDS and spread)
+        if applied and (not element.inexact or over_tokens):
             return not use.direct or step.op.endswith("Attention") or tested
     return False
 
 
 def _placed(kind: str, port: Port, start: Tensors, others: list[Port]) -> Role | None:
     """The role, with the axis that it is about."""
-    if kind in ("mask", "gaps", "positions"):
+    if kind in (*MASKS, "positions"):
         return Role(kind, port.name)
     if kind == "picture_size":
         picture = next(other.name for other in others if _is_picture(start, other))
@@ -158,9 +181,13 @@ class Padding(Struct, frozen=True):
         gaps = np.rint((1 - shares) * (past or length)).astype(np.int64)
         return np.asarray(np.maximum(length - gaps, min(length, 1)))
 
-    def live(self, shape: tuple[int, ...], past: int) -> Array:
-        real = np.arange(shape[1]) < self.lengths(shape[0], shape[1], past)[:, None]
-        return real[:, ::-1] if self.side == "left" else real
+    def live(self, shape: tuple[int, ...], past: int, place: int = -1) -> Array:
+        """True where a position along that axis is real."""
+        length = shape[place]
+        lengths = self.lengths(math.prod(shape) // max(length, 1), length, past)
+        real = np.arange(length) < lengths[:, None]
+        real = real[:, ::-1] if self.side == "left" else real
+        return (real if place else real.T).reshape(shape)
 
 
 def agreeing(
@@ -170,31 +197,34 @@ def agreeing(
     role, shape, past = roles[name], sizes.shapes[name], sizes.past
     length = sizes.shapes[role.of][role.place] if role.of else 0
     values: object
-    if role.kind in ("mask", "gaps"):
-        values = padding.live(shape, past) ^ (role.kind == "gaps")
+    if role.kind in MASKS:
+        live = padding.live(shape, past, role.place)
+        values = {"mask": live, "gaps": ~live, "bias": ~live * _SHUT_OUT}[role.kind]
     elif role.kind == "positions":
-        values = past + np.arange(length)
-        masks = [sizes.shapes[n] for n, other in roles.items() if other.kind in ("mask", "gaps")]
-        if len(shape) > 1 and (shape[-2], past + length) in masks:
-            seen = padding.live((shape[-2], past + length), past).cumsum(axis=1)
-            values = np.maximum(seen - 1, 0)[:, past:]
+        rows = math.prod(shape[-2:]) // max(length, 1)
+        masks = [sizes.shapes[n] for n, other in roles.items() if other.kind in MASKS]
+        spanned = (rows, past + length)[:: 1 if role.place else -1] in masks
+        seen = (padding if spanned else Padding()).live((rows, past + length), past).cumsum(axis=1)
+        counts = np.maximum(seen - 1, 0)[:, past:]
+        values = (counts if role.place else counts.T).reshape(shape[-2:])
     elif role.kind == "lengths":
-        values = padding.lengths(int(np.prod(shape)), length).reshape(shape)
+        values = padding.lengths(math.prod(shape), length).reshape(shape)
     elif role.kind == "picture_size":
         sides = sizes.shapes[role.of][role.place : role.place + 2]
         values = np.add(sides, np.multiply((8, 16), turn % 4))
     else:
         total = past + length
-        values = {"use_cache": past > 0, "past": past, "total": total, "last_index": total - 1}[
-            role.kind
-        ]
+        counted = {"use_cache": past > 0, "past": past, "total": total, "last_index": total - 1}
+        values = counted[role.kind]
     return np.broadcast_to(np.asarray(values), shape)
 
 
 def is_valid(name: str, values: Array, roles: Mapping[str, Role], sizes: Sizes) -> bool:
     """Whether a client might send these values, which were made up without a look at the role."""
     kind, right = roles[name].kind, agreeing(name, roles, sizes, Padding())
-    if kind in ("mask", "gaps"):
+    if kind in MASKS:
+        if kind == "bias" or (values.dtype.kind == "f" and "mask" not in name.lower()):
+            return True  # it may as well hold weights
         return bool(np.isin(values, (0, 1)).all() and (values == right).any(axis=-1).all())
     if kind in ("lengths", "picture_size"):
         return bool((values >= 1).all() and (kind != "lengths" or (values <= right).all()))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from fixturegen.cases.suite.axes import Axis, Resizing
 from fixturegen.cases.suite.compose import Scene
 from fixturegen.cases.suite.mending import padding_trait
-from fixturegen.cases.suite.roles import Padding
+from fixturegen.cases.suite.roles import MASKS, Padding
 from fixturegen.cases.suite.subject import Subject
 
 HANDFUL = 5
@@ -34,17 +34,19 @@ def usual_sizes(subject: Subject, bulky: bool) -> Iterator[Resizing]:
     A `bulky` model, such as one that scores every word at every position, gets few tokens.
     """
     axes, real = subject.axes, subject.examples
-    usual = {axis: min(axis.size, 2) for axis in axes.free("batch")}
+    usual = {axis: min(axis.size or 2, 2) for axis in axes.free("batch")}
     usual |= {axis: min(max(axis.size, 8), 16) for axis in axes.free("sequence")}
     usual |= dict.fromkeys(axes.free("past"), 3)
     if bulky and not axes.free("side"):
         yield usual | dict.fromkeys(axes.free("sequence"), 3)
-    # A real picture keeps its size, as a model may find nothing in a corner of it.
-    sides = [
-        axis for axis in axes.free("side") if not any(n in real for n in _users(subject, axis))
-    ]
-    for side in (32, 64, 128):
-        yield usual | {axis: min(axis.size, side) for axis in sides}
+    # A real picture or recording keeps its size, as a model may find nothing in a corner of it.
+    sides, waves = (
+        [axis for axis in axes.free(kind) if real.keys().isdisjoint(_users(subject, axis))]
+        for kind in ("side", "samples")
+    )
+    for side, samples in ((32, 512), (64, 4096), (128, 16000)):
+        smaller = {axis: min(axis.size, side) for axis in sides}
+        yield usual | smaller | {axis: min(axis.size, samples) for axis in waves}
     yield usual
     yield {}
 
@@ -81,7 +83,7 @@ class Setting:
 
 
 def by_size(setting: Setting) -> Iterator[Scenario]:
-    for scenarios in (_batches, _lengths, _sides, _caches, _padded):
+    for scenarios in (_batches, _lengths, _unequal, _sides, _caches, _padded):
         yield from scenarios(setting)
 
 
@@ -126,12 +128,20 @@ def _lengths(setting: Setting) -> Iterator[Scenario]:
     traits = {
         "a long input": "Check whether the server cuts inputs, or has buffers of a fixed size"
     }
-    yield Scenario("long", f"This case has a long {names}.", scenes(1, longer), traits)
-    if len(axes) > 1:
-        sizes = {axis: setting.size(axis) + 3 * number for number, axis in enumerate(axes)}
-        purpose = "This case gives each free axis a length of its own."
-        traits = {"unequal lengths": "Check whether the server pads all inputs to one length"}
-        yield Scenario("unequal_lengths", purpose, [Scene(setting.sized(None, sizes))], traits)
+    yield Scenario(
+        "long", f"This case has a long {names}.", scenes(1, longer) + scenes(None, longer), traits
+    )
+
+
+def _unequal(setting: Setting) -> Iterator[Scenario]:
+    """Such as a source and its translation, or queries and documents."""
+    free = setting.subject.axes.free
+    for kind, axes in (("lengths", free("sequence", "samples")), ("batches", setting.batch)):
+        if len(axes) > 1:
+            sizes = {axis: setting.size(axis) + 3 * number for number, axis in enumerate(axes)}
+            purpose = "This case gives each free axis a size of its own."
+            traits = {f"unequal {kind}": "Check whether the server pads all inputs to one size"}
+            yield Scenario(f"unequal_{kind}", purpose, [Scene(setting.sized(None, sizes))], traits)
 
 
 def _sides(setting: Setting) -> Iterator[Scenario]:
@@ -179,7 +189,7 @@ def _caches(setting: Setting) -> Iterator[Scenario]:
 
 def _padded(setting: Setting) -> Iterator[Scenario]:
     subject = setting.subject
-    masks, lengths = subject.with_role("mask", "gaps"), subject.with_role("lengths")
+    masks, lengths = subject.with_role(*MASKS), subject.with_role("lengths")
     tokens = [name for name in subject.free("int", "uint") if subject.pad_id(name) is not None]
     if not (telling := masks + lengths or tokens):
         return

@@ -20,14 +20,14 @@ _GIVEN = 8  # cases that are looked at
 
 
 def suite_drafts(shop: Workshop, source: Source, others: Sequence[Source]) -> Iterator[Draft]:
-    model = shop.model
-    rule, files, _ = shop.read_rule(shop.recipe(source))
+    recipe = shop.recipe(source)
+    rule, files, _ = shop.read_rule(recipe)
     given = list(islice(_usable(shop, others), _GIVEN))
     shop.warnings.clear()  # those were about other groups
     # A rule's photo is a sample to vary, unlike its other values.
     photos = {name: tensor for name, tensor in files.items() if rule.inputs[name].image}
     real = [_own(draft) | photos for draft in given]
-    for own in [*filter(None, real), {}]:
+    for own in [*(own for own in real if any(tensor.size for tensor in own.values())), {}]:
         try:
             subject = _subject(shop, rule, own | files, real if own else ())
             break
@@ -37,7 +37,7 @@ def suite_drafts(shop: Workshop, source: Source, others: Sequence[Source]) -> It
         if given:  # or else its one case has failed, and says why
             shop.warnings.append(f"weak-fixture: there is no suite, as {problem}")
         return
-    suite = Suite(model, subject, shop.probes, shop.taken)
+    suite = Suite(shop, subject, recipe.tolerance_rules)
     yield from suite.drafts([draft.inputs for draft in given if not draft.unsent])
     shop.warnings += suite.warnings
 

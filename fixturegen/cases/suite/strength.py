@@ -1,6 +1,6 @@
 """Checks a suite against the faults that any server can have."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -27,7 +27,9 @@ class Probed(Struct, frozen=True):
 
     def tells(self, name: str, reply: Tensor) -> bool:
         """Whether it fails a server that gives this for the output."""
-        return compare(name, self.outputs[name], reply, self.tolerance[name]) is not None
+        return (
+            compare(name, self.outputs[name], reply, self.tolerance[name], self.inputs) is not None
+        )
 
     def fails(self, reply: Tensors) -> bool:
         return any(self.tells(name, reply[name]) for name in self.tolerance)
@@ -42,10 +44,11 @@ def _blank(tensor: Tensor) -> Tensor:
 class Strength:
     """The tensors that a server could lose, or always answer alike, and still pass."""
 
-    def __init__(self, inputs: Sequence[str], run: Run, fed: bool) -> None:
+    def __init__(self, inputs: Sequence[str], flags: Collection[str], run: Run, fed: bool) -> None:
         self._run, self._fed = run, fed
         self._cases: list[Probed] = []
-        self._unheard = list(inputs)
+        self._unheard = [(name, False) for name in inputs] + [(name, True) for name in flags]
+        """Each with whether it is lost as ones, as a mask that is rebuilt, or else as zeros."""
         self._blank: set[str] = set()
         self._constant: set[str] = set()
 
@@ -65,12 +68,13 @@ class Strength:
         for name in self._constant & case.tolerance.keys():
             if self._cases and _differs(case, name, self._cases[0].outputs[name]):
                 self._constant.remove(name)
-        self._unheard = [name for name in self._unheard if not self._heard(case, name)]
+        self._unheard = [loss for loss in self._unheard if not self._heard(case, *loss)]
         self._cases = self._cases or [case]
         return self.count < before
 
-    def _heard(self, case: Probed, name: str) -> bool:
-        lost = _blank(case.inputs[name])
+    def _heard(self, case: Probed, name: str, as_ones: bool) -> bool:
+        sent = case.inputs[name]
+        lost = from_array(np.ones_like(to_array(sent))) if as_ones else _blank(sent)
         if not case.tolerance:  # all outputs are random, so nothing could show
             return True
         if not compare(name, case.inputs[name], lost, Tolerance()):
@@ -85,7 +89,11 @@ class Strength:
         for role, names, flaw in (
             ("output", self._blank, "is empty or near zero in every case"),
             ("output", self._constant - self._blank, "is the same in every case"),
-            ("input", self._unheard, "can be lost without a change to any output"),
+            (
+                "input",
+                {name for name, _ in self._unheard},
+                "can be lost without a change to any output",
+            ),
         ):
             ordered = sorted(names)
             for name in ordered[:_NAMED]:
@@ -122,7 +130,7 @@ def batch_dependent(case: Probed, axes: Axes, run: Run) -> list[str]:
             changed = [pair for pair in sizes if pair[0] != pair[1]]
             if len(whole.shape) == len(part.shape) and changed == [(rows, 1)]:
                 own = _row(whole, sizes.index((rows, 1)), row)
-                if compare(name, own, part, replace(limit, atol=2 * limit.atol)):
+                if compare(name, own, part, replace(limit, atol=2 * limit.atol), inputs):
                     found.add(name)
     return sorted(found)
 

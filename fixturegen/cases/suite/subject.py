@@ -8,7 +8,7 @@ from fixturegen.cases.carry import Carry
 from fixturegen.cases.suite import ranges
 from fixturegen.cases.suite.axes import Axes
 from fixturegen.cases.suite.columns import Columns
-from fixturegen.cases.suite.roles import find_roles
+from fixturegen.cases.suite.roles import find_roles, oriented
 from fixturegen.cases.synthesis.api import ports_to_feed
 from fixturegen.cases.synthesis.configured import element_of, read_rule
 from fixturegen.cases.synthesis.fills import Fill, Uniform
@@ -16,7 +16,7 @@ from fixturegen.cases.synthesis.guesses import categories, guess, index_range
 from fixturegen.cases.synthesis.search import Found
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.config.rules import ModelRule
-from fixturegen.core.signature import Signature
+from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.flow import Flow
 from fixturegen.engines.uses import trace
@@ -59,7 +59,8 @@ class Subject:
         """The inputs that stay as they are in `start`."""
         pinned = self.kept | {name for name, spec in specs if spec.shape is not None}
         shapes = {name: tensor.shape for name, tensor in self.start.items()}
-        self.axes = Axes(ports, shapes, set(carry.values()), pinned, rule.dims)
+        self.axes = Axes(ports, shapes, self.uses, set(carry.values()), pinned, rule.dims)
+        self.roles = oriented(self.roles, self.axes)
         widths = {name: shape[-1] if len(shape) > 1 else 1 for name, shape in shapes.items()}
         self.columns = Columns(flow, {n: w for n, w in widths.items() if w <= _WIDEST_TABLE})
 
@@ -80,6 +81,29 @@ class Subject:
         fills = guess(port, self.uses[name], self.flow, sizes).fills
         return fills[min(self._choice.get(name, 0), len(fills) - 1)]
 
+    def usual_range(self, name: str, sizes: Sizes) -> ranges.Range | None:
+        """That of a float input which takes any number, when it is made up."""
+        fill, element = self.fill(name, sizes), self.start[name].type
+        if (
+            element.kind != "float"
+            or element.bits < 16
+            or not isinstance(fill, Uniform)
+            or fill.whole
+        ):
+            return None
+        # A server that clips to [-1, 1] would pass on the first guess.
+        own = (-2, 2) if fill == Uniform(-1, 1) else (fill.low, fill.high)
+        return ranges.suggested(self.flow, self.uses[name]) or own
+
+    def shares_length(self, mask: str, output: Port) -> bool:
+        """Whether an output's second axis is the mask's, and not of its size by chance."""
+        ours, theirs = ((*(p.shape or ()), None, None)[1] for p in (self.ports[mask], output))
+        alone = not isinstance(theirs, int) and len(self.axes.free("sequence")) == 1
+        return ours == theirs or alone
+
+    def goes_to(self, name: str, *ops: str) -> bool:
+        return any(use.step.op in ops for use in self.uses[name])
+
     def table(self, name: str, sizes: Sizes) -> Uniform | None:
         """The indices that it may hold, if it holds indices that may repeat."""
         return index_range(self.ports[name], self.uses[name], self.flow, sizes)
@@ -95,7 +119,7 @@ class Subject:
         """The index that the graph itself takes for padding, in place of a mask."""
         if len(self.start[name].shape) != 2 or not self.table(name, self.axes.resolve({})):
             return None
-        marks = ranges.compared_with(self.flow, self.uses[name], "Equal")
+        marks = ranges.compared_with(self.flow, self.uses[name], "Equal", "Greater")
         return next((int(mark) for mark in marks if mark >= 0), None)
 
 
