@@ -5,7 +5,7 @@ What only some jobs need is imported late, to start fast.
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -94,7 +94,7 @@ class _Pipeline:
         return self.result
 
     @contextmanager
-    def _alone(self, name: str) -> Iterator[None]:
+    def _alone(self, name: str, rows: Sequence[str] = ()) -> Iterator[None]:
         """What goes wrong here fails this case or source, and no other."""
         try:
             yield
@@ -102,10 +102,11 @@ class _Pipeline:
             raise
         except Exception as error:
             outcome = failure(f"{self.job.model.id}/{name}", _explained(error, self.job))
+            lines = (f"Row {number} is from {row}" for number, row in enumerate(rows[:5]))
+            message = "\n".join([outcome.message, *lines])
             if scratch := self.model.unpacked_to:
-                message = outcome.message.replace(scratch, self.job.model.archive or "")
-                outcome = replace(outcome, message=message)
-            self.result.outcomes[name] = outcome
+                message = message.replace(scratch, self.job.model.archive or "")
+            self.result.outcomes[name] = replace(outcome, message=message)
 
     def _source(self, source: Source) -> None:
         if source.fault:
@@ -122,7 +123,7 @@ class _Pipeline:
                     names.append(draft.name)
                 skipped = job.config.skip_reason(job.model.id, draft.name)
                 if job.selects(draft.name) and not skipped and draft.name not in job.current:
-                    with self._alone(draft.name):
+                    with self._alone(draft.name, draft.provenance):
                         self._case(source, draft)
                     if draft.is_probe and result.outcomes[draft.name].status == "unsupported":
                         del result.outcomes[names.pop()]  # such as NaN, where there is only JSON

@@ -90,8 +90,8 @@ class Model:
     ) -> None:
         self.served = served
         self.found, self.config, self.graph, self.case = found, config, graph, case
-        self._providers, self._library = setup = self._setup(case)
-        self._by_setup = {setup: self}
+        self._providers, self._library = self._setup(case)
+        self._by_setup: dict[_Setup, Model] = {}  # never itself: a cycle would keep its session
         self._used = False
 
     def _setup(self, case: str | None) -> _Setup:
@@ -100,7 +100,12 @@ class Model:
 
     def for_case(self, case: str | None) -> "Model":
         """The same, unless a rule gives this case other providers or another library."""
-        if (setup := self._setup(case)) not in self._by_setup:
+        if not self.config.rules.model or (setup := self._setup(case)) == (
+            self._providers,
+            self._library,
+        ):
+            return self
+        if setup not in self._by_setup:
             self._by_setup[setup] = type(self)(
                 self.found, self.config, self.graph, case, self.served
             )

@@ -67,7 +67,11 @@ def test_thorough_is_a_key_too(project):
 
 @pytest.mark.parametrize(
     ("text", "mention"),
-    [('formats = ["v3"]', 'not a format'), ("formats = []", "formats"), ("negativ = true", '"negative"')],
+    [
+        ('formats = ["v3"]', "not a format"),
+        ("formats = []", "formats"),
+        ("negativ = true", '"negative"'),
+    ],
 )
 def test_a_wrong_key_is_refused(project, text, mention):
     rules(project[0], f"[build]\n{text}\n")

@@ -13,6 +13,7 @@ from tests.support.suites import failing_on_optimised_runtime, passes, records_o
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]> g '
 WEIGHTS = {"table": (70_000, 2), "kernel": (2, 3, 8, 8), "dense": (6, 64), "mix": (3, 2)}
+WEIGHTS |= {"gates": (1, 6, 3), "cycle": (1, 6, 2)}
 TREE = """ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0,0,0,0,0,0,0],
     nodes_nodeids=[0,1,2,3,4,5,6], nodes_featureids=[0,1,1,0,0,0,0],
     nodes_modes=["BRANCH_LEQ","BRANCH_LEQ","BRANCH_LEQ","LEAF","LEAF","LEAF","LEAF"],
@@ -54,6 +55,15 @@ SOUND = {
     "window": """(float[?,?] x, float[2,?,3] state) => (float[?,512] y, float[2,?,3] stateN)
         <int64[2] s = {0, 512}, int64[1] one = {1}> { y = Reshape(x, s) m = ReduceMean(y, one)
         stateN = Add(state, m) }""",
+    "scores": """(int64[n,t] a, int64[n,t] mask) => (float[n,t] y) <float one = {1},
+        float out = {-1e9}, int64[1] last = {2}> { e = Gather(table, a)
+        s = ReduceSum<keepdims=0>(e, last) f = Cast<to=1>(mask) g = Sub(one, f) b = Mul(g, out)
+        y = Add(s, b) }""",
+    "units": """(float[n,3] x) => (float[n,2] y) <float[2] k = {300000, 0.01}> { m = MatMul(x, mix)
+        s = Sigmoid(m) y = Mul(s, k) }""",
+    "timed": """(float[t,n,3] x, int32[n] k) => (float[t,1,n,2] y) {
+        y = GRU<hidden_size=2>(x, gates, cycle, , k) }""",
+    "added": "(float[n,t] x, float[n,t] mask) => (float[n,t] y) { s = Add(x, mask) y = Softmax(s) }",
     "rare": """(float[1,6] x) => (float[1,6] y) <float far = {90}> { d = Mul(x, x)
         c = Greater(d, far) y = Cast<to=1>(c) }""",
 }
@@ -139,6 +149,30 @@ def test_lengths_are_found_from_the_graph(requests_of):
     cases = requests_of("counted")
     assert all(i["k"].min() >= 1 and i["k"].max() <= i["x"].shape[1] for i in cases.values())
     assert len(set(cases["right_padded"]["k"])) == 3
+
+
+def test_time_may_come_first_and_a_mask_may_be_added(requests_of):
+    cases = requests_of("timed")
+    assert cases["long"]["x"].shape == (131, 1, 3)
+    assert cases["right_padded"]["k"].tolist() == [5, 8, 2]
+    assert set(requests_of("added")["right_padded"]["mask"].flat) == {0, -10_000}
+
+
+def test_neither_a_masking_constant_nor_a_large_column_hides_small_values(built):
+    for model, small in (("scores", lambda y: y > -100), ("units", lambda y: y < 1)):
+        folder = built[0] / "out" / model
+        for case, (_, outputs) in suite_of(folder).items():
+            wrong = np.where(small(outputs["y"]), outputs["y"] * 1.02, outputs["y"])
+            assert not passes(outputs["y"], wrong, records_of(folder)[case]["tolerance"]["y"]), case
+
+
+def test_the_suite_is_judged_under_the_tolerance_rules(tmp_path):
+    add(tmp_path / "zoo", "units", SOUND["units"])
+    add(tmp_path / "zoo", "pooled", POOLED)
+    rules = 'tolerance = [{ match = "units", atol = 1e6 }, { match = "pooled", atol = 0.05 }]'
+    (tmp_path / "zoo/fixturegen.toml").write_text(rules)
+    run = build(tmp_path / "zoo", tmp_path / "out", "--thorough")
+    assert warnings_of(run, "pooled") == [] and '"y" is empty or' in warnings_of(run, "units")[0]
 
 
 def test_a_decoder_s_mask_and_positions_agree_with_its_cache(built, requests_of):

@@ -27,9 +27,14 @@ def suite_drafts(shop: Workshop, source: Source, others: Sequence[Source]) -> It
     # A rule's photo is a sample to vary, unlike its other values.
     photos = {name: tensor for name, tensor in files.items() if rule.inputs[name].image}
     real = [_own(draft) | photos for draft in given]
+    problem = ""
     for own in [*(own for own in real if any(tensor.size for tensor in own.values())), {}]:
         try:
             subject = _subject(shop, rule, own | files, real if own else ())
+            if not own and any(t.size for case in real for t in case.values()):
+                shop.warnings.append(
+                    f"weak-fixture: the suite cannot start from your data: {problem}"
+                )
             break
         except Fault as fault:
             problem = fault.problem.partition("\n")[0]
@@ -62,6 +67,7 @@ def _own(draft: Draft) -> dict[str, Tensor]:
         name: replace(tensor, name=None, annotations=b"")
         for name, tensor in draft.inputs.items()
         if draft.origins[name] in ("recorded", "data")
+        or not tensor.size  # an empty cache fits them
     }
 
 
