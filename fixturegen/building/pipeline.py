@@ -15,7 +15,6 @@ from fixturegen.building.outcomes import success
 from fixturegen.building.writing import Watch, encode, stage_case, stage_copies
 from fixturegen.cases.make import make_case
 from fixturegen.cases.recipe import Recipe
-from fixturegen.cases.reproduce import require_reproduced, unlifted
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.workshop import Workshop
 from fixturegen.core.case import Case
@@ -24,7 +23,6 @@ from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import failure
 from fixturegen.core.tensor import FileSpan
 from fixturegen.engines.model import Model, open_model
-from fixturegen.formats.stored import stored_case
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import CaseRecord, Group, TopClass
@@ -189,6 +187,8 @@ class _Pipeline:
         return self.watch.before_reading(self.job.paths(*(n.replace(os.sep, "/") for n in names)))
 
     def _again(self, source: Source, stored: Fixture) -> None:
+        from fixturegen.cases.reproduce import require_reproduced, unlifted
+
         record = record_of(stored)
         case = self._as_asked(stored)
         outcome = success(stored.id, "unchanged", record)
@@ -207,6 +207,8 @@ class _Pipeline:
             from fixturegen.cases.served_check import as_asked
 
             return as_asked(self.model.served, stored)
+        from fixturegen.formats.stored import stored_case
+
         case = stored_case(stored)
         # One that leans on the server's tokenizer has only its hashes to vouch for it.
         return case if case.inputs.keys() == record_of(stored).inputs.keys() else None

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
@@ -20,6 +21,7 @@ from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import EXACT, Tolerance, default_tolerance
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.flow import Flow
+from fixturegen.engines.model import Model
 from fixturegen.engines.probes import Probes
 from fixturegen.engines.uses import trace
 from fixturegen.tensors.arrays import Array, from_array, to_array, widened
@@ -90,10 +92,16 @@ class Calibration:
                 raise EngineError("its outputs are not steady on these inputs")
         return outputs
 
-    def of_given(self, inputs: Tensors, outputs: Tensors, varying: Collection[str]) -> Noise:
+    def of_given(
+        self, model: Model, inputs: Tensors, computed: Tensors, varying: Collection[str]
+    ) -> Noise:
         """For a case that stays, whatever the measurement shows."""
+        # A second run of a random model would store other values than a plain build does.
+        run = self.probes.run if model.is_random else partial(model.run, engine=model.runtime)
         try:
-            return self.measure(inputs, outputs, varying)
+            return self.measure(inputs, computed or run(inputs), varying)
+        except EngineError:  # verifying it will say why
+            return Noise({}, math.inf)
         except Died as death:
             warning = f"the tolerances are not measured, as a run as a server's {death.problem}"
             return Noise({}, math.inf, (warning,))

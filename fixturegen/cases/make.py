@@ -1,7 +1,6 @@
 """Turns a draft into a case: checks the outputs that it has, and computes the others."""
 
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -11,7 +10,6 @@ from fixturegen.cases.recipe import Recipe
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.verify import Verdict, verify
-from fixturegen.children.child import Died
 from fixturegen.core.case import Case, Turn
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
@@ -76,8 +74,8 @@ def make_case(
     verdict = Verdict("skipped", {})
     measured = draft.measured
     if calibration and measured is None:
-        measured, more = _measure(model, calibration, inputs, draft, varying)
-        warnings += more
+        noise = calibration.of_given(model, inputs, draft.computed, varying)
+        measured, warnings = noise.tolerance, [*warnings, *noise.warnings]
     if draft.computed and model.engine is model.runtime:
         verdict = Verdict("onnxruntime", draft.computed)
     elif check or absent or draft.doubt or calibration:
@@ -103,23 +101,6 @@ def make_case(
     alone = Turn(draft.name, 0, True) if model.takes_sequences else None
     case = Case(draft.inputs, outputs, draft.texts, draft.turn or alone)
     return Made(case, signature, tolerance, verdict.verification, [*warnings, *verdict.warnings])
-
-
-def _measure(
-    model: Model,
-    calibration: "Calibration",
-    inputs: Tensors,
-    draft: Draft,
-    varying: Collection[str],
-) -> tuple[dict[str, Tolerance], Sequence[str]]:
-    # A second run of a random model would store other values than a plain build does.
-    runner = calibration.probes.run if model.is_random else partial(model.run, engine=model.runtime)
-    try:
-        outputs = draft.computed or runner(inputs)
-    except (EngineError, Died):  # verifying it will say why
-        return {}, ()
-    noise = calibration.of_given(inputs, outputs, varying)
-    return noise.tolerance, noise.warnings
 
 
 def _wider(recorded: Tensors, measured: Mapping[str, Tolerance]) -> dict[str, Tolerance]:

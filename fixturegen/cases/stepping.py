@@ -10,7 +10,7 @@ from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensor, Tensors
-from fixturegen.inputs.batches import POSITIONS, element_of
+from fixturegen.inputs.batches import POSITIONS
 from fixturegen.tensors.arrays import Array, dtype_of, from_array, to_array
 
 _LENGTH = re.compile(r"past|seq|len|time|total|cache", re.I)
@@ -42,7 +42,7 @@ def _scores_output(signature: Signature, carry: Carry) -> str | None:
         port.name
         for port in signature.tensor_outputs
         if port.name not in carry
-        and element_of(port).kind == "float"
+        and port.element.kind == "float"
         and (port.shape is None or port.shape[-1:] not in ((), (1,)))
     ]
     found = [name for name in floats if re.search("logit|score|prob", name, re.I)] or floats
@@ -107,7 +107,7 @@ def first_state(signature: Signature, carry: Carry, inputs: Tensors) -> dict[str
 
 
 def zeros(port: Port, shape: Collection[int]) -> Tensor:
-    element = element_of(port)
+    element = port.element
     return from_array(np.full(tuple(shape), "" if element is STRING else 0, dtype_of(element)))
 
 

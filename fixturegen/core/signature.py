@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from fixturegen.core.elements import BY_NAME, ElementType
 from fixturegen.core.stored import always
 from fixturegen.core.tensor import Tensor, describe
 
@@ -23,6 +24,11 @@ class Port(Struct, frozen=True):
     @property
     def is_tensor(self) -> bool:
         return self.kind == "tensor"
+
+    @property
+    def element(self) -> ElementType:
+        """What it is fed with: its type, or float32 if it declares none."""
+        return BY_NAME[self.type or "float32"]
 
     @property
     def is_static(self) -> bool:

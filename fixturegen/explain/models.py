@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import xxhash
 
 from fixturegen.core.case import Case, ServedName
-from fixturegen.core.elements import BY_NAME, STRING
+from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Unsupported, unreadable
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensor
@@ -83,5 +83,5 @@ def carriage(graph: Graph) -> Iterator[str]:
 
 
 def _sample(port: Port) -> Tensor:
-    element, shape = BY_NAME[port.type or "float32"], () if port.shape == () else (1,)
+    element, shape = port.element, () if port.shape == () else (1,)
     return Tensor(element, shape, bytes(element.byte_size(1)), (b"",) * (element is STRING))

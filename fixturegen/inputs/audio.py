@@ -15,7 +15,6 @@ from fixturegen.inputs.batches import (
     Batch,
     Intake,
     deal,
-    element_of,
     fixed_batch,
     fixed_size,
     mismatch,
@@ -71,7 +70,7 @@ def _takes_waveform(port: Port) -> bool:
     shape = (None, None) if port.shape is None else port.shape
     mono = len(shape) in (1, 2) or (len(shape) == 3 and fixed_size(port, 1) in (1, None))
     features = len(shape) == 3 and re.search("feat|mel|fbank|spec", port.name, re.I)
-    sampled = element_of(port).kind == "float" or port.type == "int16"
+    sampled = port.element.kind == "float" or port.type == "int16"
     beside = "mask" in port.name or RATE.search(port.name) or LENGTHS.search(port.name)
     return mono and sampled and shape[-1] != 1 and not features and not beside
 
@@ -139,9 +138,9 @@ def _window(
         waves = [(w - w.mean()) / np.sqrt(w.var() + 1e-7) if len(w) else w for w in waves]
     padded = np.stack([np.pad(wave, (0, size - len(wave))) for wave in waves])
     lengths = np.array([len(wave) for wave in waves])
-    tensors = {port.name: shaped(paths[0], padded.astype(dtype_of(element_of(port))), port)}
+    tensors = {port.name: shaped(paths[0], padded.astype(dtype_of(port.element)), port)}
     for other in intake.open_ports:
-        element, rank = element_of(other), len(other.shape or ())
+        element, rank = other.element, len(other.shape or ())
         try:
             if RATE.search(other.name):
                 shape = [dim if isinstance(dim, int) else 1 for dim in other.shape or ()]

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from fixturegen.config.rules import ModelRule
 from fixturegen.core import limits
-from fixturegen.core.elements import BY_NAME, ElementType
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensor, Tensors, describe
@@ -49,10 +48,6 @@ class Batch(Struct, frozen=True):
     warnings: Sequence[str] = ()
     windows: Sequence["Batch"] | None = None
     """For a recording, what the later steps get."""
-
-
-def element_of(port: Port) -> ElementType:
-    return BY_NAME[port.type or "float32"]
 
 
 def fixed_size(port: Port, axis: int) -> int | None:
@@ -134,7 +129,7 @@ def shaped(path: str, rows: Array, port: Port) -> Tensor:
             problem = f'{path} gives rows first, but input "{port.name}" is {port}'
             raise mismatch(problem, "Put the axes in that order with a `prepare` function")
     if not port.takes_shape(shape):
-        given = describe(element_of(port).name, shape)
+        given = describe(port.element.name, shape)
         problem = f'{path} gives {given} for input "{port.name}", which is {port}'
         raise mismatch(problem, "Make the data fit that shape, with `columns` or `prepare`")
     return from_array(np.ascontiguousarray(rows).reshape(shape))

@@ -13,7 +13,6 @@ from fixturegen.inputs.batches import (
     Batch,
     Intake,
     deal,
-    element_of,
     fixed_size,
     mismatch,
     place_of,
@@ -85,7 +84,7 @@ def _surplus(place: str, key: str, intake: Intake) -> str:
 
 def _typed(label: str, array: Array, port: Port) -> Array:
     try:
-        return from_numpy(array, element_of(port))
+        return from_numpy(array, port.element)
     except Misfit as misfit:
         at = [int(index) for index in np.unravel_index(misfit.index, array.shape)]
         problem = f'{label}: "{port.name}" at {at} does not fit its input: {misfit.problem}'
@@ -94,7 +93,7 @@ def _typed(label: str, array: Array, port: Port) -> Array:
 
 def _fitted(label: str, array: Array, port: Port) -> Tensor:
     if not port.takes_shape(array.shape):
-        given = describe(element_of(port).name, array.shape)
+        given = describe(port.element.name, array.shape)
         how = "with the batch axis" if port.takes_shape((1, *array.shape)) else "in that shape"
         raise mismatch(
             f'{label} gives {given} for input "{port.name}", which is {port}', f"Give it {how}"

@@ -14,7 +14,6 @@ from fixturegen.inputs.batches import (
     Batch,
     Intake,
     deal,
-    element_of,
     fixed_batch,
     mismatch,
     only_input,
@@ -57,7 +56,7 @@ def _by_rule(paths: Sequence[str], rule: InputRule, port: Port) -> Tensors:
 
 
 def _preprocessed(paths: Sequence[str], config: str, port: Port, intake: Intake) -> Tensors:
-    preprocessor, element = read_preprocessor(config), element_of(port)
+    preprocessor, element = read_preprocessor(config), port.element
     if not element.inexact:
         problem = f'{config} makes floats, but input "{port.name}" is {port}'
         raise mismatch(
@@ -80,7 +79,7 @@ def _preprocessed(paths: Sequence[str], config: str, port: Port, intake: Intake)
     tensors = {port.name: shaped(config, pixels, port)}
     for mask in intake.open_ports:
         if mask.name == "pixel_mask" and mask.takes_shape(seen.shape):
-            tensors[mask.name] = from_array(seen.astype(dtype_of(element_of(mask))))
+            tensors[mask.name] = from_array(seen.astype(dtype_of(mask.element)))
     return tensors
 
 

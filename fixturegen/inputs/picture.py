@@ -10,7 +10,7 @@ import numpy as np
 
 from fixturegen.config.rules import InputRule
 from fixturegen.core import limits
-from fixturegen.core.elements import BY_NAME, ElementType
+from fixturegen.core.elements import ElementType
 from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.core.signature import Dim, Port
 from fixturegen.core.tensor import Tensor, describe
@@ -53,7 +53,7 @@ class _Frame:
 def load_image(path: str, rule: InputRule, port: Port) -> Tensor:
     """The picture at `path` as a value for `port`. A fixed batch holds copies of it."""
     try:
-        element = BY_NAME[port.type or "float32"]
+        element = port.element
         if element.kind not in ("float", "int", "uint") or element.bits < 8:
             raise ValueError("its type cannot hold pixels", "Give it a `file` instead")
         frame = _frame(port, rule)

@@ -19,7 +19,6 @@ from fixturegen.inputs.batches import (
     Batch,
     Intake,
     deal,
-    element_of,
     fixed_batch,
     mismatch,
     place_of,
@@ -197,7 +196,7 @@ def _typed(
                     problem = f"it has the shape {list(cell.shape)}, and the first {list(shape)}"
                     raise Misfit(index * (math.prod(shape) or 1), problem, "Pad them to one shape")
             cells = [value for cell in lists for value in cell.reshape(-1).tolist()]
-        return table.convert(cells, element_of(port)).reshape(len(numbers), *shape)
+        return table.convert(cells, port.element).reshape(len(numbers), *shape)
     except Misfit as misfit:
         number = numbers[misfit.index // (math.prod(shape) or 1)]
         where = f'{table.path} {table.unit} {number}, column "{table.header[column]}"'

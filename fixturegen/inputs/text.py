@@ -16,7 +16,6 @@ from fixturegen.inputs.batches import (
     Batch,
     Intake,
     deal,
-    element_of,
     fixed_batch,
     fixed_size,
     mismatch,
@@ -115,7 +114,7 @@ class _Tokens:
             *((p, arrays[role]) for p, role in self._roles.items()),
         ):
             try:
-                tensors[port.name] = shaped(self._path, from_numpy(values, element_of(port)), port)
+                tensors[port.name] = shaped(self._path, from_numpy(values, port.element), port)
             except Misfit as misfit:
                 problem = f'the tokens of {self._path} do not fit "{port.name}": {misfit.problem}'
                 raise mismatch(problem, "Check that the tokenizer is this model's") from None
@@ -131,7 +130,7 @@ def _inputs(path: str, intake: Intake) -> tuple[Port, dict[Port, str]]:
         ranks = (0, 1) if role == "lengths" else (1, 2)
         if role and (port.shape is None or len(port.shape) in ranks):
             roles[port] = role
-    whole = [p for p in ports if element_of(p).kind in ("int", "uint") and p.shape != ()]
+    whole = [p for p in ports if p.element.kind in ("int", "uint") and p.shape != ()]
     whole = [port for port in whole if port not in roles]
     named = [port for port in whole if re.search("(?i)input_?ids|word_?ids|token|^ids$", port.name)]
     return only_input(named or whole, intake, path, "text or token ids"), roles

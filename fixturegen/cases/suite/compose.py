@@ -9,7 +9,6 @@ from fixturegen.cases.suite.axes import Resizing
 from fixturegen.cases.suite.ranges import Range
 from fixturegen.cases.suite.roles import MASKS, Padding, agreeing
 from fixturegen.cases.suite.subject import Subject, is_blank
-from fixturegen.cases.synthesis.configured import element_of
 from fixturegen.cases.synthesis.fills import Shape, Uniform, converted, make, whole_range
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.elements import BY_NAME, STRING
@@ -92,7 +91,7 @@ def _values(subject: Subject, name: str, sizes: Sizes, wanted: Range | None, see
         return _like(subject, name, sizes, seed)
     fill = subject.fill(name, sizes)
     if name in subject.ruled or name in subject.structural or not all(shape):
-        return to_array(make(fill, element_of(subject.ports[name]), shape, seed))
+        return to_array(make(fill, subject.ports[name].element, shape, seed))
     if known := subject.known(name):
         words = subject.goes_to(name, "Tokenizer", "StringSplit")
         return _sentences(known[0], shape, seed) if words else _picked(known, shape, seed)

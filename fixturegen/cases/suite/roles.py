@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import Struct
 
 from fixturegen.cases.suite.axes import Axes
-from fixturegen.cases.synthesis.configured import element_of
 from fixturegen.cases.synthesis.guesses import LENGTH_NAME, POSITION_NAME
 from fixturegen.cases.synthesis.sizes import Sizes, is_cache
 from fixturegen.core.copying import replace
@@ -75,7 +74,7 @@ def oriented(roles: Mapping[str, Role], axes: Axes) -> dict[str, Role]:
 def _kind(
     port: Port, uses: list[Use], flow: Flow, start: Tensors, others: list[Port]
 ) -> str | None:
-    name, element, tensor = port.name.lower(), element_of(port), start[port.name]
+    name, element, tensor = port.name.lower(), port.element, start[port.name]
     rank, whole = len(tensor.shape), element.kind in ("int", "uint")
     plain = [use for use in uses if use.offset == 0]
     if element.kind in ("string", "complex") or not tensor.size:
@@ -125,12 +124,12 @@ def _is_picture(start: Tensors, port: Port) -> bool:
 
 def _masks(port: Port, uses: list[Use], flow: Flow, start: Tensors, others: list[Port]) -> bool:
     """Whether it lies over another input, and the graph takes it for zeros and ones."""
-    shape, element = start[port.name].shape, element_of(port)
+    shape, element = start[port.name].shape, port.element
     if not any(start[other.name].shape[:2] == shape or is_cache(other) for other in others):
         return False
     if any(use.step.op.startswith("Gather") and use.position == 1 for use in uses):
         return False
-    over_tokens = any(start[o.name].shape == shape and not element_of(o).inexact for o in others)
+    over_tokens = any(start[o.name].shape == shape and not o.element.inexact for o in others)
     for use in uses:
         step, other = use.step, flow.scalar(use.step.operand(1 - use.position), {})
         if use.offset != 0:

@@ -10,7 +10,7 @@ from fixturegen.cases.suite.axes import Axes
 from fixturegen.cases.suite.columns import Columns
 from fixturegen.cases.suite.roles import find_roles, oriented
 from fixturegen.cases.synthesis.api import ports_to_feed
-from fixturegen.cases.synthesis.configured import element_of, read_rule
+from fixturegen.cases.synthesis.configured import read_rule
 from fixturegen.cases.synthesis.fills import Fill, Uniform
 from fixturegen.cases.synthesis.guesses import categories, guess, index_range
 from fixturegen.cases.synthesis.search import Found
@@ -67,7 +67,7 @@ class Subject:
     def free(self, *kinds: str) -> list[str]:
         """The inputs with elements of these kinds, whose values a probe may choose."""
         bound = self.ruled | self.structural | self.roles.keys()
-        chosen = (name for name, port in self.ports.items() if element_of(port).kind in kinds)
+        chosen = (name for name, port in self.ports.items() if port.element.kind in kinds)
         return [name for name in chosen if name not in bound and self.start[name].size]
 
     def with_role(self, *kinds: str) -> list[str]:
@@ -110,7 +110,7 @@ class Subject:
 
     def known(self, name: str) -> list[tuple[object, ...]]:
         """The categories that encoders know: one list for each column, or one for all."""
-        found = categories(element_of(self.ports[name]), self.uses[name])
+        found = categories(self.ports[name].element, self.uses[name])
         if found and self.start[name].shape[-1:] != (len(found),):
             return [tuple(dict.fromkeys(value for values in found for value in values))]
         return found

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fixturegen.cases.synthesis import sizes
 from fixturegen.cases.synthesis.advice import gave_up
-from fixturegen.cases.synthesis.configured import element_of, read_rule
+from fixturegen.cases.synthesis.configured import read_rule
 from fixturegen.cases.synthesis.fills import Cycle, Fill, Shape, make
 from fixturegen.cases.synthesis.guesses import Guesses, guess
 from fixturegen.cases.synthesis.search import Choice, Found, Layout, Search
@@ -40,7 +40,7 @@ def find_inputs(
             port.name: given.get(port.name)
             or make(
                 fills[port.name],
-                element_of(port),
+                port.element,
                 layout.sizes.shapes[port.name],
                 f"{model_id}\0{index}\0{port.name}",
             )
@@ -117,7 +117,7 @@ def _layouts(
 
 def _bytes(port: Port, shape: Shape) -> int:
     # An axis of size 0 must not excuse absurd sizes beside it.
-    return math.prod(max(size, 1) for size in shape) * (element_of(port).bits or _STRING_BITS) // 8
+    return math.prod(max(size, 1) for size in shape) * (port.element.bits or _STRING_BITS) // 8
 
 
 def _fits(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> bool:
@@ -129,7 +129,7 @@ def _too_large(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> Fault:
     port = max(ports, key=lambda p: (len(shapes[p.name]) > RANK, _bytes(p, shapes[p.name])))
     return Fault(
         "synthesis-too-large",
-        f'input "{port.name}" would be {describe(element_of(port).name, shapes[port.name])}, but '
+        f'input "{port.name}" would be {describe(port.element.name, shapes[port.name])}, but '
         f"synthetic inputs may have {SYNTHETIC_BYTES >> 20} MiB in all, and {RANK} axes each",
         "Set smaller `dims` in a [[model]] rule, or record a test data set",
     )

@@ -15,13 +15,9 @@ from fixturegen.cases.synthesis.fills import (
     whole_range,
 )
 from fixturegen.config.rules import InputRule
-from fixturegen.core.elements import BY_NAME, STRING, ElementType
+from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port
-
-
-def element_of(port: Port) -> ElementType:
-    return BY_NAME[port.type or "float32"]
 
 
 def read_rule(port: Port, rule: InputRule) -> tuple[Fill | None, Shape | None]:
@@ -30,12 +26,12 @@ def read_rule(port: Port, rule: InputRule) -> tuple[Fill | None, Shape | None]:
     shape = None if rule.shape is None else tuple(rule.shape)
     try:
         if rule.range is not None:
-            fill = _range(*rule.range, element_of(port))
+            fill = _range(*rule.range, port.element)
         elif rule.fill is not None:
-            fill = _exactly([rule.fill], element_of(port))
+            fill = _exactly([rule.fill], port.element)
         elif rule.values is not None:
             nested = np.array(rule.values, object)
-            fill = _exactly(nested.reshape(-1).tolist(), element_of(port))
+            fill = _exactly(nested.reshape(-1).tolist(), port.element)
             if shape is None:
                 shape = nested.shape
             elif nested.shape not in (shape, (math.prod(shape),)):

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fixturegen.cases.synthesis.configured import element_of
 from fixturegen.cases.synthesis.fills import (
     Count,
     Cycle,
@@ -61,7 +60,7 @@ class Guesses:
 
 
 def guess(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Guesses:
-    element = element_of(port)
+    element = port.element
     known: list[Fill] = [*_categories(element, uses, sizes.shapes[port.name])]
     if element is STRING:
         return Guesses([*known, Pick(_NUMERALS), Pick(_TEXTS), constant("1")], bool(known))
@@ -79,7 +78,7 @@ def guess(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Guesses:
 
 
 def _defaults(port: Port, uses: list[Use]) -> list[Fill]:
-    element = element_of(port)
+    element = port.element
     if element.kind == "bool":
         return (
             [Uniform(0, 2), constant(1), constant(0)] if port.shape else [constant(1), constant(0)]
@@ -176,12 +175,12 @@ def _indices(uses: list[Use], flow: Flow, sizes: Sizes, shape: Shape) -> Iterato
 def index_range(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Uniform | None:
     """The indices that the input may hold, if it holds indices that may repeat."""
     first = next(_indices(uses, flow, sizes, sizes.shapes[port.name]), None)
-    fitted = first and _fitted(first, element_of(port))
+    fitted = first and _fitted(first, port.element)
     return fitted if isinstance(fitted, Uniform) else None
 
 
 def _by_name(port: Port, sizes: Sizes, indices: list[Fill]) -> Iterator[Fill]:
-    name, element = port.name.lower(), element_of(port)
+    name, element = port.name.lower(), port.element
     bound = min((int(r.high) for r in indices if isinstance(r, Uniform)), default=2**31)
     if "mask" in name and not (element.inexact and len(sizes.shapes[port.name]) > 2):
         yield constant(0 if "padding" in name else 1)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fixturegen.cases.synthesis.configured import element_of
 from fixturegen.cases.synthesis.fills import Shape
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Dim, Port
@@ -136,7 +135,7 @@ def kind_of(port: Port, axis: int, rank: int, cached: bool) -> str:
         return "total"
     if decoding and is_cache(port) and axis > 1:
         return "past"
-    floats = element_of(port).inexact
+    floats = port.element.inexact
     for pattern, kind in (("chan|^c$", "channels"), ("seq|tok|text|word|phon", "sequence")):
         if re.search(pattern, symbol) and (kind == "channels" or rank != 2 or not floats):
             return kind

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fixturegen.convert.importing.exporter import Answer
-from fixturegen.convert.importing.judging import Finding, judge
+from fixturegen.convert.importing.judging import Agreement, judge
 from fixturegen.convert.importing.noise import Shaker
 from fixturegen.convert.importing.rules import ImportRules
 from fixturegen.core.case import Case
@@ -100,14 +100,14 @@ class Check:
 
     def _findings(
         self, name: str, case: Case, actual: Tensors, *, probe: bool
-    ) -> dict[str, Finding]:
+    ) -> dict[str, Agreement]:
         rules, shaken = self._rules.of(name), cache(lambda: self._shaker.shake(case.inputs))
         return {
             output: judge(output, case, actual[output], rules, shaken, probe=probe)
             for output in case.outputs
         }
 
-    def _refuse(self, findings: Sequence[Finding], where: str, remedy: str) -> None:
+    def _refuse(self, findings: Sequence[Agreement], where: str, remedy: str) -> None:
         if mismatches := tuple(found.mismatch for found in findings if found.mismatch):
             lines = [f"the export differs from {self._title}{where}"]
             lines += [mismatch.message for mismatch in mismatches]

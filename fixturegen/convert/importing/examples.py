@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fixturegen.config.rules import InputRule
-from fixturegen.convert.importing.request import TYPES, Preset, Request, by_input, invalid
+from fixturegen.convert.importing.request import TYPES, Preset, Wishes, by_input, invalid
 from fixturegen.core import limits
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
@@ -32,7 +32,7 @@ class Feed:
 BATCH, OTHER_AXES = "another batch size", "other sizes of its dynamic axes"
 
 
-def first_inputs(ports: Sequence[Port], example: Sequence[Array], request: Request) -> Arrays:
+def first_inputs(ports: Sequence[Port], example: Sequence[Array], request: Wishes) -> Arrays:
     """For each input, the user's file, else the source's example, else made-up values."""
     names = [port.name for port in ports]
     for name in request.named:
@@ -112,7 +112,7 @@ def uniform(shape: tuple[int, ...], seed: int) -> Array:
     return np.asarray((bits >> 40) / 2**24)
 
 
-def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Request) -> Axes:
+def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Wishes) -> Axes:
     """Those that the source declares, and those that the user asks for."""
     chosen: dict[str, dict[int, str | None]] = {
         port.name: {axis: None for axis, dim in enumerate(port.shape or ()) if dim is None}
@@ -146,7 +146,7 @@ def _labelled(chosen: Mapping[str, Mapping[int, str | None]], inputs: Arrays) ->
     return axes
 
 
-def told_apart(axes: Axes, symbols: Mapping[str, Sequence[str]], request: Request) -> Axes:
+def told_apart(axes: Axes, symbols: Mapping[str, Sequence[str]], request: Wishes) -> Axes:
     """Axes that the source keeps independent share no default label, which would tie them."""
     given = {label for _, (_, label) in request.dynamic}
     owners: dict[str, str] = {}

@@ -21,7 +21,7 @@ _TIE_MARGIN = 4
 
 
 @dataclass(frozen=True)
-class Finding:
+class Agreement:
     tolerance: Tolerance
     mismatch: Mismatch | None = None
     excusable: bool = False
@@ -36,7 +36,7 @@ def judge(
     shaken: Callable[[], Shaken],
     *,
     probe: bool,
-) -> Finding:
+) -> Agreement:
     expected = case.outputs[name]
     sizes = _magnitudes(expected)
     tolerance = default_tolerance(expected.type)
@@ -50,7 +50,7 @@ def judge(
         tolerance = replace(tolerance, atol=max(tolerance.atol, _rounded_up(typical)))
     mismatch = compare(name, expected, actual, tolerance, case.inputs)
     if not mismatch or (ruled and not probe):
-        return Finding(tolerance, mismatch)
+        return Agreement(tolerance, mismatch)
 
     runs = [run[name] for run in shaken().runs]
     if expected.type.inexact:
@@ -59,11 +59,11 @@ def judge(
         noise = max((need for need in needs if need <= most), default=0.0)
         tolerance = replace(tolerance, atol=max(tolerance.atol, _rounded_up(noise)))
     if not (mismatch := compare(name, expected, actual, tolerance, case.inputs)):
-        return Finding(tolerance)
+        return Agreement(tolerance)
     jumps = [jump for run in runs if (jump := compare(name, actual, run, tolerance, case.inputs))]
     # A count of 0 stands for another shape.
     tied = any(not jump.count or mismatch.count <= _TIE_MARGIN * jump.count for jump in jumps)
-    return Finding(tolerance, mismatch, tied or shaken().undefined)
+    return Agreement(tolerance, mismatch, tied or shaken().undefined)
 
 
 def _magnitudes(tensor: Tensor) -> Array:

@@ -19,7 +19,7 @@ TYPES = [t.name for t in BY_NAME.values() if t.native and t.kind not in ("string
 
 
 @dataclass(frozen=True)
-class Request:
+class Wishes:
     shapes: Flags[tuple[int, ...]] = ()
     types: Flags[str] = ()
     files: Flags[str] = ()

@@ -11,7 +11,7 @@ from fixturegen.convert.importing.examples import Feed
 from fixturegen.convert.importing.exporter import Exported, Exporter
 from fixturegen.convert.importing.frameworks import FRAMEWORKS
 from fixturegen.convert.importing.probes import probes
-from fixturegen.convert.importing.request import Request
+from fixturegen.convert.importing.request import Wishes
 from fixturegen.convert.importing.rules import ImportRules
 from fixturegen.convert.importing.sources import detect
 from fixturegen.core.copying import replace
@@ -23,7 +23,7 @@ from fixturegen.report.console import Console
 def import_model(
     given: str,
     dest: str,
-    request: Request,
+    request: Wishes,
     *,
     python: str | None,
     uv: bool,
@@ -48,7 +48,7 @@ def _accept(folder: Path, dest: str, exported: Exported, rules: ImportRules) -> 
 
 
 def _export(
-    given: str, request: Request, python: str | None, uv: bool, scratch: Path, console: Console
+    given: str, request: Wishes, python: str | None, uv: bool, scratch: Path, console: Console
 ) -> tuple[Exported, list[str]]:
     source = detect(given)
     framework = FRAMEWORKS[source.framework]

@@ -7,7 +7,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from job_protocol import Job, main
+from job_protocol import Task, main
 
 # Arguments that choose an algorithm or its memory. The exporter takes them for ONNX attributes.
 HINTS = {"ws_nbytes_limit", "exhaustive_search", "cudnn_exhaustive_search", "use_cudnn"}
@@ -25,7 +25,7 @@ def without_hints(net: Any) -> Any:
     return plain
 
 
-def export(job: Job) -> None:
+def export(job: Task) -> None:
     import onnx
     from caffe2.proto import caffe2_pb2
     from caffe2.python import workspace

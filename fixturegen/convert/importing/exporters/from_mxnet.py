@@ -4,7 +4,7 @@
 import json
 from typing import Any
 
-from job_protocol import Job, main
+from job_protocol import Task, main
 
 # The newest opset that the exporter has converters for. Left alone, it would write these
 # operators and declare the newest opset of the installed onnx.
@@ -27,7 +27,7 @@ def without_losses(symbol_json: str) -> str:
     return json.dumps(graph)
 
 
-def export(job: Job) -> None:
+def export(job: Task) -> None:
     import mxnet as mx
     import onnx
 

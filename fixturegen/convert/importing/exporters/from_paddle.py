@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from job_protocol import Job, Refusal, main
+from job_protocol import Declined, Task, main
 
 # An nms_top_k that no model has, by which each operator is found again after the export.
 MARK = 2_000_000_000
@@ -54,7 +54,7 @@ def mark(program: Any) -> dict[int, dict[str, Any]]:
         }
         for obstacle in filter(obstacles.get, obstacles):
             problem = f"its multiclass_nms3 uses {obstacle}, which NonMaxSuppression cannot express"
-            raise Refusal("unsupported-operator", problem, "Save it without that, or without NMS")
+            raise Declined("unsupported-operator", problem, "Save it without that, or without NMS")
         plain = {"nms_top_k": number, "keep_top_k": 1, "background_label": -1, "normalized": True}
         for name, value in plain.items():
             slots[name]["D"] = value
@@ -90,7 +90,7 @@ def cut_out(graph: Any, marked: dict[int, dict[str, Any]]) -> None:
     graph.node.extend(kept)
 
 
-def as_json(job: Job, model: str, params: str) -> tuple[str, str]:
+def as_json(job: Task, model: str, params: str) -> tuple[str, str]:
     """A .pdmodel, translated to the format of Paddle 3."""
     import paddle
     import paddle2onnx
@@ -105,7 +105,7 @@ def as_json(job: Job, model: str, params: str) -> tuple[str, str]:
     return f"{prefix}.json", params and f"{prefix}.pdiparams"
 
 
-def export(job: Job) -> None:
+def export(job: Task) -> None:
     import onnx
     import paddle2onnx
     from paddle import inference
@@ -131,7 +131,7 @@ def export(job: Job) -> None:
     cut_out(exported.graph, marked)
     if marked:
         problem = "this paddle2onnx writes multiclass_nms3 in an unknown form"
-        raise Refusal("unsupported-operator", problem, "Use paddle2onnx 2.1.0")
+        raise Declined("unsupported-operator", problem, "Use paddle2onnx 2.1.0")
     onnx.save(exported, job.model_file)
     if any(node.op_type == "LogSoftmax" for node in exported.graph.node):
         job.floor = -64  # where Paddle cuts it off on a CPU, and ONNX goes on

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-from job_protocol import Job, Refusal, main
+from job_protocol import Declined, Task, main
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -31,7 +31,7 @@ def output_keys(result: Any) -> list[Any]:
     return [key for key in counts if counts[key]] if set(counts.values()) <= {0, 1} else []
 
 
-def record(job: Job, cases: list[Any], call: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def record(job: Task, cases: list[Any], call: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Run every case. Returns the inputs to trace with, and the exporter's common options."""
     import torch
 
@@ -62,12 +62,12 @@ def by_parameter(example: Any, order: list[str]) -> dict[str, Any]:
         if name not in order or isinstance(value, (tuple, list, Mapping)):
             problem = f'its example does not fit forward({", ".join(order)}) at "{name}"'
             remedy = "Return one tensor for each input, in a tuple or in a dict by name"
-            raise Refusal("unsupported-source", problem, remedy)
+            raise Declined("unsupported-source", problem, remedy)
     return {name: example[name] for name in order if example.get(name) is not None}
 
 
 def parameters(
-    job: Job, declared: list[tuple[str, bool]], example: Any
+    job: Task, declared: list[tuple[str, bool]], example: Any
 ) -> tuple[list[str], list[Any]]:
     """Of forward's (name, is required) parameters, those that get a tensor; and the example."""
     wanted, count = job.settings["named"], job.settings["unnamed"]
@@ -80,7 +80,7 @@ def parameters(
     return names, arrays(list(given.values()))
 
 
-def from_program(job: Job) -> None:
+def from_program(job: Task) -> None:
     import torch
     from torch.utils._pytree import tree_flatten, tree_unflatten
 
@@ -89,7 +89,7 @@ def from_program(job: Job) -> None:
     example, structure = tree_flatten(program.example_inputs)
     if program.example_inputs is None or not all(map(torch.is_tensor, example)):
         problem = "its example is missing, or holds something other than tensors"
-        raise Refusal("unsupported-source", problem, "Export it again with tensor arguments only")
+        raise Declined("unsupported-source", problem, "Export it again with tensor arguments only")
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     ports = [
         {"name": name, "shape": [d if isinstance(d, int) else None for d in values[name].shape]}
@@ -107,7 +107,7 @@ def from_program(job: Job) -> None:
     torch.onnx.export(program, (), job.model_file, dynamo=True, opset_version=opset, **options)
 
 
-def from_script(job: Job, module: Any, example: Any = None) -> None:
+def from_script(job: Task, module: Any, example: Any = None) -> None:
     import torch
 
     declared = [(a.name, not a.has_default_value()) for a in module.forward.schema.arguments[1:]]
@@ -137,11 +137,11 @@ def construct(reference: str) -> tuple[Any, Any]:
     module, example = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(module, torch.nn.Module):
         remedy = "Return a torch.nn.Module, or a pair of it and its example inputs"
-        raise Refusal("unsupported-source", f"it gives a {type(module).__name__}", remedy)
+        raise Declined("unsupported-source", f"it gives a {type(module).__name__}", remedy)
     return module.eval(), example
 
 
-def from_module(job: Job, module: Any, example: Any) -> None:
+def from_module(job: Task, module: Any, example: Any) -> None:
     import torch
 
     found = inspect.signature(module.forward).parameters.values()
@@ -169,7 +169,7 @@ def from_module(job: Job, module: Any, example: Any) -> None:
     torch.onnx.export(wrapper, tensors, job.model_file, **options)
 
 
-def export(job: Job) -> None:
+def export(job: Task) -> None:
     import torch
 
     kind, source = job.settings["kind"], job.settings["files"][0]

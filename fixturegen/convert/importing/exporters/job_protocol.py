@@ -4,9 +4,9 @@ Exporters run in the framework's interpreter, which may be Python 3.8 and lacks 
 one argument is a scratch folder.
 
 1. The exporter reads job.json and loads the source.
-2. `Job.ask` writes what the source knows of its inputs to ports.json, says so on stdout, and waits
+2. `Task.ask` writes what the source knows of its inputs to ports.json, says so on stdout, and waits
    for a line on stdin. By then fixturegen has written each case and probe to inputs_N.npz.
-3. `Job.record` runs the framework on each case, and writes outputs_N.npz.
+3. `Task.record` runs the framework on each case, and writes outputs_N.npz.
 4. The exporter writes model.onnx, and `main` writes result.json and runs the probes.
 """
 
@@ -28,11 +28,11 @@ READY = b"\nfixturegen: inputs described\n"
 _PROBE_SECONDS = 10
 
 
-class Refusal(Exception):
+class Declined(Exception):
     """Its arguments are a code, a problem and a remedy."""
 
 
-class Job:
+class Task:
     def __init__(self, folder: str) -> None:
         self.folder = Path(folder)
         self.model_file = str(self.folder / "model.onnx")
@@ -69,7 +69,7 @@ class Job:
                 if not number:
                     remedy = "Check --shape, --type and --input against what the model takes"
                     problem = f"its own framework cannot run these inputs: {_brief(error)}"
-                    raise Refusal("source-failed", problem, remedy) from error
+                    raise Declined("source-failed", problem, remedy) from error
                 rejected[number] = _brief(error)
             else:
                 self._save(number, outputs)
@@ -115,18 +115,20 @@ def _brief(error: BaseException) -> str:
     return text if len(text) <= 900 else f"{text[:400]} ... {text[-500:]}"
 
 
-def main(export: Callable[[Job], None], needs: list[str]) -> None:
-    job = Job(sys.argv[1])
+def main(export: Callable[[Task], None], needs: list[str]) -> None:
+    job = Task(sys.argv[1])
     try:
         try:
             for module in needs:
                 __import__(module)
         except Exception as error:  # clashing versions raise more than ImportError
-            raise Refusal("missing-framework", _brief(error), "") from error
+            raise Declined("missing-framework", _brief(error), "") from error
         export(job)
     except Exception as error:
         traceback.print_exc()
-        refusal = error.args if isinstance(error, Refusal) else ("export-failed", _brief(error), "")
+        refusal = (
+            error.args if isinstance(error, Declined) else ("export-failed", _brief(error), "")
+        )
         job.result = {"error": refusal}
     (job.folder / "result.json").write_text(json.dumps(job.result), "utf-8")
     if "error" not in job.result:
