@@ -6,7 +6,7 @@ how far engines differ. The second shows how far small errors grow, and whether 
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -83,14 +83,6 @@ class Calibration:
             ]
             tolerance[name] = _tolerance(tensor, rtol, peak, *gaps)
         return Noise(tolerance, worst, tuple(warnings))
-
-    def steady(self, run: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
-        """`run`, but inputs that sit on a tie are refused, so that a search goes on."""
-        outputs = run(inputs)
-        with suppress(Died):
-            if self.measure(inputs, outputs, ()).worst > self.usable:
-                raise EngineError("its outputs are not steady on these inputs")
-        return outputs
 
     def of_given(
         self, model: Model, inputs: Tensors, computed: Tensors, varying: Collection[str]

@@ -91,6 +91,10 @@ class Workshop:
                 )
             found = self.search(rule, index, inputs, model.run)
             inputs, warnings = dict(found.inputs), warnings + warnings_for(found)
+            if self.calibration and not given and not model.is_random:
+                from fixturegen.cases.suite.start import off_any_tie
+
+                inputs = dict(off_any_tie(self, self.calibration, rule, found, case))
         origins: dict[str, InputOrigin] = {
             name: "data" if name in given else "configured" if name in rule.inputs else "synthetic"
             for name in inputs
@@ -117,18 +121,15 @@ class Workshop:
             require_small_outputs(signature, inputs)
             return run(inputs)
 
-        find = partial(find_inputs, signature, self.flow, self.model.found.id, index, rule, given)
+        find = partial(
+            find_inputs, signature, self.flow, self.model.found.id, index, rule, given, run
+        )
         if self.calibration:  # a plain build keeps the bytes that it has always written
             from fixturegen.cases.suite.mending import mended
 
-            mend = partial(mended, signature, self.flow, {*given, *rule.inputs})
-            runs = [run]
-            if not (given or self.model.is_random):
-                runs.insert(0, partial(self.calibration.steady, run))
-            for attempt in runs:
-                with suppress(Fault):  # a role may be misread, and no input be steady
-                    return find(attempt, mend)
-        return find(run)
+            with suppress(Fault):  # a role may be misread
+                return find(partial(mended, signature, self.flow, {*given, *rule.inputs}))
+        return find()
 
     def read_rule(
         self, recipe: Recipe, given: Collection[str] = ()

@@ -10,6 +10,7 @@ from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.suite import contents, scenarios
 from fixturegen.cases.suite.compose import Scene, compose
 from fixturegen.cases.suite.scenarios import Scenario, Setting, quoted
+from fixturegen.cases.suite.settling import settle
 from fixturegen.cases.suite.strength import Probed, Strength, batch_dependent
 from fixturegen.cases.suite.subject import Subject
 from fixturegen.cases.synthesis.judge import judge
@@ -51,7 +52,9 @@ class Suite:
     def drafts(self, given: Sequence[Tensors]) -> Iterator[Draft]:
         """`given` are the requests that the model has already."""
         self._begin(given)
-        setting = self._setting()
+        bulky, model = self._most > _ELEMENTS, self._model
+        sizes = settle(self._subject, self._calibration, bulky, model.is_random)
+        setting = Setting(self._subject, sizes, model.max_batch)
         usual = self._subject.axes.resolve(setting.sized()).shapes
         twin = any(_shapes(case.inputs) == usual for case in self._cases.values())
         names = ["other_values"] if twin else ["new_values", "other_values"]
@@ -103,20 +106,6 @@ class Suite:
 
     def _varying(self, inputs: Tensors) -> Collection[str]:
         return varying_outputs(self._model.graph, inputs) if self._model.is_random else ()
-
-    def _setting(self) -> Setting:
-        subject, tried = self._subject, []
-        for usual in scenarios.usual_sizes(subject, self._most > _ELEMENTS):
-            if (sizes := subject.axes.resolve(usual)) not in tried:
-                tried.append(sizes)
-                try:
-                    if self._run(compose(subject, Scene(usual), "usual")):
-                        break
-                except Died:
-                    continue
-        else:
-            usual = {}
-        return Setting(subject, usual, self._model.max_batch)
 
     def _run(self, inputs: Tensors) -> Tensors | None:
         """The outputs, if the model takes the request and they make a good fixture."""

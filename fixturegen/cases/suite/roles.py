@@ -210,7 +210,8 @@ def agreeing(
         values = padding.lengths(math.prod(shape), length).reshape(shape)
     elif role.kind == "picture_size":
         sides = sizes.shapes[role.of][role.place : role.place + 2]
-        values = np.add(sides, np.multiply((8, 16), turn % 4))
+        photos = (turn + np.arange(math.prod(shape[:-1]))) % 4  # each of a size of its own
+        values = (sides + np.outer(photos, (8, 16))).reshape(shape)
     else:
         total = past + length
         counted = {"use_cache": past > 0, "past": past, "total": total, "last_index": total - 1}

@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from fixturegen.cases.calibrate import Calibration
 from fixturegen.cases.carry import find_carry
 from fixturegen.cases.sources.base import Draft, Source
+from fixturegen.cases.suite.compose import Scene, compose
 from fixturegen.cases.suite.making import Suite
+from fixturegen.cases.suite.settling import settle
 from fixturegen.cases.suite.subject import Subject
+from fixturegen.cases.synthesis.search import Found
 from fixturegen.cases.workshop import Workshop
 from fixturegen.children.child import Died
 from fixturegen.config.rules import ModelRule
@@ -16,6 +20,7 @@ from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.engines.base import EngineError
 
 _NOT_FETCHED = ("lfs-pointer", "empty-file", "missing-external-data")
+_DRAWS = 6
 _GIVEN = 8  # cases that are looked at
 
 
@@ -81,5 +86,22 @@ def _subject(shop: Workshop, rule: ModelRule, own: Tensors, real: Sequence[Tenso
             raise EngineError(f"it {death.problem}", unimplemented=True) from death
 
     found = shop.search(rule, 0, own, run)
-    carry = find_carry(signature, rule.carry)
-    return Subject(signature, shop.flow, rule, carry, found, real)
+    return Subject(signature, shop.flow, rule, find_carry(signature, rule.carry), found, real)
+
+
+def off_any_tie(
+    shop: Workshop, calibration: Calibration, rule: ModelRule, found: Found, case: str
+) -> Tensors:
+    """A made-up request or, if it sits on a tie, one of the same sizes that does not."""
+
+    def is_steady(inputs: Tensors) -> bool:
+        noise = calibration.of_given(shop.model, inputs, {}, ())
+        return noise.worst <= calibration.usable
+
+    if is_steady(found.inputs):
+        return found.inputs
+    subject = Subject(shop.model.graph.signature, shop.flow, rule, {}, found, ())
+    settle(subject, calibration, bulky=False, random=False)
+    seeds = (f"{shop.model.found.id}\0{case}\0{draw}" for draw in range(_DRAWS))
+    drawn = (compose(subject, Scene(), seed) for seed in seeds)
+    return next(filter(is_steady, drawn), found.inputs)

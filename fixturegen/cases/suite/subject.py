@@ -40,6 +40,8 @@ class Subject:
         self.start, self._choice = start.inputs, start.choice
         self.ports = {p.name: p for p in ports_to_feed(signature, flow, set(start.inputs))}
         self.uses = {name: trace(flow, name) for name in self.ports}
+        self.ranges: dict[str, ranges.Range] = {}
+        """Those that proved better than the graph suggests."""
         self.examples: dict[str, list[Array]] = {}
         for name in self.ports:
             if found := [to_array(case[name]) for case in real if name in case and case[name].size]:
@@ -93,7 +95,7 @@ class Subject:
             return None
         # A server that clips to [-1, 1] would pass on the first guess.
         own = (-2, 2) if fill == Uniform(-1, 1) else (fill.low, fill.high)
-        return ranges.suggested(self.flow, self.uses[name]) or own
+        return self.ranges.get(name) or ranges.suggested(self.flow, self.uses[name]) or own
 
     def shares_length(self, mask: str, output: Port) -> bool:
         """Whether an output's second axis is the mask's, and not of its size by chance."""

@@ -1,0 +1,50 @@
+"""Finds the sizes and the range of values at which a model gives telling replies."""
+
+from fixturegen.cases.calibrate import Calibration
+from fixturegen.cases.suite.axes import Resizing
+from fixturegen.cases.suite.compose import Scene, compose
+from fixturegen.cases.suite.contents import stretchable
+from fixturegen.cases.suite.scenarios import usual_sizes
+from fixturegen.cases.suite.subject import Subject
+from fixturegen.cases.synthesis.judge import judge
+from fixturegen.children.child import Died
+from fixturegen.engines.base import EngineError
+from fixturegen.formats.stored import digest
+
+_RANGES = ((0, 1), (0.5, 1), (0, 255), (128, 255), (-8, 8))
+_FAILS, _CONSTANT, _SHAKY, _TELLING = range(4)
+
+
+def settle(subject: Subject, calibration: Calibration, bulky: bool, random: bool) -> Resizing:
+    """The smallest sizes that do. It sets `subject.ranges` if the first guess at those does not."""
+
+    def quality(sizes: Resizing) -> int:
+        replies, shaky = set(), False
+        for seed in ("one", "another"):
+            inputs = compose(subject, Scene(sizes), seed)
+            try:
+                outputs = calibration.probes.run(inputs)
+                flaws = judge(subject.signature, inputs, outputs)
+                if flaws.only_nan:
+                    return _FAILS
+                noise = calibration.measure(inputs, outputs, outputs if random else ())
+            except (EngineError, Died):
+                return _FAILS
+            shaky |= bool(flaws.empty) or noise.worst > calibration.usable
+            replies.add(digest(outputs))
+        return _SHAKY if shaky else _TELLING if len(replies) > 1 else _CONSTANT
+
+    usual: Resizing = {}
+    best, tried = _FAILS, []
+    for sizes in usual_sizes(subject, bulky):
+        if best < _SHAKY and (shapes := subject.axes.resolve(sizes)) not in tried:
+            tried.append(shapes)
+            if (found := quality(sizes)) > best:
+                best, usual = found, sizes
+    made_up = [name for name in stretchable(subject) if name not in subject.examples]
+    for within in _RANGES if made_up and best == _SHAKY else ():
+        subject.ranges = dict.fromkeys(made_up, within)
+        if quality(usual) == _TELLING:
+            break
+        subject.ranges = {}
+    return usual
