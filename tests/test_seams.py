@@ -20,7 +20,7 @@ from fixturegen.tensors.arrays import from_array, to_array
 
 def _encode(tensors):
     lists = {name: to_array(tensor).tolist() for name, tensor in tensors.items()}
-    return [json.dumps(lists).encode()], {"Content-Type": "text/x-toy"}
+    return [json.dumps(lists).encode()], {"Content-Type": "application/toy+json"}
 
 
 class Toy(Format):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -96,11 +97,11 @@ def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
         "| Model | Output | Largest change | Of its scale | Cases beyond tolerance | Worst case |",
         "|---|---|--:|--:|--:|---|",
     ]
+    cases = Counter(map(model_of, outcomes))
     for entries in ranked[:_ROWS]:
         outcome, moved = max(entries, key=severity)
         model, share = model_of(outcome), max(_share(one) for _, one in entries)
         sizes = [one["largest"] for _, one in entries]
-        cases = sum(model_of(other) == model for other in outcomes)
         beyond = sum(not one["tolerated"] for _, one in entries)
         unsized = "text" if moved["scale"] is None else "NaN or infinity"
         cells = [
@@ -108,7 +109,7 @@ def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
             _code(moved["name"]),
             unsized if None in sizes else f"{max(sizes):.3g}",
             f"{share * 100:.3g}%" if share < 10 else f"{share:.3g} times" * (share < math.inf),
-            f"{beyond:,} of {cases:,}",
+            f"{beyond:,} of {cases[model]:,}",
             _code(outcome.id.removeprefix(f"{model}/")),
         ]
         rows.append(f"| {' | '.join(cell.replace('|', _ESCAPED_BAR) for cell in cells)} |")
