@@ -64,6 +64,7 @@ SOUND = {
     "timed": """(float[t,n,3] x, int32[n] k) => (float[t,1,n,2] y) {
         y = GRU<hidden_size=2>(x, gates, cycle, , k) }""",
     "added": "(float[n,t] x, float[n,t] mask) => (float[n,t] y) { s = Add(x,mask) y = Softmax(s) }",
+    "cents": "(int64[n] x) => (float[n] y) { y = Cast<to=1>(x) }",
     "rare": """(float[1,6] x) => (float[1,6] y) <float far = {90}> { d = Mul(x, x)
         c = Greater(d, far) y = Cast<to=1>(c) }""",
 }
@@ -215,6 +216,11 @@ def test_both_sides_of_an_if_and_every_leaf_are_reached(built, requests_of):
     suite = suite_of(built[0] / "out/trees")
     assert set(suite["tree_paths_0"][1]["y"].flat) == {1, 2, 3, 4}
     assert all(np.isnan(column).any() for column in suite["missing_values"][0].values())
+
+
+def test_integers_that_are_computed_with_get_both_signs_and_many_bits(requests_of):
+    values = requests_of("cents")["large_integers"]["x"]
+    assert values.min() < -(2**16) and values.max() > 2**16
 
 
 def test_strings_are_known_unknown_and_not_ascii(requests_of):

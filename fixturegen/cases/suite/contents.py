@@ -1,31 +1,29 @@
-"""What a suite probes by the values in its requests: ranges, decisions, gaps and strings."""
+"""What a suite probes by the values in its requests: ranges, indices and decisions."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from fixturegen.cases.suite import ranges
-from fixturegen.cases.suite.columns import Bounds
-from fixturegen.cases.suite.compose import Arrays, Scene, as_table
+from fixturegen.cases.suite.compose import Arrays, Scene
 from fixturegen.cases.suite.mending import padding_trait
 from fixturegen.cases.suite.roles import MASKS, ORDERINGS, Padding
 from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting, quoted
 from fixturegen.cases.suite.subject import Subject
+from fixturegen.cases.suite.tabular import by_column
 from fixturegen.cases.synthesis.fills import Uniform, whole_range
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.tensor import Tensors
 from fixturegen.tensors.arrays import to_array
 
 SAME_SHAPE = "This case has the shapes of another, and other values, so each needs its own reply."
-_ROWS = 7  # of one case, as servers limit their batches
-_CASES = 16  # of one scenario
-_UNKNOWN = ('Ångström\'s "café"', "", "未知の値", "no such value", "a,b\\c\td")
+_PAST_16_BITS = 70_001
 
 
 def by_content(setting: Setting) -> Iterator[Scenario]:
-    for scenarios in (_ranges, _indices, _decisions, _leaves, _missing, _strings):
+    for scenarios in (_ranges, _quantities, _indices, _decisions, by_column):
         yield from scenarios(setting)
 
 
@@ -102,6 +100,28 @@ def _may_grow(subject: Subject, name: str, own: ranges.Range) -> bool:
     return name not in subject.carry.values() and not (own[0] >= 0 and 200 < own[1] <= 255)
 
 
+def _quantities(setting: Setting) -> Iterator[Scenario]:
+    """Integers that the model computes with, such as counts and cents."""
+    subject, sizes = setting.subject, setting.subject.axes.resolve({})
+    names = [
+        name
+        for name in subject.free("int", "uint")
+        if subject.start[name].type.bits > 16 and subject.goes_to(name, "Cast", "Scaler")
+        if not (subject.table(name, sizes) or subject.known(name) or name in subject.examples)
+        if not subject.goes_to(name, "Gather", "GatherND", "GatherElements", "Equal", "OneHot")
+    ]
+
+    def put(sign: int, arrays: Arrays, sizes: Sizes) -> None:
+        for name in names:
+            signs = [1, sign if subject.start[name].type.kind == "int" else 1]
+            arrays[name] = arrays[name] * np.resize(signs, arrays[name].shape) * _PAST_16_BITS
+
+    scenes = [Scene(setting.sized(), edit=partial(put, sign)) for sign in (-1, 1) if names]
+    traits = {"large integers": "Check whether the server narrows integers, or drops their sign"}
+    purpose = f"This case has integers beyond 16 bits in {quoted(names)}."
+    yield Scenario("large_integers", purpose, scenes, traits)
+
+
 def _indices(setting: Setting) -> Iterator[Scenario]:
     subject, sizes = setting.subject, setting.subject.axes.resolve(setting.sized())
     whole = subject.free("int", "uint")
@@ -174,108 +194,6 @@ def _sides(subject: Subject, name: str) -> dict[str, float]:
 
 def _fill(name: str, value: float, arrays: Arrays, sizes: Sizes) -> None:
     arrays[name] = np.full(arrays[name].shape, value)
-
-
-def _rows_per_case(setting: Setting, names: list[str]) -> int:
-    shapes = setting.subject.axes.resolve(setting.sized(_ROWS)).shapes
-    return max(min(len(as_table(np.empty(shapes[name], bool))) for name in names), 1)
-
-
-def _leaves(setting: Setting) -> Iterator[Scenario]:
-    subject, columns = setting.subject, setting.subject.columns
-    free = subject.free("float", "int", "uint")
-    if not (names := sorted({name for name, _ in columns.in_trees} & set(free))):
-        return
-
-    def put(rows: list[Bounds], arrays: Arrays, sizes: Sizes) -> None:
-        for name in names:
-            arrays[name] = arrays[name].astype(np.float64)
-            for row, bounds in zip(as_table(arrays[name]), rows, strict=False):
-                for column, within in bounds.items():
-                    if column[0] == name and (gaps := columns.gaps(column, within)):
-                        row[column[1]] = sum(max(gaps, key=lambda gap: gap[1] - gap[0])) / 2
-
-    count = _rows_per_case(setting, names)
-    rows = columns.rows_to_every_leaf(count * _CASES)
-    traits = {"rare branches": "Check the order, the units and the precision of the columns"}
-    for number, first in enumerate(range(0, len(rows), count)):
-        scene = Scene(setting.sized(count), edit=partial(put, rows[first : first + count]))
-        purpose = "The rows of this case take branches of the trees that others do not."
-        yield Scenario(f"tree_paths_{number}", purpose, [scene], traits)
-
-
-def _missing(setting: Setting) -> Iterator[Scenario]:
-    subject = setting.subject
-    in_trees, marks = {name for name, _ in subject.columns.in_trees}, {}
-    for name in subject.free("float", "int"):
-        mark = ranges.missing_value(subject.uses[name], np.nan if name in in_trees else None)
-        if mark is not None and (subject.start[name].type.inexact or not np.isnan(mark)):
-            marks[name] = mark
-
-    def put(arrays: Arrays, sizes: Sizes, first: int) -> None:
-        """Each column lacks its value in one row."""
-        tables = [(as_table(arrays[name]), mark) for name, mark in marks.items()]
-        cells = [(table, mark, at) for table, mark in tables for at in range(table.shape[1])]
-        for number, (table, mark, at) in enumerate(cells):
-            if len(table) > 1 or number % 2 == first or len(cells) == 1:
-                table[number % len(table), at] = mark
-
-    traits = {
-        "missing values": "Check that the server keeps NaN, and does not turn it into 0 or null"
-    }
-    for first in range(1 + (_rows_per_case(setting, list(marks)) == 1)) if marks else ():
-        scene = Scene(setting.sized(HANDFUL), edit=partial(put, first=first))
-        purpose = f"This case has missing values in {quoted(marks)}."
-        yield Scenario("missing_values" + "_too" * first, purpose, [scene], traits)
-
-
-def _strings(setting: Setting) -> Iterator[Scenario]:
-    subject = setting.subject
-    if not (names := subject.free("string")):
-        return
-    known = {
-        name: [sorted(map(str, values), key=_oddness)[::-1] for values in subject.known(name)]
-        for name in names
-    }
-    unknown = {
-        name: [[*_UNKNOWN[:2], *_near_misses(values), *_UNKNOWN[2:]] for values in columns or [[]]]
-        for name, columns in known.items()
-    }
-
-    def put(texts: Mapping[str, list[list[str]]], first: int, arrays: Arrays, sizes: Sizes) -> None:
-        for name, columns in texts.items():
-            table = arrays[name].reshape(-1, len(columns) or 1)
-            for at, values in enumerate(columns):
-                chosen = values[first : first + len(table)]
-                table[: len(chosen), at] = chosen
-
-    traits = {"unusual strings": "Check that the server reads strings as UTF-8, and leaves them be"}
-    count = _rows_per_case(setting, names)
-    for label, texts in (("known", known), ("unknown", unknown)):
-        purpose = f"This case has strings that are {label} to the model, outside ASCII if it can."
-        for first in range(0, 4, count) if any(texts.values()) else ():
-            # A column that refuses unknown strings must not cost the others theirs.
-            singly = [
-                {key: [values if at == place else [] for at, values in enumerate(columns)]}
-                for key, columns in texts.items()
-                for place in range(len(columns))
-            ]
-            edits = (partial(put, chosen, first) for chosen in (texts, *singly[:_CASES]))
-            scenes = [Scene(setting.sized(_ROWS), edit=edit) for edit in edits]
-            name = f"{label}_strings" + (f"_{first // count}" if first else "")
-            yield Scenario(name, purpose, scenes, traits)
-
-
-def _oddness(text: str) -> tuple[bool, bool, bool, bool, int]:
-    """Those that a careless server is likeliest to change sort last."""
-    wide = any(ord(character) > 255 for character in text)
-    return not text.isascii(), not wide, text != text.strip().lower(), not text.isalnum(), len(text)
-
-
-def _near_misses(known: list[str]) -> list[str]:
-    """What a server that folds case or trims spaces would turn into a known string."""
-    misses = [miss for text in known[:1] for miss in (text.upper(), f" {text} ")]
-    return [miss for miss in misses if miss not in known]
 
 
 def further(setting: Setting) -> Iterator[Scenario]:
