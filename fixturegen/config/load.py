@@ -21,7 +21,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "endpoint": EndpointRule,
 }
 _PICTURE_STEPS = ("preset", "resize", "crop", "scale", "mean", "std", "channels", "layout")
-_SEE_DOCS = "docs/config.md lists every key and its values"
+_SEE_DOCS = "docs/config.md in fixturegen's repository lists every key and its values"
 
 
 def find_config(given: str | os.PathLike[str] | None, folder: str | None = None) -> Config:

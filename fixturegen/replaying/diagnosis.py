@@ -108,7 +108,7 @@ class Diagnoser:
             if other.fixture == own.fixture or (actual and other.compare(actual)):
                 continue
             if not other.mismatches(reply.body, own.encoding_of(reply), reply.headers):
-                advice = "Check the server's cache, and how it hands a batch's replies back"
+                advice = "Check the server's cache, its batching, and that it uses every input"
                 detail = f'that of "{other.fixture.case}"'
                 return Diagnosis("The reply is another case's", detail, advice, needs_others=True)
         return None
