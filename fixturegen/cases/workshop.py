@@ -122,7 +122,7 @@ class Workshop:
             return run(inputs)
 
         find = partial(
-            find_inputs, signature, self.flow, self.model.found.id, index, rule, given, run
+            find_inputs, signature, self.flow, self.model.found.id, index, rule, given, tried
         )
         if self.calibration:  # a plain build keeps the bytes that it has always written
             from fixturegen.cases.suite.mending import mended
