@@ -15,6 +15,8 @@ from fixturegen.core.errors import EnvironmentFault, UsageError
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 # These describe the stored bytes, so another value would change what is tested.
 _RESERVED = "content-length content-type inference-header-content-length transfer-encoding"
+# A Python server's cause comes after its frames, which would fill the line.
+_FRAMES = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)+")
 _QUOTED_CHARACTERS = 400
 CLIENT_CERTIFICATE = "If the server wants a client certificate, give --cert-file and --key-file"
 
@@ -63,7 +65,7 @@ class Address:
 
     def quoted(self, said: object) -> str:
         """A server's words as one short line."""
-        line = " ".join(self.redacted(str(said)).split())
+        line = " ".join(_FRAMES.sub("", self.redacted(str(said))).split())
         return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."
 
     def unreachable(self, cause: object) -> EnvironmentFault:

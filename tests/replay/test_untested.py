@@ -86,7 +86,10 @@ def test_git_lfs_is_named(out, tmp_path):
 def test_a_model_whose_requests_are_all_skipped_is_named(tmp_path_factory, original):
     out = built(tmp_path_factory, models=("no_json",), x=X * np.float32("nan"))
     shutil.copytree(original / "pair", out / "pair")
-    server = Behaviour(over_http=lambda h: h.body[-1:] != b"}" and h.answer(500, b"it crashed"))
+    said = (
+        b"Traceback (most recent call last):\n" + b'  File "a.py"\n    f()\n' * 99 + b"it crashed"
+    )
+    server = Behaviour(over_http=lambda h: h.body[-1:] != b"}" and h.answer(500, said))
     report = against("http", out, server, formats="v2")
     assert report.ok and report.warnings[0].startswith("no reply was checked for no_json.")
     assert report.results[0].message.endswith("It answered HTTP 500: it crashed")
