@@ -22,6 +22,7 @@ _HIDDEN = "fixturegen.unchanged"
 # It has no way down for these, though from that opset on they only gained types and attributes.
 _SAME_SINCE = {"BatchNormalization": 9, "Identity": 1, "Pow": 7, "Resize": 11, "Shape": 1}
 _SAME_SINCE |= {"LeakyRelu": 6, "PRelu": 9, "Where": 9}
+_SAME_SINCE |= {"Concat": 11, "Gather": 11, "Reshape": 5, "Slice": 11}  # before onnx 1.24
 _END = np.iinfo(np.int64).max
 
 
@@ -75,8 +76,9 @@ def _lowered(
     if graphs.is_op(node, "Reshape") and opset < 14 and "allowzero" in given:
         # It matters only to a size of 0, so at run time to empty tensors alone.
         shape = constants.get(node.input[1])
-        if shape is None or numpy_helper.to_array(shape).all():
-            given["allowzero"].i = 0
+        if given["allowzero"].i and shape is not None and not numpy_helper.to_array(shape).all():
+            raise ValueError("a Reshape to a size of 0 needs `allowzero`, which came with opset 14")
+        given["allowzero"].i = 0
     elif graphs.is_op(node, "Shape") and opset < 15 and given:
         start, end = (given[k].i if k in given else v for k, v in (("start", 0), ("end", _END)))
         whole = names.fresh(f"{node.output[0]}_whole")

@@ -138,7 +138,7 @@ def test_allowzero_stays_where_it_matters(tmp_path):
     { y = Reshape<allowzero = 1>(x, shape) }"""
     source = save(tmp_path / "source", graph, [np.ones((2, 0), "f4")])
     done = fixturegen("variant", source, tmp_path / "v", "--opset", 13, expect=1)
-    assert "allowzero" in done.said
+    assert "needs `allowzero`" in done.said
 
 
 def classifier(folder, outputs, labels):
