@@ -63,4 +63,4 @@ def test_the_quick_suite_at_the_corners_of_what_we_allow(tmp_path, version, reso
     # For CI's sake, two corners get only the fault zoos, unless ALL_CORNERS is set.
     chosen = "tests" if corner or os.environ.get("ALL_CORNERS") else "tests/build/test_faults.py"
     suite = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--ignore=tests/slow", chosen]
-    assert " passed" in call(tmp_path / "bin/python", *suite, cwd=ROOT)
+    assert " passed" in call(tmp_path / "bin/python", *suite, "-n2", "--dist=loadfile", cwd=ROOT)
