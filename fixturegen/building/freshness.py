@@ -7,8 +7,8 @@ from fixturegen.building.job import Job, Paths
 from fixturegen.cases.sources.base import Source
 from fixturegen.core.errors import Fault
 from fixturegen.store.hashing import StatCache
+from fixturegen.store.heads import is_stand_in
 from fixturegen.store.manifest import CaseRecord, Group, Hashes, Manifest
-from fixturegen.store.ownership import is_placeholder
 from fixturegen.zoo.triton_model import CONFIG_FILE
 
 
@@ -19,13 +19,16 @@ class Drift(Struct, frozen=True):
     of_flags: bool = False
 
 
+NEW_CASE = Drift("missing", "it has no fixture yet")
+
+
 class Freshness(Struct, frozen=True):
     out: str
     cache: StatCache
 
     def of_case(self, job: Job, source: Source, case: str, old: Manifest | None) -> Drift | None:
         if old is None or case not in old.cases:
-            return Drift("missing", "it has no fixture yet")
+            return NEW_CASE
         if drift := self.of_making(job, source, case, record := old.cases[case]):
             return drift
         if job.options.verify and record.verification == "skipped":
@@ -70,7 +73,7 @@ class Freshness(Struct, frozen=True):
     def may_still_hold(self, job: Job, sources: Hashes) -> bool:
         """Whether each file is as it was, as far as it is there to be read."""
         paths = {job.path_of(name): digest for name, digest in sources.items()}
-        return all(self._hash(p) in (None, h) or is_placeholder(p) for p, h in paths.items())
+        return all(self._hash(p) in (None, h) or is_stand_in(p) for p, h in paths.items())
 
     def _hash(self, path: str) -> str | None:
         try:

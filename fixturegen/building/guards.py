@@ -13,8 +13,9 @@ from fixturegen.core.errors import Fault, UsageError
 from fixturegen.formats import format_named
 from fixturegen.formats.base import Format
 from fixturegen.store.hashing import StatCache
+from fixturegen.store.heads import is_lfs_pointer, is_stand_in
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Hashes, Manifest, read_manifest
-from fixturegen.store.ownership import is_lfs_pointer, is_placeholder, maker_of_damaged
+from fixturegen.store.ownership import maker_of_damaged
 
 _BESIDE = "Choose an OUT beside the zoo: fixturegen never writes to ZOO"
 
@@ -98,7 +99,7 @@ class Guard:
             path
             for name, digest in files.items()
             if os.path.lexists(path := f"{folder}/{name}")
-            and not (self._holds(path, digest) or is_placeholder(path))
+            and not (self._holds(path, digest) or is_stand_in(path))
         ]
 
     def _claimed(
@@ -121,7 +122,7 @@ class Guard:
                 ours |= {f"{case}/{name}" for name in record.files}
             elif not (old and case in old.cases):
                 ours |= {f"{case}/{name}" for name in self._orphans(f"{folder}/{case}", record)}
-        if damaged and not ours and not is_placeholder(path):
+        if damaged and not ours and not is_stand_in(path):
             raise _foreign(path)
         return ours
 

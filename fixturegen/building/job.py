@@ -20,10 +20,10 @@ from fixturegen.core.patterns import selected
 from fixturegen.core.signature import Signature
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.hashing import Entries
-from fixturegen.store.manifest import CaseRecord, Group, Hashes, hash_of
+from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Hashes, hash_of
 from fixturegen.store.staging import Stage
+from fixturegen.zoo.found import ZooModel
 from fixturegen.zoo.triton_model import CONFIG_FILE
-from fixturegen.zoo.walk import ZooModel
 
 Paths = dict[str, str]
 """Where files are, by their names in the manifest."""
@@ -61,7 +61,7 @@ class Job(Struct, dict=True):
     @property
     def copies(self) -> dict[str, str]:
         """Each copy's original, apart from external weights, which only the model can name."""
-        sides = (name for name in self.model.side_files if name.lower() != "manifest.json")
+        sides = (name for name in self.model.side_files if name.lower() != FILE_NAME)
         return {self.model.copy_name: self.model.file} | {name: name for name in sides}
 
     @property
@@ -109,8 +109,7 @@ class Job(Struct, dict=True):
         ):
             if value:
                 settings[what] = hash_of(value)
-        data_json = [name for name in model.side_files if name.lower() == "data.json"]
-        paths = self.paths(*source.files, *data_json)
+        paths = self.paths(*source.files, *model.tolerance_files)
         for name, path in recipe.files.items():
             paths[_NAMED_BY_RULE + name] = path
         return paths, settings

@@ -19,7 +19,7 @@ from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.workshop import Workshop
 from fixturegen.core.case import Case
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
+from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, internal_error
 from fixturegen.core.outcome import failure
 from fixturegen.core.tensor import FileSpan
 from fixturegen.engines.model import Model, open_model
@@ -66,8 +66,7 @@ def _explained(error: Exception, job: Job) -> FixturegenError:
         import traceback
 
         traceback.print_exception(error)
-    remedy = "This is a bug in fixturegen. Run it again with -v, and report the traceback"
-    return Fault("internal-error", f"{type(error).__name__}: {error}", remedy)
+    return internal_error(error)
 
 
 class _Pipeline:

@@ -9,7 +9,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.core.patterns import selected
-from fixturegen.formats import NAMES, format_named
+from fixturegen.formats import NAMES, case_folder, format_named
 from fixturegen.store.manifest import Group, Manifest
 
 
@@ -32,9 +32,7 @@ class Remarks:
 
     def name_strays(self, out: str, strays: list[str], in_shard: Callable[[str], bool]) -> None:
         """Fixtures that no manifest lists. They are never removed, but must not go unnoticed."""
-        folders = {format_named(name).folder for name in NAMES} if strays else ()
-        splits = (stray.rpartition("/") for stray in strays)
-        cases = {case if last in folders else case + slash + last for case, slash, last in splits}
+        cases = set(map(case_folder, strays))
         cases -= {o.id for o in self.outcomes if o.status == "built" or o.code == "missing"}
         for stray in sorted(cases):
             model_id, _, case = stray.rpartition("/")

@@ -33,8 +33,9 @@ from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Manifest
 from fixturegen.store.tree import Tree
+from fixturegen.zoo.found import Zoo
 from fixturegen.zoo.stray_data import passed_over
-from fixturegen.zoo.walk import Zoo, find_models, list_archive
+from fixturegen.zoo.walk import find_models, list_archive
 
 
 def run(

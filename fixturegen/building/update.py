@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fixturegen.building.freshness import Drift, Freshness
+from fixturegen.building.freshness import NEW_CASE, Drift, Freshness
 from fixturegen.building.job import Job, Result
 from fixturegen.building.options import Options
 from fixturegen.building.outcomes import success
@@ -22,7 +22,6 @@ CIRCUMSTANTIAL = {
 _REBUILD = "Run `fixturegen build` without --check"
 _SAME_FLAGS = "Give --check the flags of the build, or set them once under [build] in the config"
 _DAMAGED = Drift("altered", f"its {FILE_NAME} was altered")
-_NEW = Drift("missing", "it has no fixture yet")
 
 
 def skipped(outcome_id: str, reason: str) -> Outcome:
@@ -105,7 +104,7 @@ class Update:
         outcomes = self._judged(tried | result.outcomes, groups)
         cases = {case: record for case, record in old.items() if not job.selects(case)}
         for case, outcome in outcomes.items():
-            drift = None if case in self._current else self._drifts.get(case, _NEW)
+            drift = None if case in self._current else self._drifts.get(case, NEW_CASE)
             if outcome.status in SUCCESSES:
                 cases[case] = result.records[case] if drift else old[case]
                 if drift and job.options.check:
@@ -150,7 +149,7 @@ class Update:
             if outcome.status in SUCCESSES:
                 warnings, of_groups = warnings + of_groups, ()
                 if case not in self._current:
-                    outcome = replace(outcome, message=self._drifts.get(case, _NEW).reason)
+                    outcome = replace(outcome, message=self._drifts.get(case, NEW_CASE).reason)
             if warnings:
                 outcome = replace(outcome, warnings=outcome.warnings + warnings)
             reason = job.config.build_xfail_reason(self.id, case)

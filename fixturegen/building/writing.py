@@ -15,7 +15,7 @@ from fixturegen.store.hashing import Stamp, StatCache, stamp_of
 from fixturegen.store.manifest import FILE_NAME, Hashes
 from fixturegen.store.staging import Stage
 from fixturegen.tensors.spans import chunks
-from fixturegen.zoo.walk import UNUSABLE_NAME
+from fixturegen.zoo.found import UNUSABLE_NAME
 
 _LARGE_CASE = 2**24
 _JOINED_BYTES = 2**16

@@ -11,9 +11,9 @@ from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.inputs.array import load_array_file, load_npz
 from fixturegen.zoo.data_sets import DataSet
 
-Recorded = tuple[str, Tensor]
+Given = tuple[str, Tensor]
 """A tensor, and where it came from."""
-_Pairs = list[tuple[Port, Recorded]]
+_Pairs = list[tuple[Port, Given]]
 
 
 def bind(folder: str, data_set: DataSet, signature: Signature, with_outputs: bool) -> Draft:
@@ -54,9 +54,7 @@ def bind(folder: str, data_set: DataSet, signature: Signature, with_outputs: boo
     )
 
 
-def _read(
-    folder: str, data_set: DataSet, signature: Signature
-) -> tuple[list[Recorded], list[Recorded]]:
+def _read(folder: str, data_set: DataSet, signature: Signature) -> tuple[list[Given], list[Given]]:
     output_files = data_set.outputs
     if len(output_files) > len(signature.tensor_outputs):
         # The graph's type chooses the parser: a sequence would parse as a tensor without an error.
@@ -84,7 +82,7 @@ def _read(
 
 
 def _pair(
-    recorded: list[Recorded], ports: Sequence[Port], optional: Sequence[Port], role: str
+    recorded: list[Given], ports: Sequence[Port], optional: Sequence[Port], role: str
 ) -> _Pairs:
     by_name = {tensor.name: (source, tensor) for source, tensor in recorded}
     named = [(port, by_name[port.name]) for port in (*ports, *optional) if port.name in by_name]

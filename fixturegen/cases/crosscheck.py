@@ -16,7 +16,8 @@ from fixturegen.engines.base import EngineError
 from fixturegen.engines.isolated import Isolated
 from fixturegen.engines.model import Model
 from fixturegen.tensors.arrays import to_array, widened
-from fixturegen.tensors.compare import compare, compare_all, in_order_of
+from fixturegen.tensors.compare import compare, compare_all
+from fixturegen.tensors.rows import in_order_of
 
 _REMEDY = (
     "If the difference is harmless, add a [[tolerance]] rule; if not, avoid that engine for it"

@@ -7,15 +7,16 @@ from fixturegen.cases import stepping
 from fixturegen.cases.carry import find_carry
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.workshop import Workshop
-from fixturegen.config.rules import InputRule, ModelRule
+from fixturegen.config.rules import ModelRule
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import is_literal
+from fixturegen.core.port_names import RATE
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.uses import trace
-from fixturegen.inputs.batches import RATE, Batch, Intake
+from fixturegen.inputs.batches import Batch, Intake
 
 
 def drafts_from(
@@ -55,7 +56,7 @@ def drafts_from(
         return True
 
     needed = (ports[port.name] for port in signature.inputs if port.name not in carry.values())
-    open_ports = tuple(port for port in needed if not gives_values(rule.inputs.get(port.name)))
+    open_ports = tuple(port for port in needed if not rule.gives_values(port.name))
     batches = read(
         Intake(
             ports,
@@ -74,11 +75,6 @@ def drafts_from(
         warnings = [*batch.warnings, *draft.warnings]
         provenance = list(batch.provenance)
         yield replace(draft, warnings=warnings, provenance=provenance, texts=batch.texts), batch
-
-
-def gives_values(rule: InputRule | None) -> bool:
-    sources = (rule.range, rule.fill, rule.values, rule.file, rule.image) if rule else ()
-    return any(source is not None for source in sources)
 
 
 def _sized(port: Port, rule: ModelRule) -> Port:

@@ -11,7 +11,8 @@ from fixturegen.config.rules import ModelRule
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError
 from fixturegen.engines.model import Model
-from fixturegen.zoo.walk import ZooModel, find_models
+from fixturegen.zoo.found import ZooModel
+from fixturegen.zoo.walk import find_models
 
 
 def find_one(path: str, config_file: str | None, allow_library: bool) -> tuple[ZooModel, Config]:

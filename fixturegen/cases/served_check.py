@@ -8,7 +8,7 @@ from fixturegen.engines.served import Served, refusal
 from fixturegen.engines.served_engine import history
 from fixturegen.formats import v2
 from fixturegen.formats.stored import stored_case
-from fixturegen.store.fixtures import Fixture, manifest_of
+from fixturegen.store.fixtures import Fixture, record_of, siblings
 
 
 def as_asked(served: Served, stored: Fixture) -> Case | None:
@@ -33,10 +33,11 @@ def as_asked(served: Served, stored: Fixture) -> Case | None:
         raise Fault("stale", problem, "Run `fixturegen build` without --check")
     if not (turn := case.turn):
         return case
+    turns = ((record_of(other).turn, other) for other in siblings(stored))
     before = {
-        record.turn.index: replace(stored, case=name, path=stored.path.with_name(name))
-        for name, record in manifest_of(stored).cases.items()
-        if record.turn and record.turn.sequence == turn.sequence and record.turn.index < turn.index
+        at.index: other
+        for at, other in turns
+        if at and at.sequence == turn.sequence and at.index < turn.index
     }
     if len(before) < turn.index:
         return None

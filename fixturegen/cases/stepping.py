@@ -1,17 +1,17 @@
 """How a model that keeps state gets from one request to the next."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from fixturegen.cases.carry import CACHE, Carry, misfit
 from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Fault
+from fixturegen.core.port_names import POSITIONS
 from fixturegen.core.signature import Port, Signature
-from fixturegen.core.tensor import Tensor, Tensors
-from fixturegen.inputs.batches import POSITIONS
-from fixturegen.tensors.arrays import Array, dtype_of, from_array, to_array
+from fixturegen.core.tensor import Tensor, Tensors, blank
+from fixturegen.tensors.arrays import Array, from_array, to_array
 
 _LENGTH = re.compile(r"past|seq|len|time|total|cache", re.I)
 _TOKENS = re.compile(r"(^|_)(input_ids?|tokens?|token_ids?)$|^ids$", re.I)
@@ -97,18 +97,12 @@ def first_state(signature: Signature, carry: Carry, inputs: Tensors) -> dict[str
         if shape.count(None) == 1:
             shape[shape.index(None)] = rows
         if None not in shape:
-            state[name] = zeros(port, [size or 0 for size in shape])
+            state[name] = blank(port.element, tuple(size or 0 for size in shape))
     for port in signature.inputs:
         if carry and _FLAG.search(port.name):
-            state[port.name] = zeros(
-                port, [d if isinstance(d, int) else 1 for d in port.shape or ()]
-            )
+            one = tuple(dim if isinstance(dim, int) else 1 for dim in port.shape or ())
+            state[port.name] = blank(port.element, one)
     return state
-
-
-def zeros(port: Port, shape: Collection[int]) -> Tensor:
-    element = port.element
-    return from_array(np.full(tuple(shape), "" if element is STRING else 0, dtype_of(element)))
 
 
 def first_inputs(signature: Signature, carry: Carry, inputs: Tensors) -> dict[str, Tensor]:

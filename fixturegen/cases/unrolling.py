@@ -6,7 +6,6 @@ import numpy as np
 
 from fixturegen.cases import stepping
 from fixturegen.cases.carry import Carry, find_carry, left_behind
-from fixturegen.cases.feeding import gives_values
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.sources.sequences import as_sequence
 from fixturegen.config.rules import ModelRule
@@ -28,7 +27,7 @@ def unrolled(
     made_up = {
         name
         for name, origin in start.origins.items()
-        if origin not in ("data", "recorded") and not gives_values(rule.inputs.get(name))
+        if origin not in ("data", "recorded") and not rule.gives_values(name)
     }
     later = (rule.steps or 1) - 1 if windows is None else len(windows)
     if not model.takes_sequences:

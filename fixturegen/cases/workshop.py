@@ -43,9 +43,8 @@ class Workshop:
         self.warnings: list[str] = []
         """About a group as a whole."""
         self._own_rules: tuple[ToleranceRule, ...] = ()
-        for name in model.found.side_files:
-            if name.lower() == "data.json":
-                self._own_rules += rules_in_data_json(os.path.join(model.found.folder, name))
+        for name in model.found.tolerance_files:
+            self._own_rules += rules_in_data_json(os.path.join(model.found.folder, name))
 
     @cached_property
     def flow(self) -> Flow:

@@ -1,8 +1,5 @@
 """`fixturegen bench`."""
 
-from collections.abc import Callable
-from typing import Any
-
 import click
 
 from fixturegen.cli import options
@@ -11,13 +8,6 @@ from fixturegen.engines.registry import ENGINES
 from fixturegen.report.console import Console
 
 _RUNS = click.IntRange(1, 1_000_000)
-
-
-def timeout_option(meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    seconds = click.FloatRange(0, min_open=True)
-    return click.option(
-        "--timeout", metavar="S", type=seconds, default=600, show_default=True, help=meaning
-    )
 
 
 @click.command(epilog=options.examples("fixturegen bench zoo/resnet --batch 1 --batch 8"))
@@ -43,7 +33,7 @@ def timeout_option(meaning: str) -> Callable[[Callable[..., Any]], Callable[...,
     "--warmup", metavar="N", type=_RUNS, default=5, show_default=True, help="Untimed runs."
 )
 @click.option("--runs", metavar="N", type=_RUNS, default=100, show_default=True, help="Timed runs.")
-@timeout_option("Seconds for loading the model, and for each run.")
+@options.timeout("Seconds for loading the model, and for each run.")
 @options.config
 @options.allow_library
 @options.reporting

@@ -26,13 +26,7 @@ def command() -> None:
 @click.option(
     "--zoo", type=click.Path(), help="The models, unless OUT was built with --copy-model."
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=600.0,
-    metavar="S",
-    help="Seconds to load each model. Default: 600.",
-)
+@options.timeout("Seconds to load each model.")
 @options.config
 @options.only
 @options.reporting

@@ -6,8 +6,8 @@ import shlex
 import click
 
 from fixturegen.cli import options
+from fixturegen.core.wording import counted
 from fixturegen.report.console import printable
-from fixturegen.report.groups import counted
 
 
 @click.command("init", epilog=options.examples("fixturegen init models"))

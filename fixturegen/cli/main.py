@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from fixturegen.cli import options
-from fixturegen.core.errors import FixturegenError
+from fixturegen.core.errors import FixturegenError, internal_error
 from fixturegen.report.console import print_error
 
 # Each verb is the `command` of a module that is imported only when it is needed.
@@ -74,6 +74,5 @@ def main() -> NoReturn:
     except Exception as error:
         if {"-v", "--verbose"} & set(sys.argv):
             raise
-        remedy = "This is a bug in fixturegen. Run it again with -v, and report the traceback"
-        print_error(FixturegenError("internal-error", f"{type(error).__name__}: {error}", remedy))
+        print_error(internal_error(error))
         sys.exit(1)

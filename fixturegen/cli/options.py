@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fixturegen.cli.report_files import KINDS, ReportFiles
-from fixturegen.core.errors import FixturegenError, UsageError
+from fixturegen.core.errors import FixturegenError, UsageError, internal_error
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
@@ -23,6 +23,13 @@ allow_library = click.option(
     "--allow-library", is_flag=True, help="Let a config inside ZOO load a library."
 )
 verbose = click.option("-v", "--verbose", is_flag=True, help="Say more, and show tracebacks.")
+
+
+def timeout(meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    seconds = click.FloatRange(0, min_open=True)
+    return click.option(
+        "--timeout", metavar="S", type=seconds, default=600, show_default=True, help=meaning
+    )
 
 
 def examples(*commands: str) -> str:
@@ -76,5 +83,5 @@ def _cut_short(error: BaseException) -> FixturegenError:
     if isinstance(error, click.ClickException):
         return UsageError("invalid-option", error.format_message())
     if isinstance(error, Exception):
-        return FixturegenError("internal-error", f"{type(error).__name__}: {error}")
+        return internal_error(error)
     return FixturegenError("interrupted", "the run was stopped before its end", "Run it again")

@@ -16,6 +16,7 @@ import click
 
 from fixturegen.core.errors import FixturegenError, UsageError
 from fixturegen.inputs.kinds import KINDS
+from fixturegen.zoo.found import is_model
 
 _START_OF_REPORT = re.compile(
     rb'\{\s*"version": 1,\s*"summary": \{\s*"built"|<!-- fixturegen'
@@ -23,7 +24,6 @@ _START_OF_REPORT = re.compile(
     re.S,
 )
 _NAMED_AS_REPORT = re.compile(r".*(report|junit).*\.(json|xml|html|md)", re.I | re.S)
-_MODEL = re.compile(r".*\.(onnx|ort)", re.I | re.S)
 _READ_BY_NAME = re.compile(
     r".*\.(onnx|ort|pb|pbtxt|npy|npz|tar\.gz|tgz|pt[2h]?|ts|torchscript|params|pd[a-z]+)"
     r"|.*-symbol\.json|fixturegen\.toml|(data|tokenizer|(tokenizer_|preprocessor_)?config)\.json",
@@ -172,7 +172,7 @@ def _roles_in(
 ) -> Iterator[tuple[str, str]]:
     from fixturegen.engines.graph import load_graph
 
-    has_model = any(map(_MODEL.fullmatch, files))
+    has_model = any(map(is_model, files))
     paddle = {n.removesuffix("pdiparams") + "json" for n in files if n.endswith(".pdiparams")}
     for name in files:
         if _READ_BY_NAME.fullmatch(name) or name in paddle:
@@ -182,7 +182,7 @@ def _roles_in(
         with suppress(FixturegenError):
             if name == "manifest.json":
                 yield from ((listed, "a fixture") for listed in _listed_in(folder))
-            elif _MODEL.fullmatch(name):
+            elif is_model(name):
                 weights = load_graph(os.path.join(folder, name)).weight_files
                 yield from ((file, "a model's weights") for file in weights)
 

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from fixturegen.cli import options
-from fixturegen.cli.bench import timeout_option
 from fixturegen.convert.variants.changes import CastBefore, Changes
 from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
@@ -73,7 +72,7 @@ def _bound(text: str) -> float:
     help="Allowed difference from the source, as a share of an output's largest magnitude;"
     " inf waives the check.  [default: 0.25 for int8, 0.02 for float16, else 1e-05]",
 )
-@timeout_option("Seconds for the whole conversion.")
+@options.timeout("Seconds for the whole conversion.")
 @options.config
 @options.allow_library
 @options.reporting

@@ -76,6 +76,9 @@ class Config(Struct, frozen=True, dict=True):
                 problem = f'{self.path}: "{name}" is not a format'
                 raise UsageError("invalid-config", problem, suggestion(name, known))
 
+    def label(self, table: str, number: int, rule: Rule) -> str:
+        return f'{self.path}: [[{table}]] rule {number} (match = "{rule.match}")'
+
     def resolve(self, file: str) -> str:
         """A path in a rule, which starts at the config's folder."""
         return os.path.join(os.path.dirname(self.path or ""), file.replace("\\", "/"))
@@ -131,7 +134,7 @@ class Config(Struct, frozen=True, dict=True):
             return []
         known, synthetic = _by_folder(ids), set(made_up)
         return [
-            f'{self.path}: [[{table}]] rule {number} (match = "{rule.match}") matches {lack}'
+            f"{self.label(table, number, rule)} matches {lack}"
             for table, rules in structs.asdict(self.rules).items()
             for number, rule in enumerate(rules, 1)
             if (lack := _lack(rule, known, synthetic))

@@ -77,11 +77,14 @@ class InputRule(_Table, frozen=True):
     channels: Literal["rgb", "bgr"] | None = None
     layout: Literal["nchw", "nhwc"] | None = None
 
-    def __post_init__(self) -> None:
-        def given(*keys: str) -> list[str]:
-            return [key for key in keys if getattr(self, key) is not None]
+    @property
+    def value_keys(self) -> list[str]:
+        """Those that it has of the keys that give values."""
+        keys = "range", "fill", "values", "file", "image"
+        return [key for key in keys if getattr(self, key) is not None]
 
-        if len(sources := given("range", "fill", "values", "file", "image")) > 1:
+    def __post_init__(self) -> None:
+        if len(sources := self.value_keys) > 1:
             raise ValueError(f"`{sources[0]}` and `{sources[1]}` exclude each other")
         if self.shape is not None and (self.file or self.image):
             raise ValueError("`shape` does not go with `file` or `image`")
@@ -113,6 +116,9 @@ class ModelRule(Rule, frozen=True):
     prepare: Text | None = None
     steps: Annotated[int, Meta(ge=1, le=limits.SYNTHETIC_CASES)] | None = None
     carry: dict[str, Text] = {}
+
+    def gives_values(self, name: str) -> bool:
+        return name in self.inputs and bool(self.inputs[name].value_keys)
 
     def __post_init__(self) -> None:
         if self.prepare and not re.fullmatch(r".+:\w+", self.prepare):

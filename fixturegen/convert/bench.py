@@ -22,7 +22,7 @@ from fixturegen.engines.registry import require_installed
 from fixturegen.report.console import Console
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.spans import detached
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 _COLUMNS = {
     "mean ms": "mean_ms",

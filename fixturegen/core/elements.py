@@ -22,6 +22,12 @@ class ElementType(Struct, frozen=True):
     def inexact(self) -> bool:
         return self.kind in ("float", "complex")
 
+    @property
+    def whole_range(self) -> tuple[int, int]:
+        """The [low, high) of an integer or bool type."""
+        count = 2 if self.kind == "bool" else 2**self.bits
+        return (-count // 2, count // 2) if self.kind == "int" else (0, count)
+
     def byte_size(self, count: int) -> int:
         return (count * self.bits + 7) // 8
 

@@ -48,6 +48,11 @@ def unreadable(path: object, error: OSError) -> Fault:
     )
 
 
+def internal_error(error: Exception) -> Fault:
+    remedy = "This is a bug in fixturegen. Run it again with -v, and report the traceback"
+    return Fault("internal-error", f"{type(error).__name__}: {error}", remedy)
+
+
 def missing_extra(extra: str, purpose: str) -> UsageError:
     return UsageError(
         "missing-extra",

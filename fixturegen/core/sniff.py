@@ -16,19 +16,24 @@ _OTHER_KINDS = {
 
 
 def _text(head: bytes) -> bytes:
-    return head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    return head[:HEAD_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
 
 
 def require_content(path: object, head: bytes) -> None:
     """Refuse an empty file or a Git LFS pointer, given a file's first bytes."""
     if not head:
         raise Fault("empty-file", f"{path} is empty", "Copy or record it again")
-    if _text(head).startswith(b"version https://git-lfs."):
-        raise Fault(
-            "lfs-pointer",
-            f"{path} is a Git LFS pointer, not the file that it stands for",
-            "Run `git lfs pull` in the zoo",
-        )
+    if is_lfs_pointer(head):
+        raise not_fetched(path, "in the zoo")
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    return _text(head).startswith(b"version https://git-lfs.")
+
+
+def not_fetched(path: object, where: str) -> Fault:
+    problem = f"{path} is a Git LFS pointer, not the file that it stands for"
+    return Fault("lfs-pointer", problem, f"Run `git lfs pull` {where}")
 
 
 def other_kind(head: bytes) -> str | None:

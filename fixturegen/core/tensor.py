@@ -36,11 +36,22 @@ class Tensor(Struct, frozen=True):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_utf8(self) -> bool:
+        return all(text.decode("utf-8", "ignore").encode() == text for text in self.strings)
+
     def __str__(self) -> str:
         return describe(self.type.name, self.shape)
 
 
 Tensors = Mapping[str, Tensor]
+
+
+def blank(element: ElementType, shape: tuple[int, ...]) -> Tensor:
+    """All zeros, or all empty strings."""
+    count = math.prod(shape)
+    strings = (b"",) * count if element.kind == "string" else ()
+    return Tensor(element, shape, bytes(element.byte_size(count)), strings)
 
 
 def describe(type_name: str, shape: Iterable[int | str | None]) -> str:

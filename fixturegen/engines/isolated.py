@@ -18,7 +18,7 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import Engine, EngineError
 from fixturegen.engines.model import Model, open_model
 from fixturegen.tensors.spans import detached
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 _STINT_SECONDS = 10
 _children: dict[str, Child] = {}

@@ -7,7 +7,7 @@ from fixturegen.config.lookup import Config
 from fixturegen.core.errors import Fault
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Hashes, Manifest
-from fixturegen.zoo.found import ZooModel
+from fixturegen.zoo.found import MODEL_FILE, ZooModel, is_model
 from fixturegen.zoo.walk import find_models
 
 
@@ -44,3 +44,9 @@ def changed_file(hashes: Hashes, known: StatCache) -> str | None:
         if not os.path.isfile(path) or known.hash(path) != digest:
             return path
     return None
+
+
+def copied_model(manifest: Manifest) -> str | None:
+    """The model among the files that --copy-model wrote. Another may lie beside it."""
+    models = [name for name in manifest.copies if is_model(name) and "/" not in name]
+    return min(models, key=lambda name: (name != MODEL_FILE, name != "model.ort"), default=None)

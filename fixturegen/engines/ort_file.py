@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fixturegen.core import sniff
-from fixturegen.core.errors import Fault, unreadable
+from fixturegen.core.errors import Fault
 from fixturegen.engines.base import EngineError
+from fixturegen.store.heads import checked_head
 
 _MAGIC = b"ORTM"
 
@@ -17,12 +18,7 @@ def as_onnx(path: str) -> Iterator[str]:
     """A passing copy to read the graph from. Only that engine runs its fused operators."""
     import onnxruntime as ort
 
-    try:
-        with open(path, "rb") as file:
-            head = file.read(sniff.HEAD_BYTES)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    sniff.require_content(path, head)
+    head = checked_head(path)
     with tempfile.TemporaryDirectory(prefix="fixturegen-") as scratch:
         options = ort.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, 1

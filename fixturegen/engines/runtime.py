@@ -173,7 +173,7 @@ def _weightless(graph: Graph) -> bytes:
 
 def _feed(tensor: Tensor, raw: bool) -> Any:
     if tensor.type is STRING:
-        if raw or any(text.decode("utf-8", "ignore").encode() != text for text in tensor.strings):
+        if raw or not tensor.is_utf8:
             cause = "its Python API takes only UTF-8 strings, and none beside narrow outputs"
             raise EngineError(cause, unimplemented=True)
     elif raw or not tensor.type.native:

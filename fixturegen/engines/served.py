@@ -12,7 +12,7 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import Engine, EngineError
 from fixturegen.engines.graph import Graph, load_graph
 from fixturegen.engines.runtime import Runtime
-from fixturegen.engines.served_ports import Comparison, Wired, is_fixed, with_sizes
+from fixturegen.engines.served_ports import PortCheck, Wired, is_fixed, with_sizes
 from fixturegen.engines.served_state import Moment, control_value, initial_value
 from fixturegen.zoo.triton_model import TritonModel
 
@@ -77,7 +77,7 @@ class ServedOnnx:
         size = config.max_batch_size or (0 if complete else _completed_batch(declared))
         self._batched = size > 0
         self.max_rows = (1 if config.sequence_batching else size) if size else None
-        both = Comparison(os.path.join(repository, config.config), own.path, size)
+        both = PortCheck(os.path.join(repository, config.config), own.path, size)
         self.inputs, self.outputs = self._wire(both, declared)
         self.initial = {
             state.input.name: initial_value(state, repository, self._batched)
@@ -92,7 +92,7 @@ class ServedOnnx:
         self.warnings = both.warnings + self._doubts()
 
     def _wire(
-        self, both: Comparison, declared: Signature
+        self, both: PortCheck, declared: Signature
     ) -> tuple[dict[str, Wired], dict[str, Wired]]:
         config = self.config
         takes = declared.inputs + declared.overridable

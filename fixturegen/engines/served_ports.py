@@ -72,7 +72,7 @@ def on_the_wire(listed: Listed, batched: bool, declared: Sequence[Dim]) -> Wired
     return Wired(Port(listed.name, listed.type, tuple(shape)), outer, inner)
 
 
-class Comparison:
+class PortCheck:
     """One config beside one graph."""
 
     def __init__(self, config: str, model: str, max_batch_size: int) -> None:

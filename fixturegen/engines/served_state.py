@@ -9,7 +9,7 @@ from msgspec import Struct
 from fixturegen.core.elements import BY_NAME, STRING
 from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.limits import SYNTHETIC_BYTES
-from fixturegen.core.tensor import Tensor, describe
+from fixturegen.core.tensor import Tensor, blank, describe
 from fixturegen.tensors.arrays import dtype_of, from_array
 from fixturegen.zoo.triton_model import Control, KeptState
 
@@ -42,8 +42,7 @@ def initial_value(state: KeptState, repository: str, batched: bool) -> Tensor:
     if count * (element.bits or 32) // 8 > SYNTHETIC_BYTES:
         raise Fault("too-large", f"{wanted}, over 256 MiB", "Use `fixturegen record`, or skip it")
     if not state.initial_file:
-        strings = (b"",) * count if element is STRING else ()
-        return Tensor(element, shape, bytes(element.byte_size(count)), strings)
+        return blank(element, shape)
     path = os.path.join(repository, state.initial_file)
     try:
         with open(path, "rb") as file:

@@ -66,7 +66,7 @@ class _Pair:
     def _digest(self, fixture: Fixture, name: str) -> str:
         data = _content(fixture, name)
         if (digest := xxhash.xxh3_128_hexdigest(data)) != record_of(fixture).files[name]:
-            sniff.require_content(fixture.path / name, data[: sniff.HEAD_BYTES])
+            sniff.require_content(fixture.path / name, data)
             self.altered.append(Change(f"{fixture.path / name} was altered after it was built"))
         return digest
 

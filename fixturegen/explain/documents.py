@@ -20,6 +20,7 @@ from fixturegen.formats.base import Message as Message
 from fixturegen.tensors import wire
 from fixturegen.tensors.messages import parse
 from fixturegen.tensors.tensorproto import load_tensor, parse_tensor
+from fixturegen.zoo.found import is_model
 
 STDIN = "-"
 _HTTP_HEAD = re.compile(rb"(?:HTTP/[\d.]+ \d{3}[^\n]*\n(?:[^\r\n]+\r?\n)*\r?\n)*")
@@ -55,10 +56,10 @@ def _too_large(path: str) -> Fault:
 def read_document(path: str, data: bytes | None = None) -> Document:
     """`data` is the file's content, if that has been read already."""
     on_disk = path != STDIN and os.path.isfile(path)
-    if on_disk and path.lower().endswith((".onnx", ".ort")):
+    if on_disk and is_model(path):
         return load_graph(path)
     data = read_bytes(path) if data is None else data
-    sniff.require_content(shown(path), data[: sniff.HEAD_BYTES])
+    sniff.require_content(shown(path), data)
     try:
         body = _unwrapped(data)
         folder = os.path.basename(os.path.dirname(os.path.abspath(path)))
@@ -77,7 +78,7 @@ def read_document(path: str, data: bytes | None = None) -> Document:
             return message
         raise ValueError("it holds no tensor")
     except (ValueError, RecursionError, json_format.Error) as error:
-        kind = sniff.other_kind(data[: sniff.HEAD_BYTES])
+        kind = sniff.other_kind(data)
         cause = f"it is {kind}" if kind and not _is_json(data) else str(error)[:300]
         raise Fault(
             "unrecognised-file",

@@ -121,7 +121,7 @@ def _write(top: str, entries: dict[str, tuple[str, str]], side: Side) -> None:
             data, path = blobs.read(int(size) + 1)[:-1], Path(side.scratch, name)
             try:
                 if data and path.is_relative_to(side.path):
-                    sniff.require_content(side.stands_for + name, data[: sniff.HEAD_BYTES])
+                    sniff.require_content(side.stands_for + name, data)
             except Fault as fault:
                 raise Fault(fault.code, fault.problem, _CHECK_OUT) from None
             try:

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import xxhash
 
 from fixturegen.core.case import Case, ServedName
-from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Unsupported, unreadable
 from fixturegen.core.signature import Port, Signature
-from fixturegen.core.tensor import Tensor
+from fixturegen.core.tensor import Tensor, blank
 from fixturegen.engines.graph import Graph
 from fixturegen.explain.values import quoted
 from fixturegen.formats import NAMES, format_named
@@ -83,5 +82,4 @@ def carriage(graph: Graph) -> Iterator[str]:
 
 
 def _sample(port: Port) -> Tensor:
-    element, shape = port.element, () if port.shape == () else (1,)
-    return Tensor(element, shape, bytes(element.byte_size(1)), (b"",) * (element is STRING))
+    return blank(port.element, () if port.shape == () else (1,))

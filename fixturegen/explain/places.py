@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fixturegen.core.errors import Fault, unreadable
-from fixturegen.store.fixtures import Fixture, open_fixtures, record_of
+from fixturegen.store.fixtures import Fixture, record_of, survey
 from fixturegen.store.manifest import FILE_NAME, read_manifest
 
 _MESSAGES = ("request", "response")
@@ -25,7 +25,7 @@ def case_at(folder: str) -> Fixture | None:
 
 
 def fixtures_at(folder: str) -> list[Fixture]:
-    return [case] if (case := case_at(folder)) else open_fixtures(folder)
+    return [case] if (case := case_at(folder)) else survey(folder).fixtures
 
 
 def loose_files(folder: str) -> dict[str, str]:

@@ -1,14 +1,14 @@
 """`fixturegen init`: a config that fits a zoo. One `#` less on any line leaves it valid."""
 
-import json
 import os
-import re
 import textwrap
 from collections.abc import Iterator
 
 from fixturegen.config.load import FILE_NAME, zoo_config
+from fixturegen.config.spelling import toml_key, toml_value
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError
 from fixturegen.core.signature import Signature
+from fixturegen.core.wording import first_few
 from fixturegen.engines.graph import load_graph
 from fixturegen.explain.stray_files import Finds, finds_by_model
 from fixturegen.report.console import printable
@@ -97,7 +97,7 @@ def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) ->
         lines += [f"{role[:-1]:<6} {port.name}: {port}" for port in ports[:_PORTS_LISTED]]
         lines += [f"and {len(ports) - _PORTS_LISTED} more {role}"] * (len(ports) > _PORTS_LISTED)
     if names := [data_set.name for data_set in model.data_sets]:
-        lines.append(f"recorded: {', '.join(names[:3])}{', ...' if len(names) > 3 else ''}")
+        lines.append(f"recorded: {first_few(names, 3)}")
     heading = "".join(f"## {printable(line)}\n" for line in lines)
     blocks = []
     for data, note in finds.data.items():
@@ -140,8 +140,8 @@ def _sizes(signature: Signature) -> str:
             sizes = [
                 d if isinstance(d, int) else dims.get(d or "", size(a, len(axes))) for a, d in axes
             ]
-            shapes.append(f"# inputs.{_key(port.name)} = {{ shape = {sizes} }}\n")
-    pairs = ", ".join(f"{_key(name)} = {value}" for name, value in dims.items())
+            shapes.append(f"# inputs.{toml_key(port.name)} = {{ shape = {sizes} }}\n")
+    pairs = ", ".join(f"{toml_key(name)} = {value}" for name, value in dims.items())
     return "".join([f"# dims = {{ {pairs} }}\n"] * bool(dims) + shapes[:_PORTS_LISTED])
 
 
@@ -152,14 +152,4 @@ def _prose(text: str) -> str:
 
 def _rule(table: str, match: str, **keys: object) -> str:
     given = {"match": match} | {key: value for key, value in keys.items() if value is not None}
-    return f"# [[{table}]]\n" + "".join(f"# {key} = {_value(v)}\n" for key, v in given.items())
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch("[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _value(value: object) -> str:
-    """JSON's strings and numbers are TOML's, apart from a few characters."""
-    text = json.dumps(value, ensure_ascii=False).encode("utf-8", "replace").decode()
-    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    return f"# [[{table}]]\n" + "".join(f"# {key} = {toml_value(v)}\n" for key, v in given.items())

@@ -18,7 +18,7 @@ _REBUILD = "Run `fixturegen build` again to repair it"
 
 
 Warnings = list[tuple[StoredModel, str]]
-Exporter = Callable[[str, Sequence[StoredModel], Warnings], Files]
+FilesOfModel = Callable[[str, Sequence[StoredModel], Warnings], Files]
 """Given a served name, its versions from the oldest, and a list to add warnings to."""
 
 
@@ -32,7 +32,9 @@ def triton_case(model: StoredModel, fixture: Fixture) -> Case:
     return case
 
 
-def export_models(out: str, dest: str, only: Iterable[str], kind: str, files: Exporter) -> Report:
+def export_models(
+    out: str, dest: str, only: Iterable[str], kind: str, files: FilesOfModel
+) -> Report:
     names: dict[str, list[StoredModel]] = {}
     fixtures, doubts = opened(out, only)
     for model in stored_models(fixtures, v2.FORMAT.name):

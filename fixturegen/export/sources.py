@@ -10,7 +10,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.engines.graph import Graph
 from fixturegen.engines.model import open_model
-from fixturegen.engines.originals import Originals, changed_file, source_hashes
+from fixturegen.engines.originals import Originals, changed_file, copied_model, source_hashes
 from fixturegen.formats.stored import StoredModel
 from fixturegen.store.hashing import StatCache, stamp_of
 from fixturegen.store.manifest import Hashes
@@ -58,9 +58,8 @@ def _require_plain(model: StoredModel, found: ZooModel) -> None:
 
 
 def _copy(model: StoredModel) -> ZooModel:
-    for name in sorted(model.manifest.copies, key=lambda name: not name.startswith("model.o")):
-        if name.lower().endswith((".onnx", ".ort")):
-            return ZooModel(model.id, str(model.folder), name)
+    if name := copied_model(model.manifest):
+        return ZooModel(model.id, str(model.folder), name)
     problem = f"{model.folder} holds fixtures, but not their model"
     raise Fault("missing-model", problem, "Add --zoo ZOO, or build with --copy-model")
 

@@ -19,8 +19,8 @@ from fixturegen.export.triton_config import Ports, Shapes, config_text, warmup_t
 from fixturegen.formats.stored import StoredModel
 from fixturegen.formats.v2_tensors import raw_pieces
 from fixturegen.store.fixtures import Fixture
+from fixturegen.zoo.found import MODEL_FILE
 
-_MODEL = "model.onnx"
 _SCALARS = (
     "its v2 fixtures hold scalars, which Triton takes and gives as [1]; "
     "build with --scalars-as-1d to replay them against it"
@@ -96,9 +96,11 @@ def _sends_scalars(model: StoredModel, fixture: Fixture, case: Case) -> bool:
 
 
 def _model_files(folder: str, graph: Graph) -> Files:
-    if _MODEL in graph.weight_files:
-        problem = f"{graph.path} keeps weights in {_MODEL}, the name that Triton gives the model"
+    if MODEL_FILE in graph.weight_files:
+        problem = (
+            f"{graph.path} keeps weights in {MODEL_FILE}, the name that Triton gives the model"
+        )
         raise Unsupported("triton-cannot-load", problem, "Save the weights under another name")
     paths = {name: os.path.join(os.path.dirname(graph.path), name) for name in graph.weight_files}
-    for name, path in (paths | {_MODEL: graph.path}).items():
+    for name, path in (paths | {MODEL_FILE: graph.path}).items():
         yield f"{folder}/{name}", [FileSpan(path, 0, os.path.getsize(path))]

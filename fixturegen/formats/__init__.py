@@ -18,3 +18,9 @@ def format_named(name: str) -> "Format":
     if name not in NAMES:
         raise ValueError(f'this release knows no format "{name}"')
     return cast("Format", import_module(f"{__name__}.{name}").FORMAT)
+
+
+def case_folder(path: str) -> str:
+    """The same, unless it is a format's folder inside a case's."""
+    above, _, last = path.rpartition("/")
+    return above if last in (format_named(name).folder for name in NAMES) else path

@@ -27,7 +27,7 @@ Piece = Buffer | FileSpan
 Headers = Mapping[str, str]
 Body = tuple[Iterable[Piece], dict[str, str]]
 """With the HTTP headers that describe it."""
-Role = Literal["request", "response"]
+Direction = Literal["request", "response"]
 Answer = TypeVar("Answer")
 GATEWAY_ERRORS = (502, 503, 504)
 
@@ -88,7 +88,7 @@ class Capture(Struct, frozen=True):
 class Message(Struct, frozen=True):
     format: str
     encoding: str
-    role: Role | None
+    role: Direction | None
     """None if its bytes are both a request and a response."""
     tensors: Tensors
     wanted: tuple[str, ...] = ()
@@ -207,7 +207,9 @@ class Format(ABC):
         """None if it is not of this format."""
         return None
 
-    def message(self, role: Role | None, data: bytes, encoding: str, headers: Headers) -> Message:
+    def message(
+        self, role: Direction | None, data: bytes, encoding: str, headers: Headers
+    ) -> Message:
         if role == "response":
             return Message(self.name, encoding, role, self.decode_response(data, encoding, headers))
         request = self.decode_request(data, encoding, headers)

@@ -17,7 +17,7 @@ def idle_outputs(config: Config, fixtures: Sequence[Fixture]) -> Iterator[tuple[
         matched = [f for f in fixtures if matches(rule.match, f.model, f.case)]
         if matched and not any(_has(fixture, output) for fixture in matched):
             names = {name: None for fixture in matched for name in record_of(fixture).outputs}
-            label = f'{config.path}: [[tolerance]] rule {number} (match = "{rule.match}")'
+            label = config.label("tolerance", number, rule)
             problem = f'does nothing: no case has the output "{output}"'
             yield rule.match, f"{label} {problem}. {suggestion(output, names)}"
 

@@ -12,6 +12,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import matches, selected
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import Tensors
+from fixturegen.core.wording import first_few
 from fixturegen.formats import DEFAULT, format_named
 from fixturegen.formats.v2_tensors import raw_pieces
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of, survey
@@ -85,7 +86,7 @@ class StoredModel:
         """Names the cases that are of an earlier model, as `build --only` can leave them."""
         own = set(self.manifest.sources.values())
         cases = [f.case for f in self.fixtures if not own <= set(record_of(f).sources.values())]
-        listed = ", ".join(cases[:5]) + (", ..." if len(cases) > 5 else "")
+        listed = first_few(cases, 5)
         return f"{self.id} has cases that were built before it changed: {listed}" if cases else None
 
     @cached_property

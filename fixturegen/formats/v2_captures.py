@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from fixturegen.core.copying import replace
-from fixturegen.formats.base import Capture, Format, Message, Role
+from fixturegen.formats.base import Capture, Direction, Format, Message
 from fixturegen.formats.v2_rest import HEADER_LENGTH
 from fixturegen.tensors import wire
 from fixturegen.tensors.messages import message_class, parse
@@ -19,7 +19,7 @@ def recognise(v2: Format, capture: Capture) -> Message | None:
     if capture.fields & {_TENSORS, _SIXTH}:
         return _from_protobuf(v2, _role(v2, capture), capture.data)
     data, document = capture.data, capture.document
-    role: Role = "request" if "inputs" in document else "response"
+    role: Direction = "request" if "inputs" in document else "response"
     if not isinstance(tensors := document.get("inputs", document.get("outputs")), list):
         return None
     entries = [entry for entry in tensors if isinstance(entry, dict)]
@@ -43,7 +43,7 @@ def recognise(v2: Format, capture: Capture) -> Message | None:
     return replace(found, envelope=envelope)
 
 
-def _role(v2: Format, capture: Capture) -> Role | None:
+def _role(v2: Format, capture: Capture) -> Direction | None:
     if _RAW_INPUTS in capture.fields or _TENSORS not in capture.fields:
         return "request"
     if _SIXTH in capture.fields:
@@ -54,7 +54,7 @@ def _role(v2: Format, capture: Capture) -> Role | None:
     return "request" if "request" in name else "response" if "response" in name else None
 
 
-def _from_protobuf(v2: Format, role: Role | None, data: bytes) -> Message:
+def _from_protobuf(v2: Format, role: Direction | None, data: bytes) -> Message:
     proto = parse(v2.messages[role or "request"], data)
     for name in ("inputs", "outputs", "raw_input_contents", "raw_output_contents"):
         with suppress(ValueError):

@@ -26,8 +26,7 @@ _json = msgspec.json.encode
 def json_obstacle(tensor: Tensor) -> str | None:
     """What a tensor holds that has no JSON form which all servers read alike."""
     if tensor.type is STRING:
-        valid = all(text.decode("utf-8", "ignore").encode() == text for text in tensor.strings)
-        return None if valid else "strings that are not UTF-8"
+        return None if tensor.is_utf8 else "strings that are not UTF-8"
     if tensor.type.inexact and tensor.type.bits < 32:
         return f"{tensor.type.name} values"
     if tensor.type.inexact and not all(np.isfinite(p).all() for p in flat_pieces(tensor)):

@@ -8,10 +8,9 @@ import numpy as np
 from fixturegen.core import limits
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, missing_extra
+from fixturegen.core.port_names import LENGTHS, RATE
 from fixturegen.core.signature import Port
 from fixturegen.inputs.batches import (
-    LENGTHS,
-    RATE,
     Batch,
     Intake,
     deal,
@@ -24,8 +23,9 @@ from fixturegen.inputs.batches import (
     shaped,
 )
 from fixturegen.inputs.exact import Misfit, from_numpy
-from fixturegen.inputs.files import read_settings, require_readable
+from fixturegen.inputs.files import read_settings
 from fixturegen.inputs.kinds import PREPROCESSOR
+from fixturegen.store.heads import checked_head
 from fixturegen.tensors.arrays import Array, dtype_of, from_array
 
 
@@ -81,7 +81,7 @@ def _clip(path: str, port: Port, most: int | None) -> tuple[Array, int]:
         import soundfile
     except (ImportError, OSError) as error:
         raise missing_extra("audio", f"Reading the recording {path}") from error
-    require_readable(path)
+    checked_head(path)
     try:
         with open(path, "rb") as file, soundfile.SoundFile(file) as sound:
             frames = min(sound.frames, most or sound.frames)

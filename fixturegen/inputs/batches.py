@@ -15,9 +15,6 @@ from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensor, Tensors, describe
 from fixturegen.tensors.arrays import Array, from_array
 
-LENGTHS = re.compile(r"(^|_)(seq)?len(gth)?s?$", re.I)
-RATE = re.compile(r"^(sr|fs|rate|sampl(e|ing)_?rate)$", re.I)
-POSITIONS = re.compile(r"(^|_)pos(ition)?s?(_ids?)?$", re.I)
 _BATCH = re.compile(r"batch(_?size)?", re.I)
 _EXCERPT_CHARACTERS = 80
 EXCERPT_ROWS = 10_000  # past this, excerpts would swell the manifest

@@ -102,7 +102,7 @@ def _whole(index: int, value: Any, element: ElementType) -> int:
     if value is None:
         problem = f"it is empty, and {element.name} has no NaN"
         raise Misfit(index, problem, "Fill it in, or remove the row")
-    least, past = _whole_range(element)
+    least, past = element.whole_range
     if value != value or not least <= value < past or value != int(value):
         raise _cannot_hold(index, value, element)
     shortened = isinstance(value, Decimal) and int(value.as_tuple().exponent) > 0
@@ -112,11 +112,6 @@ def _whole(index: int, value: Any, element: ElementType) -> int:
         problem = f"{value} may be a long number that has lost digits"
         raise Misfit(index, problem, "Save it as a whole number, with all its digits")
     return int(value)
-
-
-def _whole_range(element: ElementType) -> tuple[int, int]:
-    count = 2 if element.kind == "bool" else 2**element.bits
-    return (-count // 2, count // 2) if element.kind == "int" else (0, count)
 
 
 def from_numpy(array: Array, element: ElementType) -> Array:
@@ -131,7 +126,7 @@ def from_numpy(array: Array, element: ElementType) -> Array:
         typed = array.astype(dtype_of(element))
         held = typed.real.astype("f8")
         if not element.inexact:
-            least, past = _whole_range(element)
+            least, past = element.whole_range
             fits = (array >= least) & (array < past) & (held == array)
             fits &= array.dtype.kind != "f" or abs(held) <= 2**53
         elif array.dtype.kind == "f":

@@ -4,23 +4,19 @@ import json
 import os
 from typing import Any
 
-from fixturegen.core import limits, sniff
-from fixturegen.core.errors import Fault, unreadable
+from fixturegen.core import limits
+from fixturegen.core.errors import Fault
 from fixturegen.inputs.batches import require_within
+from fixturegen.store.heads import checked_head
 
 
-def require_readable(path: str) -> int:
-    """Its size in bytes."""
-    try:
-        with open(path, "rb") as file:
-            sniff.require_content(path, file.read(sniff.HEAD_BYTES))
-            return os.fstat(file.fileno()).st_size
-    except OSError as error:
-        raise unreadable(path, error) from error
+def require_small_file(path: str) -> None:
+    checked_head(path)
+    require_within(path, os.path.getsize(path), limits.DATA_BYTES, "bytes")
 
 
 def read_text(path: str, newline: str | None = None) -> str:
-    require_within(path, require_readable(path), limits.DATA_BYTES, "bytes")
+    require_small_file(path)
     remedy = "Save it with the encoding UTF-8"
     try:
         with open(path, encoding="utf-8-sig", newline=newline) as file:

@@ -36,7 +36,7 @@ def read_labels(path: str) -> dict[int, str]:
             data = file.read(limits.LABELS_BYTES + 1)
     except OSError as error:
         raise unreadable(path, error) from error
-    sniff.require_content(path, data[: sniff.HEAD_BYTES])
+    sniff.require_content(path, data)
     if len(data) > limits.LABELS_BYTES:
         raise Fault("too-large", f"{path} is over 16 MiB, the limit for labels", "Check the path")
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.inputs.batches import Batch, Intake, require_within
-from fixturegen.inputs.files import require_readable
+from fixturegen.inputs.files import require_small_file
 from fixturegen.inputs.table import Row, Table, batches
 
 
@@ -15,7 +15,7 @@ def read(path: str, intake: Intake) -> Iterator[Batch]:
         from pyarrow.parquet import ParquetFile
     except ImportError as error:
         raise missing_extra("tables", f"Reading the table {path}") from error
-    require_within(path, require_readable(path), limits.DATA_BYTES, "bytes")
+    require_small_file(path)
     try:
         # Given a name, pyarrow would take it for the address of a remote file system if it could.
         with open(path, "rb") as file, ParquetFile(file) as stored:

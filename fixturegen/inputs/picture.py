@@ -14,13 +14,13 @@ from fixturegen.core.elements import ElementType
 from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.core.signature import Dim, Port
 from fixturegen.core.tensor import Tensor, describe
-from fixturegen.inputs.files import require_readable
+from fixturegen.store.heads import checked_head
 from fixturegen.tensors.arrays import Array, dtype_of, from_array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Size = tuple[int, int]
+Extent = tuple[int, int]
 """Height, then width."""
 
 _MAX_PIXELS = 80_000_000
@@ -45,7 +45,7 @@ class _Frame:
     width: int | None
     channels_last: bool
 
-    def shape(self, size: Size) -> tuple[int, ...]:
+    def shape(self, size: Extent) -> tuple[int, ...]:
         axes = (*size, self.channels) if self.channels_last else (self.channels, *size)
         return self.batch + axes
 
@@ -109,7 +109,7 @@ def read_picture(path: str, mode: str, *, over_white: bool = True) -> "Image":
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError as error:
         raise missing_extra("images", f"Reading the image {path}") from error
-    require_readable(path)
+    checked_head(path)
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as opened:
             if opened.width * opened.height > _MAX_PIXELS:
@@ -141,7 +141,7 @@ def _converted(picture: "Image", mode: str, over_white: bool) -> "Image":
     return picture.convert(mode)
 
 
-def _sizes(size: Size, rule: InputRule, frame: _Frame) -> tuple[Size, Size]:
+def _sizes(size: Extent, rule: InputRule, frame: _Frame) -> tuple[Extent, Extent]:
     """The size after resizing, and after cropping."""
     resize, given = ((s[0], s[1]) if isinstance(s, list) else s for s in (rule.resize, rule.crop))
     crop = (given, given) if isinstance(given, int) else given
@@ -161,7 +161,7 @@ def _sizes(size: Size, rule: InputRule, frame: _Frame) -> tuple[Size, Size]:
     return resize or size, crop or resize or size
 
 
-def require_pixels(*sizes: Size) -> None:
+def require_pixels(*sizes: Extent) -> None:
     for height, width in sizes:
         if height * width > _MAX_PIXELS:
             problem = f"a picture would have {height}x{width} pixels; the limit is {_MAX_PIXELS:,}"
@@ -169,7 +169,7 @@ def require_pixels(*sizes: Size) -> None:
 
 
 def _require_fit(
-    resized: Size, cropped: Size, shape: tuple[int, ...], element: ElementType, port: Port
+    resized: Extent, cropped: Extent, shape: tuple[int, ...], element: ElementType, port: Port
 ) -> None:
     size = element.byte_size(math.prod(shape))
     if math.prod(resized) > _MAX_PIXELS or size > limits.SYNTHETIC_BYTES:

@@ -9,7 +9,7 @@ import numpy as np
 from fixturegen.config.rules import Pixels
 from fixturegen.inputs.batches import mismatch
 from fixturegen.inputs.files import read_settings
-from fixturegen.inputs.picture import Size, require_pixels
+from fixturegen.inputs.picture import Extent, require_pixels
 from fixturegen.tensors.arrays import Array
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Preprocessor(msgspec.Struct, frozen=True):
             values = (values - np.array(self.image_mean, "f4")) / np.array(self.image_std, "f4")
         return values.transpose(2, 0, 1)
 
-    def _sizes(self, own: Size) -> tuple[Size, Size]:
+    def _sizes(self, own: Extent) -> tuple[Extent, Extent]:
         """The size after resizing, and after cropping."""
         size = self.size
         if isinstance(size, int):
@@ -112,7 +112,7 @@ class Preprocessor(msgspec.Struct, frozen=True):
         return resized, (crop.height or resized[0], crop.width or resized[1])
 
 
-def _scaled(own: Size, short: int, longest: int | None = None) -> Size:
+def _scaled(own: Extent, short: int, longest: int | None = None) -> Extent:
     exact: float = short
     if longest and max(own) / min(own) * short > longest:
         exact = longest * min(own) / max(own)

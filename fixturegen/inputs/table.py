@@ -30,7 +30,7 @@ from fixturegen.tensors.arrays import Array
 
 Row = tuple[int, Sequence[Any]]
 """Its number in the file, and its cells in the order of the columns asked for."""
-Choice = Mapping[str, list[int]]
+ColumnsByInput = Mapping[str, list[int]]
 """The columns of each input."""
 
 _NO_NAME = re.compile(r"(Unnamed: [0-9.]+)?")
@@ -75,7 +75,7 @@ def batches(table: Table, intake: Intake) -> Iterator[Batch]:
         yield Batch(tensors, [provenance[row] for row in rows], warnings=doubts + warnings)
 
 
-def _choose(table: Table, intake: Intake) -> Choice:
+def _choose(table: Table, intake: Intake) -> ColumnsByInput:
     stated = {name: _listed(names) for name, names in intake.rule.columns.items()}
     choice = {}
     for name, port in intake.ports.items():
@@ -116,7 +116,7 @@ def _named(table: Table) -> list[int]:
     return [at for at, name in enumerate(table.header) if not _NO_NAME.fullmatch(name)]
 
 
-def _all_columns(table: Table, intake: Intake) -> Choice:
+def _all_columns(table: Table, intake: Intake) -> ColumnsByInput:
     named = _named(table)
     fitting = [port for port in intake.open_ports if _width(port) == len(named)]
     if len(intake.open_ports) == 1 and _width(only := intake.open_ports[0]) is None:
@@ -137,7 +137,7 @@ def _all_columns(table: Table, intake: Intake) -> Choice:
     return {fitting[0].name: named}
 
 
-def _made_up(table: Table, choice: Choice, intake: Intake) -> list[str]:
+def _made_up(table: Table, choice: ColumnsByInput, intake: Intake) -> list[str]:
     """A warning for each input that gets no column, while a column is left over."""
     used = {at for columns in choice.values() for at in columns}
     spare = [table.header[at] for at in _named(table) if at not in used]
@@ -149,7 +149,9 @@ def _made_up(table: Table, choice: Choice, intake: Intake) -> list[str]:
     ]
 
 
-def _read(table: Table, choice: Choice, intake: Intake) -> tuple[dict[str, Array], list[str]]:
+def _read(
+    table: Table, choice: ColumnsByInput, intake: Intake
+) -> tuple[dict[str, Array], list[str]]:
     used = list(dict.fromkeys(at for columns in choice.values() for at in columns))
     blocks: dict[str, list[Array]] = {name: [] for name in choice}
     row_shapes: dict[int, tuple[int, ...]] = {}

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fixturegen.core import limits
+from fixturegen.core.port_names import LENGTHS, POSITIONS
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.inputs.batches import (
     EXCERPT_ROWS,
-    LENGTHS,
-    POSITIONS,
     Batch,
     Intake,
     deal,
@@ -27,7 +26,7 @@ from fixturegen.inputs.batches import (
 from fixturegen.inputs.exact import Misfit, from_numpy
 from fixturegen.inputs.files import read_lines
 from fixturegen.inputs.kinds import TOKENIZER
-from fixturegen.inputs.tokenizer import Encoded, Tokenizer
+from fixturegen.inputs.tokenizer import Tokenized, Tokenizer
 
 _ROLES = {
     "padding": re.compile(r"pad.*mask", re.I),
@@ -71,7 +70,7 @@ class _Tokens:
         # A decoder goes on from the end of each row, so padding must not stand there.
         self._pads_left = self._tokenizer.pads_left or bool(intake.rule.steps)
 
-    def encode(self, texts: Sequence[str]) -> list[Encoded]:
+    def encode(self, texts: Sequence[str]) -> list[Tokenized]:
         encoded = self._tokenizer.encode(texts, self._width or self._tokenizer.limit)
         if self._width or not encoded:
             return encoded
@@ -91,7 +90,7 @@ class _Tokens:
         room = max(needed - growth, least)
         return self._tokenizer.encode(texts, room) if room < len(longest) else encoded
 
-    def tensors(self, rows: Sequence[Encoded]) -> Tensors:
+    def tensors(self, rows: Sequence[Tokenized]) -> Tensors:
         width = self._width or max(len(ids) for ids, _ in rows)
         size = 8 * len(rows) * width * (len(self._roles) + 1)
         require_within(self._path, size, limits.DATA_BYTES, "bytes of tensors")

@@ -11,7 +11,7 @@ from fixturegen.inputs.files import read_settings
 from fixturegen.inputs.kinds import MODEL_CONFIG, TOKENIZER, TOKENIZER_CONFIG
 from fixturegen.tensors.arrays import Array
 
-Encoded = tuple[Array, Array]
+Tokenized = tuple[Array, Array]
 """A text's ids and type ids."""
 
 _NO_LIMIT = 10**9  # transformers writes 1e30 for none
@@ -38,7 +38,7 @@ class Tokenizer:
         self.shortest = len(whole.encode("").ids) + 1
         """Its special tokens, and one of the text."""
 
-    def encode(self, texts: Sequence[str], limit: int) -> list[Encoded]:
+    def encode(self, texts: Sequence[str], limit: int) -> list[Tokenized]:
         side = "Left" if self._cuts_left else "Right"
         cut = {"direction": side, "max_length": limit, "strategy": "LongestFirst", "stride": 0}
         loaded, encoded = self._loaded(cut), []

@@ -13,13 +13,13 @@ MOST_LINES = 10_000
 _ONE_A_LINE = "Write each body on a line of its own, as `jq -c . FILE` does"
 
 
-class Body(Struct, frozen=True):
+class GivenBody(Struct, frozen=True):
     data: bytes
     origin: str
     """Its file and line."""
 
 
-def read_bodies(path: str) -> dict[str, Body]:
+def read_bodies(path: str) -> dict[str, GivenBody]:
     """By case name. The names count bodies, so that empty lines change nothing."""
     try:
         lines = _lines(path)
@@ -37,7 +37,7 @@ def read_bodies(path: str) -> dict[str, Body]:
             problem = f"{path}, line {number}: {cause}"
             raise UsageError("invalid-requests", problem, _ONE_A_LINE) from error
     return {
-        f"request_{index}": Body(line.encode(), f"{path}, line {number}")
+        f"request_{index}": GivenBody(line.encode(), f"{path}, line {number}")
         for index, (number, line) in enumerate(lines)
     }
 
@@ -54,5 +54,5 @@ def _lines(path: str) -> list[tuple[int, str]]:
         remedy = "Save it with the encoding UTF-8"
         raise Fault("invalid-requests", f"{path} is not UTF-8 text", remedy) from error
     if lines:
-        sniff.require_content(path, lines[0][1][: sniff.HEAD_BYTES].encode())
+        sniff.require_content(path, lines[0][1].encode())
     return lines

@@ -1,18 +1,17 @@
 """The server that is recorded."""
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from fixturegen.clients.address import Address
 from fixturegen.clients.refusals import Blocked, is_about_size, refusal_fault
 from fixturegen.clients.transport import Reply, garbled, transport_to
-from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.clients.waiting import wait_for
+from fixturegen.core.errors import Fault
 from fixturegen.formats.base import Answer, Query
 from fixturegen.recording.echoes import Echoes
 
 REPLY_BYTES = 256 * 2**20
-_POLL_SECONDS = 0.1
 
 
 def _refused(reply: Reply, sent_bytes: int) -> Fault:
@@ -61,16 +60,11 @@ class Link:
 
     def wait(self, seconds: float, ready: Query[bool | None] | None) -> None:
         """Raise EnvironmentFault if it is not up in time."""
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                self._transport.reach()
-                with suppress(Fault):
-                    if not seconds or not ready or self.query(ready) is not False:
-                        return
-                problem = f"{self.address} is still not ready after {seconds:g} s"
-                raise EnvironmentFault("not-ready", problem, "See its log, or raise --wait")
-            except EnvironmentFault:
-                if time.monotonic() >= deadline:
-                    raise
-            time.sleep(_POLL_SECONDS)
+
+        def is_ready(_: float) -> bool:
+            self._transport.reach()
+            with suppress(Fault):
+                return not seconds or not ready or self.query(ready) is not False
+            return False
+
+        wait_for(is_ready, self.address, seconds)

@@ -1,7 +1,6 @@
 """Sets the tolerance of a float output from how much it moved between equal requests."""
 
 from collections.abc import Mapping, Sequence
-from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import Tolerance, default_tolerance
 from fixturegen.tensors.arrays import Array, to_array
 from fixturegen.tensors.compare import compare_all
+from fixturegen.tensors.gaps import ceiling
 
 UNSTEADY = 0.02
 """Noise past this share of an output's scale is a change, not rounding."""
@@ -47,7 +47,7 @@ def measured(runs: Mapping[str, Sequence[Tensor]]) -> dict[str, Tolerance]:
         bounds = [floor.atol * scale, min(_MARGIN * noise, _WIDEST * scale), _LEAST_MARGIN * noise]
         if decimals in _ROUNDED_TO and (step := 1.5 / 10**decimals) <= _WIDEST * scale:
             bounds.append(step)  # another machine may round the other way
-        limits[case] = Tolerance(floor.rtol, _rounded_up(max(bounds)), measured=True)
+        limits[case] = Tolerance(floor.rtol, ceiling(max(bounds), 2), measured=True)
         if decimals == 0 and not absolute and largest < _WHOLE_BELOW:  # ids or counts, as floats
             limits[case] = Tolerance(0.0, min(0.25, limits[case].atol), measured=True)
     return limits
@@ -56,10 +56,6 @@ def measured(runs: Mapping[str, Sequence[Tensor]]) -> dict[str, Tolerance]:
 def _is_rounded(values: Array, decimals: int) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
         return bool((values.round(decimals) == values).all())
-
-
-def _rounded_up(value: float) -> float:
-    return float(Context(2, ROUND_CEILING).create_decimal(f"{value:.6g}"))
 
 
 def looseness(outputs: Tensors, limits: Mapping[str, Tolerance]) -> list[str]:

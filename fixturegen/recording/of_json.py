@@ -12,6 +12,7 @@ from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.patterns import is_literal
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import EXACT, Tolerance
+from fixturegen.core.wording import first_few
 from fixturegen.formats.base import Encoded
 from fixturegen.formats.json import fields
 from fixturegen.formats.json.documents import (
@@ -28,7 +29,7 @@ from fixturegen.formats.json.expectations import nothing_to_check
 from fixturegen.formats.json.layout import REQUEST, RESPONSE, JsonLayout, exchange_at
 from fixturegen.recording import noise
 from fixturegen.recording.asking import ask_repeatedly
-from fixturegen.recording.bodies import Body
+from fixturegen.recording.bodies import GivenBody
 from fixturegen.recording.changes import Marks, learn_marks
 from fixturegen.recording.echoes import holds_secret
 from fixturegen.recording.error_replies import error_pointer
@@ -49,7 +50,7 @@ class JsonRecorder:
         """Those that concern the recording as a whole."""
 
     def record(
-        self, bodies: Mapping[str, Body], round_done: Callable[[], None]
+        self, bodies: Mapping[str, GivenBody], round_done: Callable[[], None]
     ) -> dict[str, Take | Fault]:
         replies, faults = ask_repeatedly(bodies, self._ask, round_done)
         given: dict[str, Marks] = {
@@ -88,7 +89,7 @@ class JsonRecorder:
             results[case] = replace(results[case], notes=self._notes(marks[case]))
         return results
 
-    def _ask(self, body: Body) -> tuple[Any, list[str]]:
+    def _ask(self, body: GivenBody) -> tuple[Any, list[str]]:
         """The reply without credentials, and the pointers to where it held some."""
         link, sent = self._link, self._exchange
         if link.echoes.within(body.data.decode()):
@@ -131,7 +132,7 @@ class JsonRecorder:
         }
 
     def _recorded(
-        self, body: Body, document: Any, marks: Marks, limits: dict[str, Tolerance]
+        self, body: GivenBody, document: Any, marks: Marks, limits: dict[str, Tolerance]
     ) -> Take:
         files = {REQUEST: [body.data], RESPONSE: [text_of(document, indent=1) + b"\n"]}
         layout = msgspec.to_builtins(JsonLayout(self.ready, marks=marks))
@@ -196,5 +197,4 @@ def _is_data(spot: Spot, marks: Marks) -> bool:
 
 
 def _listed(pointers: Sequence[str]) -> str:
-    more = f" and {len(pointers) - _LISTED:,} more" if len(pointers) > _LISTED else ""
-    return ", ".join(map(place_name, pointers[:_LISTED])) + more
+    return first_few(pointers, _LISTED, place_name)

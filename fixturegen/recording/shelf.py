@@ -12,6 +12,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, failure
 from fixturegen.core.signature import Signature
 from fixturegen.core.tolerance import Tolerance
+from fixturegen.core.wording import first_few
 from fixturegen.formats.base import Encoded
 from fixturegen.store.manifest import (
     FILE_NAME,
@@ -89,7 +90,7 @@ class Shelf:
             self._require_room(manifest.files)
             self._tree.publish(manifest, stage)
             if self.earlier and (gone := sorted(self.earlier.cases.keys() - cases.keys())):
-                listed = ", ".join(gone[:5]) + (", ..." if len(gone) > 5 else "")
+                listed = first_few(gone, 5)
                 self.warnings += [f"{self.id} lost the cases that were not asked again: {listed}"]
         return outcomes
 

@@ -12,7 +12,7 @@ from fixturegen.core.errors import suggestion
 from fixturegen.formats import NAMES, format_named
 from fixturegen.formats.idle_outputs import idle_outputs
 from fixturegen.replaying.judge import expectation_of, mismatch_fault
-from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.store.fixtures import Fixture, record_of, siblings
 from fixturegen.tensors.arrays import from_array
 
 
@@ -71,9 +71,7 @@ def assert_response(
 
 def _warn_of_idle_rules(config: Config, fixture: Fixture) -> None:
     """Only of rules that name this model: a glob's `output` may be another model's."""
-    manifest = manifest_of(fixture)
-    names = manifest.cases if config.rules.tolerance else ()
-    cases = [Fixture(fixture.model, name, fixture.path.parent / name, manifest) for name in names]
+    cases = siblings(fixture) if config.rules.tolerance else []
     for match, text in idle_outputs(config, cases):
         if f"{match}/".startswith(f"{fixture.model}/"):
             warnings.warn(text, stacklevel=3)

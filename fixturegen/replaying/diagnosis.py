@@ -17,7 +17,7 @@ from fixturegen.core.tolerance import Tolerance
 from fixturegen.formats.expectation import Expectation
 from fixturegen.replaying.good_request import GoodRequest
 from fixturegen.replaying.judge import expectation_of
-from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.store.fixtures import Fixture, record_of, siblings
 from fixturegen.tensors.arrays import Array, to_array, widened
 from fixturegen.tensors.compare import compare
 
@@ -115,10 +115,9 @@ class Diagnoser:
 
     def _expectations(self, fixture: Fixture, file: str) -> Iterator[Expectation]:
         """Of the model's first cases, selected or not, as a server may remember any."""
-        manifest, room = manifest_of(fixture), _OTHER_BYTES
-        for case, record in list(manifest.cases.items())[:_OTHER_CASES]:
-            other = Fixture(fixture.model, case, fixture.path.parent / case, manifest)
-            sent = next((e for e in record.exchanges if e.request == file), None)
+        room = _OTHER_BYTES
+        for other in siblings(fixture)[:_OTHER_CASES]:
+            sent = next((e for e in other.exchanges if e.request == file), None)
             with suppress(Fault, OSError):
                 if sent and (size := (other.path / (sent.response or "")).stat().st_size) <= room:
                     expected, room = expectation_of(other, sent, self._config), room - size

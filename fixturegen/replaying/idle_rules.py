@@ -11,22 +11,20 @@ from fixturegen.store.fixtures import Fixture
 
 
 def idle_rules(config: Config, fixtures: Sequence[Fixture]) -> Iterator[str]:
-    def label(table: str, number: int, rule: Rule) -> str:
-        return f'{config.path}: [[{table}]] rule {number} (match = "{rule.match}")'
-
     def matched(rule: Rule) -> Iterator[Fixture]:
         return (f for f in fixtures if matches(rule.match, f.model, f.case))
 
     for number, xfail in enumerate(config.rules.xfail, 1):
         if xfail.during == "replay" and not any(matched(xfail)):
-            yield f"{label('xfail', number, xfail)} matches nothing"
+            yield f"{config.label('xfail', number, xfail)} matches nothing"
     for number, model in enumerate(config.rules.model, 1):
         if model.served_as and not any(matches(model.match, f.model) for f in fixtures):
-            yield f"{label('model', number, model)} matches no whole model, as `served_as` must"
+            label = config.label("model", number, model)
+            yield f"{label} matches no whole model, as `served_as` must"
     yield from (text for _, text in idle_outputs(config, fixtures))
     for number, limit in enumerate(config.rules.tolerance, 1):
         if not any(matched(limit)):
-            yield f"{label('tolerance', number, limit)} matches nothing"
+            yield f"{config.label('tolerance', number, limit)} matches nothing"
     yield from dict.fromkeys(text for f in fixtures if (text := _other_path(config, f)))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.patterns import may_select_below, selected
-from fixturegen.formats import NAMES, format_named
+from fixturegen.formats import case_folder
 from fixturegen.store.fixtures import Survey
 
 
@@ -17,8 +17,7 @@ def left_out(found: Survey, only: Sequence[str]) -> list[Outcome]:
     outcomes = {}
     models = {id_of(str(f.path.parent)): f.model for f in found.fixtures} if found.strays else {}
     for stray in map(id_of, found.strays):
-        is_format = posixpath.basename(stray) in (format_named(name).folder for name in NAMES)
-        case_id = posixpath.dirname(stray) if is_format else stray
+        case_id = case_folder(stray)
         folder, case = posixpath.split(case_id)
         if (folder := folder or ".") in models:
             name, model, lack = case_id, models[folder], "is a case that its manifest does not list"

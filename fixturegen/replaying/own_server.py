@@ -16,6 +16,7 @@ from fixturegen.clients.address import Address
 from fixturegen.clients.connection import invalid
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, UsageError, suggestion
+from fixturegen.engines.originals import copied_model
 from fixturegen.replaying.selection import Selection
 from fixturegen.replaying.server import Server
 from fixturegen.replaying.settings import LAUNCH_WAIT
@@ -111,14 +112,13 @@ def _require_vacant(address: Address) -> None:
 
 
 def _model_file(fixture: Fixture) -> str:
-    folder, copies = fixture.path.parent, manifest_of(fixture).copies
-    models = [name for name in copies if name.lower().endswith(".onnx") and "/" not in name]
-    if not models:
+    folder, manifest = fixture.path.parent, manifest_of(fixture)
+    if not (model := copied_model(manifest)):
         problem = f"--launch uses {{model}}, but {folder} holds no model"
         raise UsageError("no-model-copy", problem, "Build again with --copy-model")
-    for name, digest in copies.items():
+    for name, digest in manifest.copies.items():
         require_hash(folder / name, digest)
-    return os.path.abspath(folder / ("model.onnx" if "model.onnx" in models else models[0]))
+    return os.path.abspath(folder / model)
 
 
 def _last_words(log: IO[bytes], address: Address) -> str:

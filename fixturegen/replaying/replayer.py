@@ -109,6 +109,9 @@ class Replayer:
         if reply and fault.mismatches:
             diagnosis = self._diagnoser.diagnose(request, reply, fault.mismatches)
         elif contact and reply and reply.refusal and not isinstance(fault, Blocked):
+            if reply.status == 404 and (prefix := self._server.address.prefix):
+                problem += f"\nThe URL's path, {prefix}, goes before each fixture's own path. "
+                problem += "Should the URL be the server's root?"
             problem += "" if is_about_size(reply) else beside_ours(self._server, fixture, sent)
         if self._selection.settings.repeat:
             wrong, total = len(request.faults), len(request.faults) + len(request.seconds)

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome, Report, failure
+from fixturegen.core.wording import first_few
 from fixturegen.replaying.findings import Finding, is_untested, outcomes_of, untested
 from fixturegen.replaying.own_server import launch_words, launched
 from fixturegen.replaying.replayer import Replayer
@@ -88,6 +89,5 @@ def _not_sent(fixture_id: str, fault: EnvironmentFault, own_server: bool) -> Out
 
 
 def _not_checked(names: Sequence[str]) -> list[str]:
-    more = f" and {len(names) - _MODELS_NAMED:,} more" if len(names) > _MODELS_NAMED else ""
-    listed = ", ".join(names[:_MODELS_NAMED]) + more
+    listed = first_few(names, _MODELS_NAMED)
     return [f"no reply was checked for {listed}. --strict makes that a failure"] if names else []

@@ -2,12 +2,12 @@
 
 import itertools
 import secrets
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from fixturegen.clients.address import Address
 from fixturegen.clients.transport import Reply, reply_limit, transport_to
+from fixturegen.clients.waiting import wait_for
 from fixturegen.core.case import Exchange, ServedName
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.signature import Signature
@@ -19,7 +19,6 @@ from fixturegen.replaying.units import Unit
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.store.hashing import stamp_of
 
-_POLL_SECONDS = 0.1
 _PROBE_SECONDS = 5
 _ENCODING_PROBES = 8
 _LAST_ID = 2**31 - 1  # a model may take its sequence's id as an int32
@@ -95,28 +94,22 @@ class Server:
         if not seconds:
             self.transport.reach()
             return
-        deadline = time.monotonic() + seconds
         probes, loading = self._probes()
-        models = len(loading)
-        while True:
-            watch()
-            try:
-                self.transport.reach()
-                ready = self._poll(probes, loading, deadline)
-            except EnvironmentFault as fault:
-                untrusted = fault.code == "tls-failed" and "verif" in fault.problem.lower()
-                if untrusted or time.monotonic() >= deadline:
-                    raise
-            else:
-                if ready is None or (ready and not loading):
-                    return
-                if time.monotonic() >= deadline:
-                    # The models that are still missing then fail one by one, in the server's words.
-                    if ready or len(loading) < models:
-                        return
-                    problem = f"{self.address} is still not ready after {seconds:g} s"
-                    raise EnvironmentFault("not-ready", problem, "See its log, or raise --wait")
-            time.sleep(_POLL_SECONDS)
+        models, up_in_part = len(loading), False
+
+        def is_ready(left: float) -> bool:
+            nonlocal up_in_part
+            self.transport.reach()
+            ready = self._poll(probes, loading, min(_PROBE_SECONDS, max(left, 1)))
+            up_in_part = ready or len(loading) < models
+            return ready is None or (ready and not loading)
+
+        try:
+            wait_for(is_ready, self.address, seconds, watch)
+        except EnvironmentFault as fault:
+            # The models that are still missing then fail one by one, in the server's words.
+            if fault.code != "not-ready" or not up_in_part:
+                raise
 
     def _probes(self) -> tuple[list[Query[bool | None]], _Loading]:
         """Those for the server and for each model. A format that has both speaks for all."""
@@ -132,10 +125,9 @@ class Server:
         return list({query.path: query for query in queries if query}.values()), loading
 
     def _poll(
-        self, probes: list[Query[bool | None]], loading: _Loading, deadline: float
+        self, probes: list[Query[bool | None]], loading: _Loading, seconds: float
     ) -> bool | None:
         """The server's readiness. Models that are ready leave `loading`."""
-        seconds = min(_PROBE_SECONDS, max(deadline - time.monotonic(), 1))
         try:
             answers = {self.ask(query, seconds) for query in probes} - {None}
             ready = all(answers) if answers else None

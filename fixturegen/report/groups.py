@@ -1,12 +1,9 @@
 """Gathers the failures that have one cause."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fixturegen.core.outcome import Outcome
-
-_FILE_OF_CASE = re.compile(r"(/v2|/json)?(/negative/[^/]+|/request\.\w+)\Z")
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ def model_of(outcome: Outcome) -> str:
     """Where the verb does not say, the id without its case. That may be a folder of models."""
     if model := outcome.details.get("model"):
         return str(model)
-    return _FILE_OF_CASE.sub("", outcome.id).rpartition("/")[0] or outcome.id
+    return outcome.id.rpartition("/")[0] or outcome.id
 
 
 def failure_groups(outcomes: Iterable[Outcome]) -> list[AlikeFailures]:
@@ -40,7 +37,3 @@ def failure_groups(outcomes: Iterable[Outcome]) -> list[AlikeFailures]:
             key = cause or (model_of(outcome), outcome.code)
             groups.setdefault(key, AlikeFailures(cause, [])).outcomes.append(outcome)
     return sorted(groups.values(), key=lambda g: (g.outcomes[0].id != "(run)", -len(g.outcomes)))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -10,9 +10,10 @@ from string import Template
 
 from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
+from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable
 from fixturegen.report.files import with_run_error
-from fixturegen.report.groups import counted, failure_groups
+from fixturegen.report.groups import failure_groups
 
 _ORDER = ("failed", "unsupported", "xfailed", "skipped", "built", "passed", "unchanged")
 _OPENED = 10  # failures; laying out thousands of open ones would be slow
@@ -50,9 +51,7 @@ def _sections(outcomes: list[Outcome]) -> Iterator[str]:
         # One failure shows what its group is about, so the others start folded.
         rows = [_row(one, at < _OPENED and one is group.outcomes[0]) for one in group.outcomes]
         if len(rows) > 1 or group.cause:
-            models = ", ".join(group.models[:_MODELS_NAMED])
-            if (more := len(group.models) - _MODELS_NAMED) > 0:
-                models += f" and {more:,} more"
+            models = first_few(group.models, _MODELS_NAMED)
             where = f"{counted(len(rows), 'failure')} in <bdi>{_text(models)}</bdi>"
             title = _text(group.cause or ", ".join(group.codes))
             if len(rows) > _ROWS_IN_SIGHT + 1:

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
+from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable, summary_line
 from fixturegen.report.files import with_run_error
-from fixturegen.report.groups import AlikeFailures, counted, failure_groups, model_of
+from fixturegen.report.groups import AlikeFailures, failure_groups, model_of
 
+# Together they keep a report under GitHub's 65,536 characters for a comment.
 _GROUPS, _ROWS, _NAMES, _LINES, _REMARKS = 8, 20, 4, 6, 8
 _NAME_LENGTH, _LINE_LENGTH = 100, 300
-# Together they keep a report under GitHub's 65,536 characters for a comment.
 
 _ESCAPED_BAR = "\\|"
 
@@ -65,8 +66,7 @@ def _fenced(lines: Sequence[str]) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES:,} more" if len(names) > _NAMES else ""
-    return ", ".join(map(_code, names[:_NAMES])) + more
+    return first_few(names, _NAMES, _code)
 
 
 def _share(moved: Mapping[str, Any]) -> float:

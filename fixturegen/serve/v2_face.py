@@ -14,7 +14,7 @@ from fixturegen.tensors.messages import message_class, parse
 
 # Triton's extensions that change what an output means, so that ignoring them would mislead.
 _UNSERVED_PARAMETERS = {"classification", "shared_memory_region"}
-Reply = Callable[[Any], Any]
+Responder = Callable[[Any], Any]
 """Given what has a model's `name` and `version`, if the question is about one."""
 
 
@@ -22,7 +22,7 @@ class V2Face(Face):
     prefix = "/v2"
 
     def routes(self) -> Mapping[tuple[str, str], Handler]:
-        queries: dict[str, Reply] = {
+        queries: dict[str, Responder] = {
             "/v2": _server_metadata,
             "/v2/health/live": lambda _: {"live": True},
             "/v2/health/ready": lambda _: {"ready": True},
@@ -37,7 +37,7 @@ class V2Face(Face):
         return routes | {("GET", path): partial(_over_rest, q) for path, q in queries.items()}
 
     def methods(self) -> Mapping[str, Handler]:
-        queries: dict[str, Reply] = {
+        queries: dict[str, Responder] = {
             "ServerLive": lambda _: {"live": True},
             "ServerReady": lambda _: {"ready": True},
             "ServerMetadata": _server_metadata,
@@ -106,11 +106,11 @@ class V2Face(Face):
 FACE = V2Face
 
 
-def _over_rest(reply: Reply, call: Call) -> Body:
+def _over_rest(reply: Responder, call: Call) -> Body:
     return as_json(reply(call.model))
 
 
-def _over_grpc(name: str, reply: Reply, call: Call) -> Body:
+def _over_grpc(name: str, reply: Responder, call: Call) -> Body:
     try:
         request = parse(f"inference.{name}Request", call.body)
     except ValueError as error:

@@ -1,19 +1,17 @@
 """Reads a built tree."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
-from fixturegen.core import sniff
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import Fault, UsageError, unreadable
-from fixturegen.core.patterns import selected
 from fixturegen.store.hashing import StatCache
+from fixturegen.store.heads import lfs_fault
 from fixturegen.store.manifest import CaseRecord, Manifest
-from fixturegen.store.scanning import head_of, lfs_fault, scan
+from fixturegen.store.scanning import scan
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Fixture:
         except OSError as error:
             raise unreadable(path, error) from error
         if xxhash.xxh3_128_hexdigest(data) != files[name]:
-            raise _changed(path, data)
+            raise _changed(path)
         return data
 
 
@@ -57,6 +55,16 @@ def record_of(fixture: Fixture) -> CaseRecord:
     return fixture._manifest.cases[fixture.case]
 
 
+def fixtures_in(folder: str | Path, manifest: Manifest) -> list[Fixture]:
+    """All cases of the model in this folder."""
+    return [Fixture(manifest.model, case, Path(folder, case), manifest) for case in manifest.cases]
+
+
+def siblings(fixture: Fixture) -> list[Fixture]:
+    """All cases of its model, itself too."""
+    return fixtures_in(fixture.path.parent, manifest_of(fixture))
+
+
 def require_intact(fixture: Fixture) -> None:
     for name, digest in record_of(fixture).files.items():
         require_hash(fixture.path / name, digest)
@@ -64,13 +72,13 @@ def require_intact(fixture: Fixture) -> None:
 
 def require_hash(path: Path, digest: str) -> None:
     if StatCache().hash(str(path)) != digest:
-        raise _changed(path, head_of(path, sniff.HEAD_BYTES))
+        raise _changed(path)
 
 
-def _changed(path: Path, head: bytes) -> Fault:
+def _changed(path: Path) -> Fault:
     problem = f"{path} has changed since it was built: its hash is not the manifest's"
     remedy = "Run `fixturegen build` again to repair it"
-    return lfs_fault(path, head) or Fault("altered", problem, remedy)
+    return lfs_fault(path) or Fault("altered", problem, remedy)
 
 
 @dataclass(frozen=True)
@@ -104,14 +112,5 @@ def survey(out: str | os.PathLike[str]) -> Survey:
                 if isinstance(manifest, Fault):
                     raise manifest
                 if manifest.model not in known:
-                    found.fixtures.extend(
-                        Fixture(manifest.model, case, Path(folder, case), manifest)
-                        for case in manifest.cases
-                    )
+                    found.fixtures.extend(fixtures_in(folder, manifest))
     return found
-
-
-def open_fixtures(out: str | os.PathLike[str], *, only: Iterable[str] = ()) -> list[Fixture]:
-    """Every case in a built tree, or in a part of one. `only` holds globs, as for --only."""
-    patterns = (only,) if isinstance(only, str) else tuple(only)
-    return [f for f in survey(out).fixtures if selected(patterns, f.model, f.case)]

@@ -5,8 +5,8 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fixturegen.core import sniff
 from fixturegen.core.errors import Fault, UsageError, unreadable
+from fixturegen.store.heads import head_of, lfs_fault
 from fixturegen.store.manifest import FILE_NAME, Manifest, read_manifest
 
 _TELLING_BYTES = 2**16
@@ -58,7 +58,7 @@ def _manifest_in(folder: str) -> Manifest | Fault | None:
     try:
         return read_manifest(path)
     except (Fault, UsageError) as error:
-        head = head_of(path, _TELLING_BYTES)
+        head = head_of(path, _TELLING_BYTES) or b""
         # A case's files lie in its folder, or in a format's folder inside that.
         below = (found for depth in ("*/", "*/*/") for found in Path(folder).glob(depth))
         if not (
@@ -68,7 +68,7 @@ def _manifest_in(folder: str) -> Manifest | Fault | None:
         ):
             return None
         if isinstance(error, Fault):
-            return lfs_fault(path, head) or error
+            return lfs_fault(path) or error
         raise
 
 
@@ -81,18 +81,3 @@ def _names_in(folder: Path) -> list[str]:
 def _is_unlisted(case: Path, folder: str) -> bool:
     """Whether no manifest lies between them."""
     return case.parent == Path(folder) or not (case.parent / FILE_NAME).exists()
-
-
-def lfs_fault(path: object, head: bytes) -> Fault | None:
-    try:
-        sniff.require_content(path, head[: sniff.HEAD_BYTES])
-    except Fault as fault:
-        if fault.code == "lfs-pointer":
-            return Fault(fault.code, fault.problem, "Run `git lfs pull` where the fixtures are")
-    return None
-
-
-def head_of(path: str | Path, size: int) -> bytes:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(size)
-    return b""

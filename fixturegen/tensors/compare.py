@@ -13,8 +13,6 @@ from fixturegen.tensors.masks import blanked, counted_positions
 from fixturegen.tensors.rows import in_order_of
 from fixturegen.tensors.spans import CHUNK_BYTES
 
-__all__ = ["aligned", "compare", "compare_all", "in_order_of"]
-
 _NO_INPUTS: Tensors = MappingProxyType({})
 
 

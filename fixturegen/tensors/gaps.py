@@ -125,6 +125,11 @@ def _wider_share(share: float, limit: Tolerance) -> list[str]:
     return [f"max_differing = {wider}"] if limit.max_differing and float(wider) < 1 else []
 
 
+def ceiling(value: float, digits: int) -> float:
+    """Rounded up to so many digits, so that machines mostly agree on it."""
+    return float(Context(digits, ROUND_CEILING).create_decimal(f"{value:.6g}"))
+
+
 def _rounded_up(value: float) -> str:
     # The nudge keeps an error that is exactly on the limit from failing by a rounding.
     return f"{float(Context(2, ROUND_CEILING).create_decimal(value * (1 + 1e-12))):g}"

@@ -9,8 +9,9 @@ import zlib
 from collections.abc import Iterator
 from typing import IO
 
-from fixturegen.core import limits, sniff
+from fixturegen.core import limits
 from fixturegen.core.errors import Fault
+from fixturegen.store.heads import checked_head
 from fixturegen.zoo.tree import Folder, is_litter
 
 _UNPACK = "Unpack it into the zoo yourself, or add a [[skip]] rule"
@@ -64,9 +65,8 @@ def _damaged(path: str, error: Exception) -> Fault:
 
 
 def _members(path: str) -> Iterator[tuple[str, IO[bytes]]]:
+    checked_head(path)
     try:
-        with open(path, "rb") as file:
-            sniff.require_content(path, file.read(sniff.HEAD_BYTES))
         with tarfile.open(path) as archive:
             yield from _checked(path, archive)
             # Only reading to the end makes gzip check its checksum.

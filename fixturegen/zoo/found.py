@@ -49,6 +49,10 @@ class ZooModel(Struct, frozen=True):
         return os.path.join(self.folder, self.file)
 
     @property
+    def tolerance_files(self) -> list[str]:
+        return [name for name in self.side_files if name.lower() == "data.json"]
+
+    @property
     def copy_name(self) -> str:
         """What its copy is called. ONNX Runtime tells the formats apart by the ending."""
         if self.triton and self.triton.members:

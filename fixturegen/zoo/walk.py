@@ -18,7 +18,6 @@ from fixturegen.zoo.data_sets import (
     without_model,
 )
 from fixturegen.zoo.found import (
-    UNUSABLE_NAME,
     Zoo,
     ZooModel,
     is_model,
@@ -28,8 +27,6 @@ from fixturegen.zoo.found import (
 )
 from fixturegen.zoo.tree import Folder, list_folder
 from fixturegen.zoo.triton_model import CONFIG_FILE
-
-__all__ = ["UNUSABLE_NAME", "Zoo", "ZooModel", "find_models", "list_archive"]
 
 _ARCHIVE = re.compile(r"(.+)\.(tar\.gz|tgz)", re.I | re.S)
 

@@ -21,6 +21,7 @@ from tests.support.data_zoo import (
     tensor_bytes,
     write,
 )
+from tests.support.zoos import as_ort
 
 SET, SYNTHETIC = "test_data_set_0", "synthetic_0"
 ABS = "(float[n,3] x) => (float[n,3] y) { y = Abs(x) }"
@@ -221,15 +222,6 @@ def test_a_clone_of_lfs_pointers_gets_one_summary(tmp_path):
     run = build(tmp_path / "zoo", tmp_path / "out", expect=1)
     assert [result["code"] for result in run.results.values()] == ["lfs-pointer"] * 40
     assert run.said.count("git lfs pull") == 1 and len(run.stdout.splitlines()) < 12, run.said
-
-
-def as_ort(source, target):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(target), 4
-    target.parent.mkdir(parents=True, exist_ok=True)
-    onnxruntime.InferenceSession(source, options)
 
 
 def test_ort_files(tmp_path):

@@ -38,6 +38,19 @@ def test_a_client_certificate_is_shown(out, scheme, tmp_path):
             assert not report.ok and "--cert-file" in str(report.error or report.results[0].message)
 
 
+def test_record_does_not_wait_for_a_certificate_to_become_trusted(tmp_path):
+    with running("https", Behaviour(), self_signed(tmp_path / "a.pem")) as url:
+        run = reported("record", url, tmp_path / "out", "--wait", "86400", expect=3)
+    assert "[tls-failed]" in run.stderr
+
+
+def test_a_404_points_to_a_path_in_the_url(out):
+    with running("http", Behaviour(over_http=lambda h: h.answer(404, b"no route"))) as url:
+        at_root, at_route = (replay(out, url + path).results[0] for path in ("", "/predict"))
+    assert "The URL's path, /predict, goes before" in at_route.message
+    assert at_root.code == "request-refused" and "URL's path" not in at_root.message
+
+
 def test_a_key_that_cannot_serve_is_refused_at_once(out, tmp_path):
     client, other, locked = self_signed(tmp_path / "a.pem"), tmp_path / "b.pem", tmp_path / "locked"
     lock = ["openssl", "pkey", "-aes128", "-passout", "pass:word", "-in"]

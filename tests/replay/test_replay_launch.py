@@ -14,6 +14,7 @@ import pytest
 from fixturegen import replay
 from tests.support.cli import COMMAND, build, reported
 from tests.support.wrong_servers import Behaviour, running, write_model
+from tests.support.zoos import as_ort
 
 ODD = "b $(touch x); 'q' {name}"
 # Answers with the stored response beside the model. Its child holds the port open too.
@@ -73,6 +74,16 @@ def test_each_model_gets_its_own_server_and_its_name_stays_one_argument(out, tmp
     run = reported("replay", out, "http://127.0.0.1", "--launch", command(tmp_path), cwd=tmp_path)
     assert run.counts == {"passed": 4} and not (tmp_path / "x").exists()
     assert started_and_gone(tmp_path) == [str(out / name / "model.onnx") for name in ("a", ODD)]
+
+
+def test_a_model_in_ort_format_is_launched_too(tmp_path):
+    write_model(folder := tmp_path / "zoo/a")
+    as_ort(folder / "model.onnx", folder / "net.ort")
+    (folder / "model.onnx").unlink()
+    build(folder.parent, tmp_path / "out", "--copy-model")
+    run = reported("replay", tmp_path / "out", "http://127.0.0.1", "--launch", command(tmp_path))
+    assert run.counts == {"passed": 2}
+    assert started_and_gone(tmp_path) == [str(tmp_path / "out/a/model.ort")]
 
 
 def test_a_server_that_ends_early_shows_its_output_and_the_rest_goes_on(out, tmp_path):

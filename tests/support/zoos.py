@@ -197,3 +197,12 @@ def large(zoo, name="large", count=500_000, sign=1):
 
 def rules(zoo, text):
     (zoo / "fixturegen.toml").write_text(text, "utf-8")
+
+
+def as_ort(source, target):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(target), 4
+    target.parent.mkdir(parents=True, exist_ok=True)
+    onnxruntime.InferenceSession(source, options)

@@ -3,7 +3,7 @@
 from fixturegen.cases.sources import data, recorded, sequences, steps, synthetic, thorough
 from fixturegen.cases.sources.base import Source
 from fixturegen.config.lookup import Config, merged
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 # Each may add to, replace or wrap the sources that those before it found.
 _KINDS = [

@@ -11,7 +11,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import is_literal
 from fixturegen.inputs import locate
 from fixturegen.inputs.kinds import KINDS, PREPARED, Kind, kind_of
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 if TYPE_CHECKING:
     from fixturegen.cases.workshop import Workshop

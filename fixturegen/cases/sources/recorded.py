@@ -8,7 +8,7 @@ from fixturegen.config.lookup import Config
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Fault
 from fixturegen.zoo.data_sets import DataSet
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 if TYPE_CHECKING:
     from fixturegen.cases.workshop import Workshop

@@ -9,7 +9,7 @@ from fixturegen.config.lookup import Config
 from fixturegen.config.rules import ModelRule
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 if TYPE_CHECKING:
     from fixturegen.cases.workshop import Workshop

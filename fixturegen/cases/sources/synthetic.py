@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.config.lookup import Config
 from fixturegen.config.rules import ModelRule
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 if TYPE_CHECKING:
     from fixturegen.cases.workshop import Workshop

@@ -9,7 +9,7 @@ from fixturegen.cases.suite.axes import Resizing
 from fixturegen.cases.suite.ranges import Range
 from fixturegen.cases.suite.roles import MASKS, Padding, agreeing
 from fixturegen.cases.suite.subject import Subject, is_blank
-from fixturegen.cases.synthesis.fills import Shape, Uniform, converted, make, whole_range
+from fixturegen.cases.synthesis.fills import Shape, Uniform, converted, make
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.elements import BY_NAME, STRING
 from fixturegen.core.tensor import Tensor, Tensors
@@ -51,7 +51,7 @@ def compose(subject: Subject, scene: Scene, seed: str) -> Tensors:
 def typed(subject: Subject, name: str, values: Array) -> Tensor:
     element = subject.start[name].type
     if element.kind in ("int", "uint") and values.dtype.kind == "f":
-        low, past = whole_range(element)
+        low, past = element.whole_range
         values = np.clip(np.rint(values), low, past - 1)
     return from_array(values if element is STRING else converted(values, element))
 

@@ -10,12 +10,13 @@ from fixturegen.cases.suite import ranges
 from fixturegen.cases.suite.compose import Arrays, Scene
 from fixturegen.cases.suite.mending import padding_trait
 from fixturegen.cases.suite.roles import MASKS, ORDERINGS, Padding
-from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting, quoted
+from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting
 from fixturegen.cases.suite.subject import Subject
 from fixturegen.cases.suite.tabular import by_column
-from fixturegen.cases.synthesis.fills import Uniform, whole_range
+from fixturegen.cases.synthesis.fills import Uniform
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.tensor import Tensors
+from fixturegen.core.wording import all_quoted
 from fixturegen.tensors.arrays import to_array
 
 SAME_SHAPE = "This case has the shapes of another, and other values, so each needs its own reply."
@@ -90,7 +91,9 @@ def _ranges(setting: Setting) -> Iterator[Scenario]:
         if (around := ranges.around_thresholds(subject.flow, subject.uses[name]))
     }
     if cut:
-        purpose = f"This case has values on both sides of the model's thresholds for {quoted(cut)}."
+        purpose = (
+            f"This case has values on both sides of the model's thresholds for {all_quoted(cut)}."
+        )
         scenes = [Scene(setting.sized(rows), ranges=cut) for rows in (HANDFUL, None)]
         yield Scenario("around_thresholds", purpose, scenes, traits)
 
@@ -118,7 +121,7 @@ def _quantities(setting: Setting) -> Iterator[Scenario]:
 
     scenes = [Scene(setting.sized(), edit=partial(put, sign)) for sign in (-1, 1) if names]
     traits = {"large integers": "Check whether the server narrows integers, or drops their sign"}
-    purpose = f"This case has integers beyond 16 bits in {quoted(names)}."
+    purpose = f"This case has integers beyond 16 bits in {all_quoted(names)}."
     yield Scenario("large_integers", purpose, scenes, traits)
 
 
@@ -135,7 +138,7 @@ def _indices(setting: Setting) -> Iterator[Scenario]:
     def put(arrays: Arrays, sizes: Sizes, first: int) -> None:
         for name in names:
             # Past 32 bits, some sound engines compute with other numbers.
-            most = min(whole_range(subject.start[name].type)[1], 2**31) if name in hashed else 0
+            most = min(subject.start[name].type.whole_range[1], 2**31) if name in hashed else 0
             table = subject.table(name, sizes) or Uniform(0, most)
             ends = np.roll(np.array([int(table.high) - 1, int(table.low)]), first)
             arrays[name].reshape(-1)[:2] = ends[: arrays[name].size]
@@ -143,13 +146,15 @@ def _indices(setting: Setting) -> Iterator[Scenario]:
     traits = {
         "extreme indices": "Check whether the server narrows integers, or treats 0 as padding"
     }
-    purpose = f"This case has the last and the first index that {quoted(names)} may hold."
+    purpose = f"This case has the last and the first index that {all_quoted(names)} may hold."
     scenes = [Scene(setting.sized(rows), edit=partial(put, first=0)) for rows in (2, None)]
     if names:
         yield Scenario("table_ends", purpose, scenes, traits)
     if any(np.prod(subject.axes.resolve(setting.sized(2)).shapes[name]) == 1 for name in names):
         scenes = [Scene(setting.sized(), edit=partial(put, first=1))]
-        yield Scenario("table_start", f"This case has the first index of {quoted(names)}.", scenes)
+        yield Scenario(
+            "table_start", f"This case has the first index of {all_quoted(names)}.", scenes
+        )
 
 
 def _decisions(setting: Setting) -> Iterator[Scenario]:

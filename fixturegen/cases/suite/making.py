@@ -9,7 +9,7 @@ from fixturegen.cases.calibrate import STEADY, Calibration
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.suite import contents, scenarios
 from fixturegen.cases.suite.compose import Scene, compose
-from fixturegen.cases.suite.scenarios import Scenario, Setting, quoted
+from fixturegen.cases.suite.scenarios import Scenario, Setting
 from fixturegen.cases.suite.settling import settle
 from fixturegen.cases.suite.strength import Probed, Strength, batch_dependent
 from fixturegen.cases.suite.subject import Subject
@@ -22,6 +22,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Tolerance
+from fixturegen.core.wording import all_quoted
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.randomness import varying_outputs
 from fixturegen.formats.stored import digest
@@ -191,8 +192,8 @@ class Suite:
     def _check_rows(self, case: Probed) -> None:
         if names := batch_dependent(self._under_rules(case), self._subject.axes, self._probes.run):
             self.warnings.append(
-                f"batch-dependent: a row's result in {quoted(names[:4])} changes with the other "
-                "rows of its batch\nA server that joins requests into batches may differ. "
+                f"batch-dependent: a row's result in {all_quoted(names[:4])} changes with the "
+                "other rows of its batch\nA server that joins requests into batches may differ. "
                 "Switch that off, or add a [[tolerance]] rule"
             )
 
@@ -204,7 +205,9 @@ class Suite:
             return
         decodes = stepping.token_input(signature, carry)
         carried = dict.fromkeys(carry.values(), "carried")
-        traits = {"carried state": f"Check that the server hands on {quoted(list(carried)[:2])}"}
+        traits = {
+            "carried state": f"Check that the server hands on {all_quoted(list(carried)[:2])}"
+        }
         case = None
         for step in range(_STEPS):
             name = f"sequence_step_{step}"

@@ -17,6 +17,7 @@ from fixturegen.cases.synthesis.fills import converted
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
+from fixturegen.core.wording import all_quoted
 from fixturegen.engines.flow import Flow
 from fixturegen.engines.uses import trace
 from fixturegen.tensors.arrays import from_array, to_array
@@ -51,7 +52,5 @@ def padded_inputs(signature: Signature, flow: Flow, inputs: Tensors) -> list[str
 
 
 def padding_trait(telling: list[str]) -> dict[str, str]:
-    names = " and ".join(f'"{name}"' for name in telling)
-    return (
-        {"padding": f"Check that the server hands {names} to the model as it is"} if names else {}
-    )
+    advice = f"Check that the server hands {all_quoted(telling)} to the model as it is"
+    return {"padding": advice} if telling else {}

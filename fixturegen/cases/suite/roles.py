@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Struct
 
 from fixturegen.cases.suite.axes import Axes
-from fixturegen.cases.synthesis.guesses import LENGTH_NAME, POSITION_NAME
 from fixturegen.cases.synthesis.sizes import Sizes, is_cache
 from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_CODE
+from fixturegen.core.port_names import LENGTHS, POSITIONS
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.flow import Flow
@@ -100,13 +100,13 @@ def _counting_kind(name: str, fixed: bool, rank: int, uses: list[Use], flow: Flo
     for use in uses:
         if kind := _OPERANDS.get((use.step.op, use.position)):
             return kind
-    if POSITION_NAME.search(name) and rank:
+    if POSITIONS.search(name) and rank:
         return "positions"
     counted = any(
         use.step.op in ORDERINGS and comes_from(flow, use.step.operand(1 - use.position), "Range")
         for use in uses
     )
-    named = LENGTH_NAME.search(name) and not re.match("(max|min|num)_", name)
+    named = LENGTHS.search(name) and not re.match("(max|min|num)_", name)
     # Such as a petal's length: a number that only goes into arithmetic beside fixed columns.
     feature = fixed and any(use.step.op == "Cast" and _casts_to_float(use) for use in uses)
     if not counted and (not named or rank > 1 or feature):
@@ -154,7 +154,7 @@ def _placed(kind: str, port: Port, start: Tensors, others: list[Port]) -> Role |
         return Role(kind, picture, 1 if start[picture].shape[-1] in (1, 3, 4) else 2)
     if kind in ("use_cache", "past"):
         return Role(kind) if any(map(is_cache, others)) else None
-    stem = LENGTH_NAME.sub("", port.name.lower())
+    stem = LENGTHS.sub("", port.name.lower())
     described = sorted(others, key=lambda p: (is_cache(p), not p.name.lower().startswith(stem)))
     longest = int(to_array(start[port.name]).max())
     for other in described[:1]:

@@ -10,6 +10,7 @@ from fixturegen.cases.suite.compose import Scene
 from fixturegen.cases.suite.mending import padding_trait
 from fixturegen.cases.suite.roles import MASKS, Padding
 from fixturegen.cases.suite.subject import Subject
+from fixturegen.core.wording import all_quoted
 
 HANDFUL = 5
 _LONG = (131, 136, 72, 40, 17)  # the first that runs; some models need a multiple of 8
@@ -22,10 +23,6 @@ class Scenario(Struct, frozen=True):
     scenes: list[Scene]
     """The first that the model takes becomes the case."""
     traits: dict[str, str] = {}
-
-
-def quoted(names: Iterable[str]) -> str:
-    return " and ".join(f'"{name}"' for name in names)
 
 
 def usual_sizes(subject: Subject, bulky: bool) -> Iterator[Resizing]:
@@ -108,7 +105,9 @@ def _batches(setting: Setting) -> Iterator[Scenario]:
 def _lengths(setting: Setting) -> Iterator[Scenario]:
     if not (axes := setting.subject.axes.free("sequence", "samples")):
         return
-    names = quoted(dict.fromkeys(name for axis in axes for name in _users(setting.subject, axis)))
+    names = all_quoted(
+        dict.fromkeys(name for axis in axes for name in _users(setting.subject, axis))
+    )
     now = max(map(setting.size, axes))
 
     def scenes(rows: int | None, sizes: Iterable[int]) -> list[Scene]:

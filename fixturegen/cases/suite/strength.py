@@ -8,8 +8,7 @@ from msgspec import Struct
 from fixturegen.cases.suite.axes import Axes
 from fixturegen.children.child import Died
 from fixturegen.core.copying import replace
-from fixturegen.core.elements import STRING
-from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tensor import Tensor, Tensors, blank
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.engines.base import EngineError
 from fixturegen.tensors.arrays import from_array, to_array
@@ -35,18 +34,12 @@ class Probed(Struct, frozen=True):
         return any(self.tells(name, reply[name]) for name in self.tolerance)
 
 
-def _blank(tensor: Tensor) -> Tensor:
-    if tensor.type is STRING:
-        return Tensor(STRING, tensor.shape, strings=(b"",) * tensor.size)
-    return Tensor(tensor.type, tensor.shape, bytes(len(tensor.data)))
-
-
 class Strength:
     """The tensors that a server could lose, or always answer alike, and still pass."""
 
     def __init__(self, inputs: Sequence[str], flags: Collection[str], run: Run, fed: bool) -> None:
         self._run, self._fed = run, fed
-        self._cases: list[Probed] = []
+        self._first: Probed | None = None
         self._unheard = [(name, False) for name in inputs] + [(name, True) for name in flags]
         """Each with whether it is lost as ones, as a mask that is rebuilt, or else as zeros."""
         self._blank: set[str] = set()
@@ -58,23 +51,23 @@ class Strength:
 
     def add(self, case: Probed) -> bool:
         """Whether the suite is stronger for it. If not, it need not be kept."""
-        if not self._cases:
+        if not self._first:
             self._blank = set(case.tolerance)
             self._constant = set(case.tolerance) if self._fed else set()
         before = self.count
         for name in self._blank & case.tolerance.keys():
-            if case.tells(name, _blank(case.outputs[name])):
+            if case.tells(name, blank(case.outputs[name].type, case.outputs[name].shape)):
                 self._blank.remove(name)
         for name in self._constant & case.tolerance.keys():
-            if self._cases and _differs(case, name, self._cases[0].outputs[name]):
+            if self._first and _differs(case, name, self._first.outputs[name]):
                 self._constant.remove(name)
         self._unheard = [loss for loss in self._unheard if not self._heard(case, *loss)]
-        self._cases = self._cases or [case]
+        self._first = self._first or case
         return self.count < before
 
     def _heard(self, case: Probed, name: str, as_ones: bool) -> bool:
         sent = case.inputs[name]
-        lost = from_array(np.ones_like(to_array(sent))) if as_ones else _blank(sent)
+        lost = from_array(np.ones_like(to_array(sent))) if as_ones else blank(sent.type, sent.shape)
         if not case.tolerance:  # all outputs are random, so nothing could show
             return True
         if not compare(name, case.inputs[name], lost, Tolerance()):

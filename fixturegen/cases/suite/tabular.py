@@ -8,8 +8,9 @@ import numpy as np
 from fixturegen.cases.suite import ranges
 from fixturegen.cases.suite.columns import Bounds
 from fixturegen.cases.suite.compose import Arrays, Scene, as_table
-from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting, quoted
+from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting
 from fixturegen.cases.synthesis.sizes import Sizes
+from fixturegen.core.wording import all_quoted
 
 _ROWS = 7  # of one case, as servers limit their batches
 _CASES = 16  # of one scenario
@@ -70,7 +71,7 @@ def _missing(setting: Setting) -> Iterator[Scenario]:
     }
     for first in range(1 + (_rows_per_case(setting, list(marks)) == 1)) if marks else ():
         scene = Scene(setting.sized(HANDFUL), edit=partial(put, first=first))
-        purpose = f"This case has missing values in {quoted(marks)}."
+        purpose = f"This case has missing values in {all_quoted(marks)}."
         yield Scenario("missing_values" + "_too" * first, purpose, [scene], traits)
 
 

@@ -1,13 +1,14 @@
 """The error for a model that no guess suits, with a rule to start from."""
 
-import json
 import re
 from collections.abc import Sequence
 
 from fixturegen.cases.synthesis.fills import Cycle, Fill, Pick, Uniform
 from fixturegen.cases.synthesis.search import Layout, Search
+from fixturegen.config.spelling import toml_key, toml_value
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port
+from fixturegen.core.wording import first_few
 from fixturegen.engines.flow import Flow
 from fixturegen.engines.uses import upstream
 
@@ -22,17 +23,15 @@ def gave_up(
         remedy = "Record a test data set beside the model, or add a [[skip]] rule"
         return Fault("synthesis-failed", f"the model cannot be run: {cause}", remedy)
     suspects = _suspects(ports, flow, cause)
-    named = ", ".join(f'"{port.name}" ({port})' for port in suspects[:_SHOWN])
-    named += f" and {len(suspects) - _SHOWN} more" if len(suspects) > _SHOWN else ""
+    named = first_few(suspects, _SHOWN, lambda port: f'"{port.name}" ({port})')
     fills = layout.fills({})
-    lines = ["[[model]]", f"match = {_toml(model_id)}"]
+    lines = ["[[model]]", f"match = {toml_value(model_id)}"]
     for port in suspects[:_SHOWN]:
-        key = port.name if re.fullmatch("[A-Za-z0-9_-]+", port.name) else _toml(port.name)
         shape = layout.sizes.shapes[port.name]
         keys = _source(fills[port.name], shape) if port.name in fills else 'file = "input.npy"'
         if not port.is_static and port.name in fills and "shape =" not in keys:
             keys += f", shape = {list(shape)}"
-        lines.append(f"inputs.{key} = {{ {keys} }}")
+        lines.append(f"inputs.{toml_key(port.name)} = {{ {keys} }}")
     tries = "1 try" if search.tries == 1 else f"{search.tries} tries"
     return Fault(
         "synthesis-failed",
@@ -54,12 +53,6 @@ def _source(fill: Fill, shape: tuple[int, ...]) -> str:
     if isinstance(fill, Uniform):
         return f"range = [{fill.low}, {fill.high}]"
     if isinstance(fill, Cycle) and shape == (len(fill.values),) and shape[0] <= 16:
-        return f"values = [{', '.join(map(_toml, fill.values))}]"
+        return f"values = [{', '.join(map(toml_value, fill.values))}]"
     first = fill.values[:1] if isinstance(fill, Cycle | Pick) else ()
-    return f"fill = {_toml(first[0] if first else 0)}"
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    return str(value).lower()
+    return f"fill = {toml_value(first[0] if first else 0)}"

@@ -5,15 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fixturegen.cases.synthesis.fills import (
-    Cycle,
-    Fill,
-    Shape,
-    Uniform,
-    converted,
-    value_within,
-    whole_range,
-)
+from fixturegen.cases.synthesis.fills import Cycle, Fill, Shape, Uniform, converted, value_within
 from fixturegen.config.rules import InputRule
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.errors import Fault
@@ -57,7 +49,7 @@ def _range(low: float, high: float, element: ElementType) -> Uniform:
         if value_within(fill := Uniform(float(low), float(high)), element) is None:
             raise ValueError(f"{problem} holds no number of that type")
         return fill
-    least, past = whole_range(element)
+    least, past = element.whole_range
     if low != int(low) or high != int(high) or low < least or high > past:
         raise ValueError(f"{problem} must be whole numbers within [{least}, {past})")
     return fill
@@ -80,7 +72,7 @@ def _holds(element: ElementType, value: Any) -> bool:
     if isinstance(value, bool):
         return element.kind == "bool"
     if not element.inexact:
-        least, past = whole_range(element)
+        least, past = element.whole_range
         return least <= value < past and value == int(value)
     if isinstance(value, int) and abs(value) > 1e308:
         return False

@@ -54,13 +54,6 @@ def constant(value: Any) -> Cycle:
     return Cycle((value,))
 
 
-def whole_range(element: ElementType) -> tuple[int, int]:
-    """The [low, high) of an integer or bool type."""
-    if element.kind == "int":
-        return -(2 ** (element.bits - 1)), 2 ** (element.bits - 1)
-    return 0, 2 if element.kind == "bool" else 2**element.bits
-
-
 def converted(values: Any, element: ElementType) -> Array:
     with np.errstate(all="ignore"):
         if element.native:

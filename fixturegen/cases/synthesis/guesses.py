@@ -5,19 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fixturegen.cases.synthesis.fills import (
-    Count,
-    Cycle,
-    Fill,
-    Pick,
-    Shape,
-    Uniform,
-    constant,
-    whole_range,
-)
+from fixturegen.cases.synthesis.fills import Count, Cycle, Fill, Pick, Shape, Uniform, constant
 from fixturegen.cases.synthesis.operands import Site, solve
 from fixturegen.cases.synthesis.sizes import Sizes
 from fixturegen.core.elements import STRING, ElementType
+from fixturegen.core.port_names import LENGTHS, POSITIONS
 from fixturegen.core.signature import Port
 from fixturegen.engines.flow import Flow, Step
 from fixturegen.engines.uses import Use
@@ -42,8 +34,6 @@ _POSITIVE_OPERANDS = {
     *(("Range", 2), ("BatchNormalization", 4), ("QuantizeLinear", 1), ("DequantizeLinear", 1)),
 }
 _POSITIVE_NAME = re.compile(r"(^|_)(scales?|speed|temperature|std|var|variance|sigma|rate)$")
-LENGTH_NAME = re.compile(r"(^|_)(seq)?len(gth)?s?$")
-POSITION_NAME = re.compile(r"(^|_)pos(ition)?s?(_ids?)?$")
 _CATEGORIES = ("cats_strings", "keys_strings", "pool_strings", "cats_int64s", "keys_int64s")
 _NUMERALS = tuple(map(str, range(1, 100)))
 _TEXTS = ("hello world", "the quick brown fox", "a good day", "one two three")
@@ -85,7 +75,7 @@ def _defaults(port: Port, uses: list[Use]) -> list[Fill]:
         )
     if not element.inexact:
         # Bytes are mostly pixels or quantised values; wider integers, ids and counts.
-        first = Uniform(*whole_range(element)) if element.bits <= 8 else Uniform(1, 8)
+        first = Uniform(*element.whole_range) if element.bits <= 8 else Uniform(1, 8)
         return [first, Uniform(0, 2), Uniform(1, 3), constant(1), constant(0)]
     positive = (
         any((use.step.op, use.position) in _POSITIVE_OPERANDS and use.direct for use in uses)
@@ -188,15 +178,15 @@ def _by_name(port: Port, sizes: Sizes, indices: list[Fill]) -> Iterator[Fill]:
         yield constant(16000)
     elif element.kind not in ("int", "uint"):
         return
-    elif POSITION_NAME.search(name) and bound > 0:
+    elif POSITIONS.search(name) and bound > 0:
         yield Count(sizes.past, bound)
-    elif LENGTH_NAME.search(name):
+    elif LENGTHS.search(name):
         yield from map(constant, _lengths(port.name, sizes))
 
 
 def _lengths(name: str, sizes: Sizes) -> list[int]:
     """The lengths of the input that `name` is most likely about."""
-    stem = LENGTH_NAME.sub("", name.lower())
+    stem = LENGTHS.sub("", name.lower())
     if "past" in stem:
         return [sizes.past]
     others = [other for other, shape in sizes.shapes.items() if other != name and len(shape) > 1]
@@ -243,7 +233,7 @@ def _fitted(fill: Fill, element: ElementType) -> Fill | None:
         return fill
     # Past 256, a narrow float skips whole numbers, and might round an index up.
     floats = (-(2**24), 2**24) if element.bits >= 32 else (-256, 256)
-    least, past = floats if element.inexact else whole_range(element)
+    least, past = floats if element.inexact else element.whole_range
     if isinstance(fill, Uniform):
         low, high = max(fill.low, least), min(fill.high, past)
         return Uniform(low, high, fill.whole) if low < high else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fixturegen.cases.synthesis.fills import Shape
 from fixturegen.engines.flow import Step
 
-Options = Iterable[Sequence[float]]
+Solutions = Iterable[Sequence[float]]
 _COMBINATIONS = 1000
 
 
@@ -49,7 +49,7 @@ def _axis_sets(rank: int, count: int) -> Iterator[tuple[int, ...]]:
     return itertools.islice(itertools.combinations(range(rank), count), _COMBINATIONS)
 
 
-def _dropped(larger: Shape, smaller: Shape, count: int) -> Options:
+def _dropped(larger: Shape, smaller: Shape, count: int) -> Solutions:
     """The axes without which, or with 1 for which, one shape is the other."""
     for axes in _axis_sets(len(larger), count):
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(larger))
@@ -57,64 +57,64 @@ def _dropped(larger: Shape, smaller: Shape, count: int) -> Options:
             yield axes
 
 
-def _pads(site: Site) -> Options:
+def _pads(site: Site) -> Solutions:
     growth = [site.result[axis] - site.data[axis] for axis in site.changed(site.count // 2)]
     yield [size // 2 for size in growth] + [size - size // 2 for size in growth]
 
 
-def _scales(site: Site) -> Options:
+def _scales(site: Site) -> Solutions:
     # Half an element more, where rounding down would lose the last one.
     pairs = [(site.result[axis], site.data[axis]) for axis in site.axes]
     yield [new / old if new % old == 0 else (new + 0.5) / old for new, old in pairs]
 
 
-def _blocks(site: Site) -> Options:
+def _blocks(site: Site) -> Solutions:
     area = site.data[1] // site.result[1]
     divisors = [size for size in range(1, min(area, 64) + 1) if area % size == 0]
     blocks = itertools.islice(itertools.product(divisors, repeat=site.count), _COMBINATIONS)
     return (block for block in blocks if math.prod(block) == area)
 
 
-def _frame_step(site: Site) -> Options:
+def _frame_step(site: Site) -> Solutions:
     frames, bins = site.result[1:3]
     length = 2 * (bins - 1) if site.step.integer("onesided", 1) else bins
     yield [max((site.data[1] - length) // max(frames - 1, 1), 1)]
 
 
-def _split(site: Site) -> Options:
+def _split(site: Site) -> Solutions:
     yield [site.known(name)[site.step.integer("axis", 0)] for name in site.step.outputs]
 
 
-def _last_axis(site: Site) -> Options:
+def _last_axis(site: Site) -> Solutions:
     yield [site.result[site.step.integer("axis", -1)]]
 
 
-def _result(site: Site) -> Options:
+def _result(site: Site) -> Solutions:
     yield site.result[-site.count :]
 
 
-def _resized(site: Site) -> Options:
+def _resized(site: Site) -> Solutions:
     yield [site.result[axis] for axis in site.axes]
 
 
-def _time_steps(site: Site) -> Options:
+def _time_steps(site: Site) -> Solutions:
     yield [site.data[site.step.integer("layout", 0)]]
 
 
-def _fixed(*options: Sequence[float]) -> Callable[[Site], Options]:
+def _fixed(*options: Sequence[float]) -> Callable[[Site], Solutions]:
     return lambda site: options
 
 
-def _counting(site: Site) -> Options:
+def _counting(site: Site) -> Solutions:
     yield range(site.count)
 
 
-def _flattened(site: Site) -> Options:
+def _flattened(site: Site) -> Solutions:
     yield [0] * (site.count - 1) + [-1]
     yield [1] * (site.count - 1) + [-1]
 
 
-_Solver = Callable[[Site], Options]
+_Solver = Callable[[Site], Solutions]
 _ONES, _ZEROS, _TWOS = _fixed([1]), _fixed([0]), _fixed([2])
 # Each solver in turn; one that needs an undeclared shape is passed over.
 _SOLVERS: dict[tuple[str, int], tuple[_Solver, ...]] = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fixturegen.convert.importing.exporter import Answer
+from fixturegen.convert.importing.exporter import FrameworkRun
 from fixturegen.convert.importing.judging import Agreement, judge
 from fixturegen.convert.importing.noise import Shaker
 from fixturegen.convert.importing.rules import ImportRules
@@ -26,7 +26,7 @@ _ONE_SIZE_ONLY = "The export is right for one size only, so make those axes fixe
 _HARMLESS = "If the difference is harmless, give --config a [[tolerance]] rule"
 
 
-def named_case(graph: Any, answer: Answer) -> Case:
+def named_case(graph: Any, answer: FrameworkRun) -> Case:
     feed, outputs = answer.feed, answer.outputs()
     takes, gives = ([value.name for value in side] for side in (graph.input, graph.output))
     if not set(takes) <= set(feed.inputs) or len(set(gives)) != len(outputs):

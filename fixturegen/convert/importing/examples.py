@@ -18,7 +18,7 @@ from fixturegen.inputs.picture import load_image
 from fixturegen.tensors.arrays import Array, to_array
 
 Arrays = dict[str, Array]
-Axes = dict[str, dict[int, str]]
+DynamicAxes = dict[str, dict[int, str]]
 """The dynamic axes of each input, with their labels."""
 
 
@@ -112,7 +112,7 @@ def uniform(shape: tuple[int, ...], seed: int) -> Array:
     return np.asarray((bits >> 40) / 2**24)
 
 
-def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Wishes) -> Axes:
+def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Wishes) -> DynamicAxes:
     """Those that the source declares, and those that the user asks for."""
     chosen: dict[str, dict[int, str | None]] = {
         port.name: {axis: None for axis, dim in enumerate(port.shape or ()) if dim is None}
@@ -121,7 +121,7 @@ def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Wishes) -> Axes
     for name, (axis, label) in request.dynamic:
         targets = [p for p in ports if name in (None, p.name) and inputs[p.name].ndim > axis]
         if not targets:
-            raise invalid(f"{name or 'the model'} has no axis {axis}", "Axes count from 0")
+            raise invalid(f"{name or 'the model'} has no axis {axis}", "DynamicAxes count from 0")
         for port in targets:
             if port.shape is not None and port.shape[axis] is not None:
                 problem = f'the source fixes axis {axis} of "{port.name}" at {port.shape[axis]}'
@@ -131,8 +131,8 @@ def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Wishes) -> Axes
     return _labelled(chosen, inputs)
 
 
-def _labelled(chosen: Mapping[str, Mapping[int, str | None]], inputs: Arrays) -> Axes:
-    axes: Axes = {name: {} for name in chosen}
+def _labelled(chosen: Mapping[str, Mapping[int, str | None]], inputs: Arrays) -> DynamicAxes:
+    axes: DynamicAxes = {name: {} for name in chosen}
     sizes: dict[str, int] = {}
     for name, free in chosen.items():
         for axis, given in free.items():
@@ -146,7 +146,9 @@ def _labelled(chosen: Mapping[str, Mapping[int, str | None]], inputs: Arrays) ->
     return axes
 
 
-def told_apart(axes: Axes, symbols: Mapping[str, Sequence[str]], request: Wishes) -> Axes:
+def told_apart(
+    axes: DynamicAxes, symbols: Mapping[str, Sequence[str]], request: Wishes
+) -> DynamicAxes:
     """Axes that the source keeps independent share no default label, which would tie them."""
     given = {label for _, (_, label) in request.dynamic}
     owners: dict[str, str] = {}
@@ -158,7 +160,7 @@ def told_apart(axes: Axes, symbols: Mapping[str, Sequence[str]], request: Wishes
     return result
 
 
-def feeds(inputs: Arrays, axes: Axes) -> list[Feed]:
+def feeds(inputs: Arrays, axes: DynamicAxes) -> list[Feed]:
     """The inputs, and for each kind of dynamic axis, larger and smaller ones.
 
     The smaller ones are for a model that has an upper bound, such as a number of positions.

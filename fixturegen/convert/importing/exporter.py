@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fixturegen.children.child import ending
-from fixturegen.convert.importing.examples import Axes, Feed
+from fixturegen.convert.importing.examples import DynamicAxes, Feed
 from fixturegen.convert.importing.exporters.job_protocol import READY, colourless
 from fixturegen.convert.importing.frameworks import Framework
 from fixturegen.core.errors import Fault, FixturegenError, UsageError
@@ -24,7 +24,7 @@ _GRACE_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Answer:
+class FrameworkRun:
     """What the framework made of one feed."""
 
     feed: Feed
@@ -42,9 +42,9 @@ class Exported:
     renamed: Mapping[str, str]
     """The source's name for each input that the exporter has named anew."""
     opset: int | None
-    axes: Axes
-    cases: Mapping[str, Answer]
-    probes: Mapping[str, Answer]
+    axes: DynamicAxes
+    cases: Mapping[str, FrameworkRun]
+    probes: Mapping[str, FrameworkRun]
 
 
 def _load(path: Path) -> list[Array]:
@@ -108,8 +108,8 @@ class Exporter:
             raise self._failure()
         return result
 
-    def answer(self, number: int, feed: Feed) -> Answer:
-        return Answer(feed, self._folder / f"outputs_{number}.npz")
+    def answer(self, number: int, feed: Feed) -> FrameworkRun:
+        return FrameworkRun(feed, self._folder / f"outputs_{number}.npz")
 
     def log(self) -> list[str]:
         text = colourless((self._folder / "log").read_text("utf-8", "replace"))

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 from fixturegen.convert import graphs, opsets
-from fixturegen.convert.importing.examples import Axes
+from fixturegen.convert.importing.examples import DynamicAxes
 from fixturegen.convert.importing.nms import expand_nms
 from fixturegen.core import limits
 from fixturegen.core.case import Case
@@ -22,7 +22,7 @@ def load(path: str) -> Any:
     return onnx.load(path)
 
 
-def save(model: Any, axes: Axes, cases: Sequence[Case], path: str) -> Graph:
+def save(model: Any, axes: DynamicAxes, cases: Sequence[Case], path: str) -> Graph:
     _declare_shapes(model.graph, axes, cases)
     onnx.save(model, path)
     return load_graph(path)
@@ -69,7 +69,7 @@ def at_opset(model: Any, opset: int | None) -> Any:
     return converted
 
 
-def _declare_shapes(graph: Any, axes: Axes, cases: Sequence[Case]) -> None:
+def _declare_shapes(graph: Any, axes: DynamicAxes, cases: Sequence[Case]) -> None:
     """Label the dynamic axes, and free each output axis whose size was seen to change."""
     labels: dict[str, str] = {}
     sizes: dict[tuple[int, ...], str] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from fixturegen.core.tensor import Tensor
 from fixturegen.core.tolerance import Tolerance, default_tolerance
 from fixturegen.tensors.arrays import Array, to_array
 from fixturegen.tensors.compare import compare
+from fixturegen.tensors.gaps import ceiling
 
 _TIE_MARGIN = 4
 
@@ -42,12 +42,12 @@ def judge(
     tolerance = default_tolerance(expected.type)
     # No noise excuses more than this, and an output of millionths is not let off by the default.
     most = tolerance.rtol * float(sizes.max(initial=0))
-    own = replace(tolerance, atol=min(tolerance.atol, _rounded_up(most)))
+    own = replace(tolerance, atol=min(tolerance.atol, ceiling(most, 1)))
     ruled = adjusted(replace(own, atol=-1), rules, name, expected.type).atol >= 0
     tolerance = adjusted(own, rules, name, expected.type)
     if probe and sizes.size:  # a framework's own formulas lose digits at unusual scales
         typical = own.rtol * float(np.median(sizes))
-        tolerance = replace(tolerance, atol=max(tolerance.atol, _rounded_up(typical)))
+        tolerance = replace(tolerance, atol=max(tolerance.atol, ceiling(typical, 1)))
     mismatch = compare(name, expected, actual, tolerance, case.inputs)
     if not mismatch or (ruled and not probe):
         return Agreement(tolerance, mismatch)
@@ -57,7 +57,7 @@ def judge(
         most = max(most, default_tolerance(expected.type).atol)
         needs = [_needed_atol(actual, run, tolerance.rtol) for run in runs]
         noise = max((need for need in needs if need <= most), default=0.0)
-        tolerance = replace(tolerance, atol=max(tolerance.atol, _rounded_up(noise)))
+        tolerance = replace(tolerance, atol=max(tolerance.atol, ceiling(noise, 1)))
     if not (mismatch := compare(name, expected, actual, tolerance, case.inputs)):
         return Agreement(tolerance)
     jumps = [jump for run in runs if (jump := compare(name, actual, run, tolerance, case.inputs))]
@@ -79,8 +79,3 @@ def _needed_atol(one: Tensor, other: Tensor, rtol: float) -> float:
     with np.errstate(invalid="ignore"):
         excess = np.abs(want - got) - rtol * np.abs(want)
     return float(np.max(excess, initial=0.0, where=np.isfinite(excess)))
-
-
-def _rounded_up(value: float) -> float:
-    """To one digit, so that machines mostly agree on it."""
-    return float(Context(1, ROUND_CEILING).create_decimal(f"{value:.6g}"))

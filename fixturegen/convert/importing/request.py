@@ -11,7 +11,7 @@ from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
 
 T = TypeVar("T")
-Flags = tuple[tuple[str | None, T], ...]
+PerInput = tuple[tuple[str | None, T], ...]
 """The values of a repeatable flag, each with the input that it names, if any."""
 Preset = Literal["imagenet", "caffe"]
 
@@ -20,10 +20,10 @@ TYPES = [t.name for t in BY_NAME.values() if t.native and t.kind not in ("string
 
 @dataclass(frozen=True)
 class Wishes:
-    shapes: Flags[tuple[int, ...]] = ()
-    types: Flags[str] = ()
-    files: Flags[str] = ()
-    dynamic: Flags[tuple[int, str | None]] = ()
+    shapes: PerInput[tuple[int, ...]] = ()
+    types: PerInput[str] = ()
+    files: PerInput[str] = ()
+    dynamic: PerInput[tuple[int, str | None]] = ()
     """An axis and its label."""
     preset: Preset | None = None
     opset: int | None = None
@@ -81,7 +81,7 @@ def parse_file(text: str) -> tuple[str | None, str]:
     return name or None, path
 
 
-def by_input(flag: str, values: Flags[T], names: Sequence[str]) -> dict[str, T]:
+def by_input(flag: str, values: PerInput[T], names: Sequence[str]) -> dict[str, T]:
     """A value without a name goes to the next input that no value names."""
     named = [name for name, _ in values if name is not None]
     free = (name for name in names if name not in named)

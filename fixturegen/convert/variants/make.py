@@ -32,7 +32,7 @@ from fixturegen.engines.reference import checker_complaint, load_model
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.tensorproto import byte_size
-from fixturegen.zoo.walk import ZooModel
+from fixturegen.zoo.found import ZooModel
 
 _RECORDED_DRIFT = 1e-3  # outputs from another machine or engine are only this close
 

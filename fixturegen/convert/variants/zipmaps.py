@@ -7,6 +7,7 @@ from pathlib import Path
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from fixturegen.convert import graphs
+from fixturegen.core.wording import first_few
 
 Labels = list[str | int]
 _SHOWN = 10
@@ -73,6 +74,5 @@ def keep_labels(model: ModelProto, labels: Mapping[str, Labels], folder: Path) -
         model.metadata_props.add(key=f"class_labels.{name}", value=text)
         file = f"labels_{number}.json" if len(labels) > 1 else "labels.json"
         (folder / file).write_text(f"{text}\n", "utf-8")
-        shown = json.dumps(classes[:_SHOWN], ensure_ascii=False)[1:-1]
-        more = f" and {len(classes) - _SHOWN:,} more" if classes[_SHOWN:] else ""
-        yield f'the columns of "{name}" are the classes {shown}{more}, as {file} lists them'
+        shown = first_few(classes, _SHOWN, lambda label: json.dumps(label, ensure_ascii=False))
+        yield f'the columns of "{name}" are the classes {shown}, as {file} lists them'

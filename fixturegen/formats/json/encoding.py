@@ -116,8 +116,7 @@ def _slot(role: str, name: str, pointer: str, tensors: Tensors) -> Slot:
 
 def _obstacle(tensor: Tensor) -> str | None:
     if tensor.type is STRING:
-        valid = all(text.decode("utf-8", "ignore").encode() == text for text in tensor.strings)
-        return None if valid else "strings that are not UTF-8"
+        return None if tensor.is_utf8 else "strings that are not UTF-8"
     if tensor.type.kind == "complex" or tensor.type.bits < 8:
         return f"{tensor.type.name} values"
     if tensor.type.inexact and not all(np.isfinite(piece).all() for piece in flat_pieces(tensor)):
