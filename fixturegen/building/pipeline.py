@@ -25,7 +25,7 @@ from fixturegen.core.tensor import FileSpan
 from fixturegen.engines.model import Model, open_model
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.hashing import StatCache
-from fixturegen.store.manifest import CaseRecord, Group, TopClass
+from fixturegen.store.manifest import CaseRecord, Group, Hashes, TopClass
 from fixturegen.store.staging import Stage, writing
 
 if TYPE_CHECKING:
@@ -109,8 +109,7 @@ class _Pipeline:
         if source.fault:
             raise source.fault
         job, result, names = self.job, self.result, list[str]()
-        paths, settings = job.depends_on(source, None if source.is_group else source.name)
-        paths = self.watch.before_reading(paths) | self.model_files
+        depends = self._watched(source, None if source.is_group else source.name)
         self.model.for_case(source.name).reseed()
         self.shop.warnings = []
         try:
@@ -121,7 +120,8 @@ class _Pipeline:
                 skipped = job.config.skip_reason(job.model.id, draft.name)
                 if job.selects(draft.name) and not skipped and draft.name not in job.current:
                     with self._alone(draft.name, draft.provenance):
-                        self._case(source, draft)
+                        own = self._watched(source, draft.name) if source.is_group else depends
+                        self._case(source, draft, *own)
                     if draft.is_probe and result.outcomes[draft.name].status == "unsupported":
                         del result.outcomes[names.pop()]  # such as NaN, where there is only JSON
         except Exception:
@@ -131,8 +131,13 @@ class _Pipeline:
                 self.stage.discard(name)
             raise
         if source.is_group:
-            hashes = self.watch.hashes(paths)
+            hashes, settings = self.watch.hashes(depends[0]), depends[1]
             result.groups[source.name] = Group(names, hashes, settings, self.shop.warnings)
+
+    def _watched(self, source: Source, case: str | None) -> tuple[Paths, Hashes]:
+        """The files and the settings behind a case or a group, before any of them is read."""
+        paths, settings = self.job.depends_on(source, case)
+        return self.watch.before_reading(paths) | self.model_files, settings
 
     def _claim(self, case: str) -> None:
         if case.casefold() in self.shop.taken:
@@ -140,10 +145,8 @@ class _Pipeline:
             raise Fault("name-clash", problem, "Rename one, or the file that it is named after")
         self.shop.taken.add(case.casefold())
 
-    def _case(self, source: Source, draft: Draft) -> None:
+    def _case(self, source: Source, draft: Draft, paths: Paths, settings: Hashes) -> None:
         job, recipe = self.job, self.shop.recipe(source, draft.name)
-        paths, settings = job.depends_on(source, draft.name)
-        paths = self.watch.before_reading(paths) | self.model_files
         model, calibration = self.model.for_case(draft.name), self.shop.calibration
         made = make_case(model, draft, recipe, check=job.options.verify, calibration=calibration)
         labelled, best = (None, []) if draft.is_probe else _top_classes(made.case, recipe)
@@ -151,7 +154,8 @@ class _Pipeline:
         files, hashes, warnings = {}, {}, [] if draft.is_probe else made.warnings + warnings
         if not job.options.check:
             data = [t.data for t in (*made.case.inputs.values(), *made.case.outputs.values())]
-            paths |= self._external_data([d for d in data if isinstance(d, FileSpan)], paths)
+            if spans := [d for d in data if isinstance(d, FileSpan)]:
+                paths = paths | self._external_data(spans, paths)
             files = stage_case(self.stage, draft.name, parts.values(), sum(map(len, data)))
             hashes = self.watch.hashes(paths)
         self.result.signature = made.signature

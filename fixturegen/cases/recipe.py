@@ -34,7 +34,12 @@ class Recipe(Struct, frozen=True):
         return warnings
 
 
+_WITHOUT_RULES = Recipe(merged(()), (), {}, frozenset())
+
+
 def recipe_for(config: Config, model_id: str, source: Source, case: str | None) -> Recipe:
+    if not (config.rules.model or config.rules.tolerance or source.config_files):
+        return _WITHOUT_RULES
     rules = config.model_rules(model_id, case)
     tolerance_rules = config.tolerance_rules(model_id, case)
     rule = merged(rules, (*_FOR_EVERY_CASE, *source.keys))

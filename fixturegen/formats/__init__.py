@@ -1,5 +1,6 @@
 """Cases to bytes and back. Each listed module has a `FORMAT`, and is cheap to import."""
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
@@ -14,6 +15,7 @@ NAMES = (
 DEFAULT = NAMES[0]
 
 
+@cache
 def format_named(name: str) -> "Format":
     if name not in NAMES:
         raise ValueError(f'this release knows no format "{name}"')

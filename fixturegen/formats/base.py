@@ -1,6 +1,5 @@
 """What every protocol offers. Importing this, or a format, loads neither NumPy nor protobuf."""
 
-import posixpath
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -157,10 +156,11 @@ class Format(ABC):
         files: dict[str, Iterable[Piece]] = {}
         exchanges = []
         for encoding in encodings:
-            sent = self._add(files, "request", request, encoding, target)
-            path = posixpath.join(self.folder, f"response.{encoding}")
-            files[path], headers = self.encode_response(case.outputs, encoding, target)
-            exchanges.append(replace(sent, response=path, response_headers=headers))
+            asked, answer = self._path("request", encoding), self._path("response", encoding)
+            files[asked], sent = self.encode_request(request, encoding, target)
+            files[answer], got = self.encode_response(case.outputs, encoding, target)
+            routes = self.routes(encoding, target)
+            exchanges.append(Exchange(self.name, encoding, asked, answer, *routes, sent, got))
         return Encoded(files, exchanges, warnings)
 
     def encode_negative(self, case: Case, signature: Signature, target: Target) -> Encoded:
@@ -173,19 +173,19 @@ class Format(ABC):
         place = InSequence(_id_of(f"{case.turn.sequence}/"), True, True) if case.turn else None
         case, encodings, _ = self.carried(case, target)
         files: dict[str, Iterable[Piece]] = {}
-        exchanges = [
-            replace(self._add(files, f"negative/{fault}", bad, encoding, target), negative=fault)
-            for fault, bad in faulty(case.inputs, tuple(case.outputs), signature, place)
-            for encoding in encodings
-        ]
+        exchanges = []
+        for fault, bad in faulty(case.inputs, tuple(case.outputs), signature, place):
+            for encoding in encodings:
+                path = self._path(f"negative/{fault}", encoding)
+                files[path], sent = self.encode_request(bad, encoding, target)
+                routes = self.routes(encoding, target)
+                exchanges.append(
+                    Exchange(self.name, encoding, path, None, *routes, sent, {}, fault)
+                )
         return Encoded(files, exchanges)
 
-    def _add(
-        self, files: dict[str, Any], stem: str, request: Request, encoding: str, target: Target
-    ) -> Exchange:
-        path = posixpath.join(self.folder, f"{stem}.{encoding}")
-        files[path], headers = self.encode_request(request, encoding, target)
-        return Exchange(self.name, encoding, path, None, *self.routes(encoding, target), headers)
+    def _path(self, stem: str, encoding: str) -> str:
+        return f"{self.folder}/{stem}.{encoding}".lstrip("/")
 
     def in_sequence(self, data: bytes, sent: Exchange, number: int) -> tuple[bytes, Exchange]:
         """A stored request under another sequence id, from 1 to 2**31 - 1, with its headers."""

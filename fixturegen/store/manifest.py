@@ -101,7 +101,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     @property
     def intact(self) -> bool:
         """Whether it still says what it said when it was written."""
-        return self.checksum == _checksum(self)
+        return self.checksum == hash_of(replace(self, checksum=""))
 
 
 class _Version(Struct):
@@ -116,16 +116,17 @@ def hash_of(value: object) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(value, order="sorted"))
 
 
-def _checksum(manifest: Manifest) -> str:
-    return hash_of(replace(manifest, checksum=""))
+def _sealed(manifest: Manifest, version: int) -> bytes:
+    blank = replace(manifest, format_version=version, checksum="")
+    return msgspec.json.encode(replace(blank, checksum=hash_of(blank)), order="sorted")
 
 
 def encode(manifest: Manifest) -> bytes:
     """With the lowest version that can hold it, and its checksum."""
-    version = 1 if format_1.fits(msgspec.json.encode(manifest)) else FORMAT_VERSION
-    manifest = replace(manifest, format_version=version)
-    sealed = replace(manifest, checksum=_checksum(manifest))
-    data = msgspec.json.format(msgspec.json.encode(sealed, order="sorted")) + b"\n"
+    data = _sealed(manifest, 1)
+    if not format_1.fits(data):
+        data = _sealed(manifest, FORMAT_VERSION)
+    data = msgspec.json.format(data) + b"\n"
     if len(data) > MANIFEST_BYTES:
         raise Fault(
             "too-large",

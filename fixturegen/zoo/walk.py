@@ -142,9 +142,8 @@ class _Walk(Struct):
 
     def _other_ort_files(self, folder: Folder, folder_id: str, models: list[str]) -> None:
         """Name those whose names do not show that they were made from a model beside them."""
-        made_from = tuple(f"{_stem(file)}." for file in models)
         for file in filter(is_ort_file, folder.files):
-            if not file.startswith(made_from):
+            if not any(file.startswith(f"{_stem(model)}.") for model in models):
                 reason = f"{models[0]} lies beside it\nTo test both, give it a folder of its own"
                 self.zoo.skipped.append((_below(folder_id, file), "beside-onnx", reason))
 

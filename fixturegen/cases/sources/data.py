@@ -66,7 +66,7 @@ class Data(Source, frozen=True):
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
     if rule.data is None:
-        return [*found, *_without_data(model, config)]
+        return [*found, *_without_data(model, rule, config)]
     kept = [source for source in found if rule.cases or not isinstance(source, Synthetic)]
     patterns = [rule.data] if isinstance(rule.data, str) else rule.data
     files, faults = locate.data_files(patterns, config)
@@ -96,9 +96,9 @@ def _is_meant(key: str, model: ZooModel, config: Config) -> bool:
     return any(getattr(rule, key) and is_literal(rule.match) for rule in rules)
 
 
-def _without_data(model: ZooModel, config: Config) -> list[Source]:
+def _without_data(model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
     for key in ("columns", "batch", "tokenizer", "prepare"):
-        if _is_meant(key, model, config):
+        if getattr(rule, key) and _is_meant(key, model, config):
             problem = f"a rule sets `{key}`, but none sets `data`"
             return [Data("data", problem=Fault("no-data", problem, "Add it, or take that out"))]
     return []
