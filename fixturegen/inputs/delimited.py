@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from fixturegen.core import limits
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.errors import Fault
-from fixturegen.inputs.batches import Batch, Intake
+from fixturegen.inputs.batches import Batch, Intake, place_of
 from fixturegen.inputs.exact import Misfit, from_cells
 from fixturegen.inputs.files import read_text
 from fixturegen.inputs.table import Row, Table, batches, folded, wanted_columns
@@ -18,6 +19,7 @@ from fixturegen.tensors.arrays import Array
 _SEPARATORS = "\t;,|"
 _HEAD_CHARACTERS, _TITLE_ROWS = 2**20, 10
 _DECIMAL_COMMA = re.compile(r'(^|[\t;|])"?-?[0-9.]+,[0-9]+"?([\t;|\r]|$)', re.M)
+_SUMS = re.compile(r"\s*((grand|sub)[ -]?)?(totals?|sum):?\s*", re.I)
 _GROUPED = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
 
 
@@ -32,6 +34,8 @@ def read(path: str, intake: Intake) -> Iterator[Batch]:
     first, header = next(rows, (1, []))
     has_commas = separator != "," and _DECIMAL_COMMA.search(text)
 
+    sums: list[int] = []
+
     def chosen(columns: Sequence[int]) -> Iterator[Row]:
         for line, cells in rows:
             if len(cells) != len(header):
@@ -43,6 +47,8 @@ def read(path: str, intake: Intake) -> Iterator[Batch]:
                 )
             if cells == header and len(header) > 1:
                 raise Fault("invalid-data", f"{path} line {line} repeats the header", "Remove it")
+            if _SUMS.fullmatch(cells[0]):
+                sums.append(line)
             yield line, [cells[at].strip() if padded else cells[at] for at in columns]
 
     def convert(cells: Sequence[str], element: ElementType) -> Array:
@@ -55,7 +61,11 @@ def read(path: str, intake: Intake) -> Iterator[Batch]:
         return values
 
     names = [name.strip() for name in header]
-    yield from batches(Table(path, names, chosen, text.count("\n"), convert=convert), intake)
+    for batch in batches(Table(path, names, chosen, text.count("\n"), convert=convert), intake):
+        # In a column where the word is common, it is a category.
+        rare = sums if len(sums) == 1 else ()
+        doubts = (f"{place_of(path, f'line {n}')} is sent, but seems to hold sums" for n in rare)
+        yield replace(batch, warnings=[*batch.warnings, *doubts])
 
 
 def _rows(

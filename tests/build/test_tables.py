@@ -121,6 +121,7 @@ def zoo(tmp_path_factory):
     zoo.add("lone", echo(x="float[n]", on="bool[n]"), {"rows.csv": 'x\n1\n\n""\n2\n'})
     zoo.add("truth", echo(on="bool[n]"), {"rows.csv": "on\nTRUE\nfalse\n1\n"})
     zoo.add("lacking", MIXED, {"rows.csv": "id,Spends\n1,2\n3,4\n5,6"}, 'inputs.code.fill = "z"')
+    zoo.add("summed", echo(x="float[n]"), {"rows.csv": "shop,x\nCork,1\nSligo,2\nTotal,3"})
     zoo.build(expect=1)
     return zoo
 
@@ -186,3 +187,8 @@ def test_a_bad_value_keeps_the_old_fixtures(tmp_path):
     write(zoo.zoo / "m/rows.csv", FIVE.replace("5,5.5,-5\n", ""))
     zoo.build()
     assert sorted(path.name for path in (zoo.out / "m").glob("rows*")) == ["rows_0", "rows_1"]
+
+
+def test_a_row_of_sums_is_kept_and_named(zoo):
+    assert stored(zoo.out / "summed/rows")["x"].tolist() == [1, 2, 3]
+    assert "rows.csv line 4 is sent, but seems to hold sums" in zoo.warnings("summed/rows")

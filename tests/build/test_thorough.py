@@ -338,3 +338,38 @@ def test_a_failed_search_names_the_input_of_the_innermost_node(tmp_path):
     add(tmp_path / "zoo", "m", text)
     said = fixturegen("build", tmp_path / "zoo", tmp_path / "out", "--thorough", expect=1).stdout
     assert 'input "x"' in said and 'input "c"' not in said and "inputs.c" not in said
+
+
+def test_an_empty_cell_keeps_no_other_probe_from_json(tmp_path):
+    add(tmp_path / "zoo", "trees", SOUND["trees"])
+    (tmp_path / "zoo/rows.csv").write_text("a,b\n7000,1\n,-5\n9000,12\n")
+    (tmp_path / "zoo/fixturegen.toml").write_text('[[model]]\nmatch = "trees"\ndata = "rows.csv"')
+    build(tmp_path / "zoo", tmp_path / "out", "--thorough", "--format", "v2")
+    cases = records_of(tmp_path / "out/trees")
+    lacking = {case for case, record in cases.items() if "v2/request.json" not in record["files"]}
+    assert lacking == {"rows", "missing_values"} and "several_rows" in cases
+
+
+def test_a_retrained_scaler_keeps_the_requests(tmp_path):
+    text = """(float[n,2] x) => (float[n,2] y) {{
+        y = ai.onnx.ml.Scaler<offset=[{}, {}], scale=[{}, {}]>(x) }}"""
+    requests = []
+    for statistics in ((41.3, 52_100.0, 0.09, 6.6e-5), (42.9, 50_400.0, 0.11, 6.1e-5)):
+        add(tmp_path / "zoo", "m", text.format(*statistics))
+        build(tmp_path / "zoo", tmp_path / "out", "--thorough")
+        requests.append({case: x["x"] for case, (x, _) in suite_of(tmp_path / "out/m").items()})
+    assert str(requests[0]) == str(requests[1])
+    assert 30_000 < np.median(requests[0]["several_rows"][:, 1]) < 70_000
+
+
+def test_rows_whose_class_is_a_tie_are_drawn_again(tmp_path):
+    words = [f"w{number}" for number in range(8)]
+    keys, scores = json.dumps(words), [0.5, *(n / 20 for n in range(1, 8))]
+    text = f"""(string[n,1] s) => (int64[n] label, float[n,2] p) <float one = {{1}}> {{
+        a = ai.onnx.ml.LabelEncoder<keys_strings={keys}, values_floats={scores}>(s)
+        b = Sub(one, a) p = Concat<axis=1>(a, b) label = ArgMax<axis=1, keepdims=0>(p) }}"""
+    for name in "abcd":  # each name draws other rows
+        add(tmp_path / "zoo", name, text)
+    build(tmp_path / "zoo", tmp_path / "out", "--thorough")
+    for name in "abcd":
+        assert "w0" not in suite_of(tmp_path / "out" / name)["several_rows"][0]["s"]

@@ -57,8 +57,7 @@ class Columns:
         for step in flow.steps:
             for feature in self._features(step.outputs[0]) if step.op == "Scaler" else ():
                 if feature and feature.column not in self.in_trees:
-                    spread = (_rounded((z - feature.shift) / feature.gain) for z in (-1, 0, 1))
-                    self.marks[feature.column].update(spread)
+                    self.marks[feature.column].update(_usual_values(feature))
 
     def _features(self, name: str, depth: int = 0) -> _Features:
         """What each column of a value is. The list stops where the graph hides the rest."""
@@ -159,9 +158,11 @@ class Columns:
         return [(a, b) for a, b in itertools.pairwise(edges) if bounds[0] <= a and b <= bounds[1]]
 
 
-def _rounded(value: float) -> float:
-    """So that a retrained scaler seldom changes the requests."""
-    return float(f"{value:.2g}")
+def _usual_values(feature: _Feature) -> list[float]:
+    """A scaler's mean, and a step to each side. Coarse, so that retraining seldom changes them."""
+    step = 2.0 ** min(round(-math.log2(abs(feature.gain))), 127)
+    mean = float(np.rint(-feature.shift / feature.gain / step)) * step
+    return [mean - step, mean, mean + step]
 
 
 def _floats(step: Step, key: str) -> list[float]:

@@ -42,6 +42,7 @@ class Suite:
         self.warnings: list[str] = []
         self._cases: dict[bytes, Probed] = {}
         self._found_nothing = False
+        self._classifies = any(s.op.endswith(("Classifier", "ArgMax")) for s in subject.flow.steps)
         # An operand has no neutral value, and a rule's zeros are meant.
         unheard = subject.structural | subject.ruled
         heard = [
@@ -156,9 +157,10 @@ class Suite:
                 _shapes(other.inputs) == _shapes(inputs) and not case.fails(other.outputs)
                 for other in self._cases.values()
             )
+            shaky = math.inf if self._classifies and case.has_tied_scores else noise.worst
             if noise.worst <= self._calibration.usable:
-                yield (barren, alike, max(noise.worst, STEADY)), case
-            if not (barren or alike or noise.worst > STEADY):
+                yield (barren, alike, max(shaky, STEADY)), case
+            if not (barren or alike or shaky > STEADY):
                 return
 
     def _draft(self, scenario: Scenario, case: Probed) -> Draft:

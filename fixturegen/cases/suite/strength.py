@@ -30,6 +30,19 @@ class Probed(Struct, frozen=True):
             compare(name, self.outputs[name], reply, self.tolerance[name], self.inputs) is not None
         )
 
+    @property
+    def has_tied_scores(self) -> bool:
+        """Whether a class is chosen among equal scores, which no nudge of a string would show."""
+        exact = [tensor for tensor in self.outputs.values() if not tensor.type.inexact]
+        rows = {tensor.size for tensor in exact}
+        for tensor in self.outputs.values():
+            scores = tensor.type.name in ("float32", "float64") and len(tensor.shape) == 2
+            if scores and tensor.shape[0] in rows and tensor.shape[1] > 1:
+                second, best = np.sort(to_array(tensor))[:, -2:].T
+                if np.isclose(second, best, 1e-6, 0).any():
+                    return True
+        return False
+
     def fails(self, reply: Tensors) -> bool:
         return any(self.tells(name, reply[name]) for name in self.tolerance)
 
@@ -108,7 +121,7 @@ def batch_dependent(case: Probed, axes: Axes, run: Run) -> list[str]:
     places = {name: axes.batch_place(name) for name in case.inputs}
     rows = next(case.inputs[name].shape[at] for name, at in places.items() if at is not None)
     found: set[str] = set()
-    for row in sorted({0, rows - 1}):
+    for row in range(rows):
         inputs = {
             name: tensor if places[name] is None else _row(tensor, places[name] or 0, row)
             for name, tensor in case.inputs.items()

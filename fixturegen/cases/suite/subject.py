@@ -45,7 +45,7 @@ class Subject:
         self.examples: dict[str, list[Array]] = {}
         for name in self.ports:
             if found := [to_array(case[name]) for case in real if name in case and case[name].size]:
-                self.examples[name] = found
+                self.examples[name] = _without_nan(found)
         specs = rule.inputs.items()
         shaped = {n for n, spec in specs if spec.file or spec.values is not None}
         self.ruled = shaped | {n for n, spec in specs if spec.range or spec.fill is not None}
@@ -123,6 +123,21 @@ class Subject:
             return None
         marks = ranges.compared_with(self.flow, self.uses[name], "Equal", "Greater")
         return next((int(mark) for mark in marks if mark >= 0), None)
+
+
+def _without_nan(examples: list[Array]) -> list[Array]:
+    """JSON has no NaN, so one empty cell would keep every probe from a server that takes only that.
+
+    A gap gets the value of another row of its column, or else 0.
+    """
+    if examples[0].dtype.kind != "f" or not any(np.isnan(one).any() for one in examples):
+        return examples
+    filled = []
+    for example in examples:
+        alike = [np.atleast_1d(one) for one in examples if one.shape[1:] == example.shape[1:]]
+        known = np.nan_to_num(np.fmax.reduce(np.concatenate(alike)))
+        filled.append(np.where(np.isnan(example), known, example))
+    return filled
 
 
 def is_blank(examples: Collection[Array]) -> bool:
