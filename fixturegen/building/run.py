@@ -138,6 +138,8 @@ class _Build:
             remarks.ids.append((model_id, None))
             if self._concerns_this_run(model_id):
                 remarks.outcomes.append(Outcome(model_id, "skipped", code, reason))
+                if model_id in zoo.doubts and not config.skip_reason(model_id):
+                    remarks.warnings.append(f"{model_id} is skipped: {zoo.doubts[model_id]}")
         freshness, updates = Freshness(self.tree.out, self.cache), []
         for model in zoo.models:
             own, old = config.narrowed(model.id), self.old.get(model.id)

@@ -66,6 +66,8 @@ class Zoo(Struct):
     """What was found in place of a model, by id."""
     skipped: list[tuple[str, str, str]] = []
     """Models that rightly get no fixtures: each one's id, a code and the reason."""
+    doubts: dict[str, str] = {}
+    """For those of them that may be skipped only by a slip, a warning."""
     shared_folders: list[str] = []
     """The ids of folders with data and several models, which a `file` rule may name."""
 

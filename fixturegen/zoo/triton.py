@@ -20,6 +20,11 @@ _ONNX_RUNTIME = {"", "onnxruntime", "onnxruntime_onnx"}
 class NotComputable(Exception):
     """Why only the server itself can tell what this model answers."""
 
+    def __init__(self, reason: str, unknown: str = "") -> None:
+        super().__init__(reason)
+        self.unknown = unknown
+        """The name of a step or a backend, which may just be misspelt."""
+
 
 def version_folders(folder: Folder) -> dict[int, Folder]:
     return {int(name): inner for name, inner in folder.folders.items() if _VERSION.fullmatch(name)}
@@ -110,7 +115,7 @@ class Repository:
     def _require_onnx(self, name: str, version: Folder) -> None:
         config = self._config(name)
         if others := sorted({config.backend, config.platform} - _ONNX_RUNTIME):
-            raise NotComputable(f'"{name}" runs on {others[0]}, not on ONNX Runtime')
+            raise NotComputable(f'"{name}" runs on {others[0]}, not on ONNX Runtime', others[0])
         if not (config.backend or config.platform):  # Triton goes by the file's name
             held = [file for file in (*version.files, *version.folders) if file[:6] == "model."]
             file = config.default_model_filename or min(held, default=MODEL_FILE)
@@ -152,7 +157,7 @@ class Repository:
         if name in callers:
             raise invalid(path, f"runs itself: {' -> '.join([*callers, name])}")
         if not holds_model(self._folder(name)):  # a server may have several repositories
-            raise NotComputable(f'its step "{name}" is not in this repository')
+            raise NotComputable(f'its step "{name}" is not in this repository', name)
         served = self.served_versions(name)
         version = served[-1] if step.model_version == -1 else step.model_version
         if version not in served:

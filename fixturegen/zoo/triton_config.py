@@ -2,6 +2,7 @@
 
 import io
 import re
+from difflib import get_close_matches
 from typing import Any
 
 from google.protobuf import text_format
@@ -11,10 +12,10 @@ from fixturegen.core.errors import Fault
 from fixturegen.tensors.messages import message_class
 from fixturegen.zoo.triton_model import CONFIG_FILE, Control, KeptState, Listed, TritonModel
 
+_TEXT_OR_COMMENT = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*"""
 # The colon before a list is optional, but protobuf for Python needs it to skip an unknown field.
-_BEFORE_A_LIST = re.compile(
-    r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*)|(?<=\w)(?=(?:\s|#.*\n)*+\[)"""
-)
+_BEFORE_A_LIST = re.compile(rf"({_TEXT_OR_COMMENT})|(?<=\w)(?=(?:\s|#.*\n)*+\[)")
+_TOKEN = re.compile(rf"{_TEXT_OR_COMMENT}|[][{{}}<>]|\b(?P<key>\w++)(?=\s*+[:{{<])")
 _FLAG_TYPES = {"int32": "int32", "fp32": "float32", "bool": "bool"}
 
 
@@ -38,7 +39,18 @@ def parse_config(path: str, data: bytes | None) -> Any:
         except (text_format.ParseError, RecursionError) as error:
             cause = "it is UTF-16, not UTF-8" if b"\0" in data[:4] else str(error)[:300]
             raise invalid(path, f"cannot be read: {cause}") from error
+        _require_spelt_rightly(path, text, list(config.DESCRIPTOR.fields_by_name))
     return config
+
+
+def _require_spelt_rightly(path: str, text: str, known: list[str]) -> None:
+    """Keys that we do not read are passed over, so a slip in one that we do would be too."""
+    depth = 0
+    for found in _TOKEN.finditer(text):
+        depth += (found[0] in "{[<") - (found[0] in "}]>")
+        if not depth and (key := found["key"]) and key not in known:
+            for meant in get_close_matches(key.lower(), known, 1, 0.85):
+                raise invalid(path, f'has the unknown key "{key}"', f'Did you mean "{meant}"?')
 
 
 def described(config: Any, path: str, folder: str, version: int, file: str) -> TritonModel:

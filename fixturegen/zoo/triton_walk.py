@@ -3,7 +3,8 @@
 import os
 import posixpath
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import cache
 
 from fixturegen.core import limits
@@ -28,6 +29,7 @@ def add_repository(
 ) -> None:
     """`ids` has the id of each of its folders that holds a model."""
     walk = _RepositoryWalk(zoo, archive, path, folder.folders.get)
+    walk.names = list(ids)
     for name, folder_id in ids.items():
         walk.add(name, folder_id, f"{folder_id}/")
 
@@ -49,6 +51,9 @@ def add_lone_model(
 
 
 class _RepositoryWalk:
+    names: Sequence[str] = ()
+    """Of its models, as far as they are known."""
+
     def __init__(
         self,
         zoo: Zoo,
@@ -96,6 +101,8 @@ class _RepositoryWalk:
             command = f"fixturegen record URL OUT --only {shlex.quote(served_as)}"
             text = f"{reason}\nRecord what the server answers: {command}"
             self._zoo.skipped.append((folder_id, "other-backend", text))
+            if meant := self._meant_by(reason.unknown, name):
+                self._zoo.doubts[folder_id] = f'{reason}. Did you mean "{meant}"?'
             return
         except Fault as fault:
             self._zoo.faults.append((folder_id, fault))
@@ -107,6 +114,12 @@ class _RepositoryWalk:
             self._zoo.skipped.append((f"{prefix}{version}", "version-not-served", text))
         if held := meant_as_data(data_sets_in(shown, folder)):
             self._zoo.faults.append((folder_id, without_model(shown, held[0])))
+
+    def _meant_by(self, unknown: str, own_name: str) -> str | None:
+        if unknown.lower().startswith("onnx"):
+            return "onnxruntime"
+        others = [name for name in self.names if name not in (own_name, unknown)]
+        return next(iter(get_close_matches(unknown, others, 1, 0.8)), None)
 
     def _zoo_model(self, model_id: str, name: str, folder: Folder, model: TritonModel) -> ZooModel:
         """Its data lies in its version's folder, or further down, beside the model's file."""

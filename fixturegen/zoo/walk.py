@@ -169,6 +169,7 @@ class _Walk(Struct):
             self.zoo.models += [replace(m, id=archive_id) if [m] == chief else m for m in models]
             self.zoo.skipped += inner.zoo.skipped
             self.zoo.faults += inner.zoo.faults
+            self.zoo.doubts |= inner.zoo.doubts
             self.zoo.shared_folders += inner.zoo.shared_folders
 
     def _models(

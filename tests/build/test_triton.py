@@ -372,3 +372,19 @@ def test_check_passes_older_fixtures_only_if_triton_takes_them(tmp_path):
     results = build(repo, out, V2, "--check", expect=1).results
     codes = {key.partition("/")[0]: result["code"] for key, result in results.items()}
     assert codes == dict.fromkeys(sides, "stale") | {"suits": None}
+
+
+def test_a_slip_in_a_config_is_named(tmp_path):
+    repo = tmp_path / "repo"
+    for name, more in {"scaler": "", "slip": "version_polcy { all {} }"}.items():
+        scale(repo / name / "1/model.onnx")
+        config(repo / name, more=more + ' model_warmup [{ inputs { key: "x" } batch_size: 1 }]')
+    triton.chain(repo / "pipeline", "scaler", "scalre")
+    triton.chain(repo / "elsewhere", "scaler", "ranker")
+    config(repo / "backend", head='backend: "onnx"')
+    scale(repo / "backend/1/model.onnx")
+    run = build(repo, tmp_path / "out", V2, expect=1)
+    assert_refused(run, tmp_path / "out", "slip", "invalid-triton-config", 'mean "version_policy"')
+    backend, pipeline = run.report["warnings"]
+    assert 'mean "onnxruntime"' in backend and 'mean "scaler"' in pipeline
+    assert run.statuses["scaler/1/synthetic_0"] == "built"
