@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from urllib.parse import unquote, unquote_plus
 
+from fixturegen.core.mismatch import SHOWN_CHARACTERS
+
+_TELLING = 4
 SHORTEST_SECRET = 8  # to hide "1" in our own words would garble them
 
 
@@ -30,7 +33,18 @@ def secrets_in(headers: Mapping[str, str], query: str) -> frozenset[str]:
 def redacted(text: str, secrets: Iterable[str], shortest: int = 1) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= shortest:
-            text = re.sub("".join(map(_spellings, secret)), "***", text)
+            pattern = "".join(map(_spellings, secret))
+            if len(secret) < _TELLING:  # "1" is a part of too many other words
+                pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
+            text = re.sub(pattern, "***", text)
+    return text
+
+
+def without_cut_secrets(text: str, secrets: Iterable[str]) -> str:
+    """A long string is shown cut short, which may leave only the start of a secret."""
+    for secret in secrets if '..."' in text else ():
+        for length in reversed(range(_TELLING, min(len(secret), SHOWN_CHARACTERS + 1))):
+            text = re.sub("".join(map(_spellings, secret[:length])) + r'(?=\.\.\.")', "***", text)
     return text
 
 

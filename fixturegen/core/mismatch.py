@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+SHOWN_CHARACTERS = 60  # of a string
+
 
 @dataclass(frozen=True)
 class Sample:

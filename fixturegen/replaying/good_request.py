@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from fixturegen.clients.redaction import SHORTEST_SECRET
+from fixturegen.clients.redaction import SHORTEST_SECRET, without_cut_secrets
 from fixturegen.clients.refusals import refusal_fault, web_page_fault
 from fixturegen.clients.transport import Reply, garbled
 from fixturegen.config.lookup import Config
@@ -103,7 +103,8 @@ class GoodRequest:
 
     def _redacted(self, mismatch: Mismatch) -> Mismatch:
         def hide(text: str) -> str:
-            return self._server.address.redacted(text, SHORTEST_SECRET)
+            address = self._server.address
+            return without_cut_secrets(address.redacted(text, SHORTEST_SECRET), address.secrets)
 
         samples = tuple(replace(sample, actual=hide(sample.actual)) for sample in mismatch.samples)
         tensor, message = hide(mismatch.tensor), hide(mismatch.message)

@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, Context
 import numpy as np
 
 from fixturegen.core.elements import STRING, ElementType
-from fixturegen.core.mismatch import Mismatch, Sample
+from fixturegen.core.mismatch import SHOWN_CHARACTERS, Mismatch, Sample
 from fixturegen.core.tensor import Tensor
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.tensors.arrays import Array, flat_pieces, to_array, widened
@@ -40,7 +40,8 @@ def errors(want: Array, got: Array, element: ElementType, limit: Tolerance) -> t
 def show(value: object) -> str:
     """One element, with the fewest digits that identify it in its type."""
     if isinstance(value, str):
-        return json.dumps(value if len(value) <= 60 else f"{value[:60]}...", ensure_ascii=False)
+        cut = value[:SHOWN_CHARACTERS] + "..." * (len(value) > SHOWN_CHARACTERS)
+        return json.dumps(cut, ensure_ascii=False)
     return str(value)
 
 
@@ -65,9 +66,13 @@ def by_value(
         passing += _wider_share(tally.count / size, limit)
     message = (
         f'"{name}": {tally.count:,} of {size:,} values differ ({_terms(limit)}); '
-        f"the worst is at {list(worst.index)}: expected {worst.expected}, got {worst.actual}; "
-        f"{' or '.join(passing) or 'no tolerance'} would pass"
+        + f"the worst is at {list(worst.index)}: " * bool(worst.index)
+        + f"expected {worst.expected}, got {worst.actual}"
     )
+    # A bound that lets one class stand for another would switch the check off.
+    labels = expected.type.kind == "bool" or (expected.type.bits > 16 and not expected.type.inexact)
+    if not labels or limit.atol or limit.max_differing:
+        message += f"; {' or '.join(passing) or 'no tolerance'} would pass"
     return tally.mismatch(name, message, size)
 
 

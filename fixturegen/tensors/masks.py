@@ -1,11 +1,17 @@
 """Lays an input over an output, so that its zeros mark positions that do not count."""
 
+import re
+
 import numpy as np
 
 from fixturegen.core.elements import STRING
 from fixturegen.core.errors import suggestion
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.tensors.arrays import Array, from_array, to_array, widened
+
+# As in PyTorch. A plain "padding_mask" may be either way round.
+_MARKS_PADDING = re.compile(r"key_?padding_?mask|(^|_)is_?pad", re.I)
+_OTHER_MASK = "Name an input that is 0 at padding and positive elsewhere"
 
 
 def counted_positions(mask_name: str, inputs: Tensors, output: Tensor) -> Array:
@@ -19,6 +25,8 @@ def counted_positions(mask_name: str, inputs: Tensors, output: Tensor) -> Array:
     mask = inputs[mask_name]
     if mask.type is STRING:
         raise ValueError(f'the mask "{mask_name}" holds strings. Name an input of numbers')
+    if _MARKS_PADDING.search(mask_name):
+        raise ValueError(f'the mask "{mask_name}" marks padding, not what counts. {_OTHER_MASK}')
     spare_axes = len(output.shape) - len(mask.shape)
     if spare_axes < 0 or any(
         own not in (1, size) for own, size in zip(mask.shape, output.shape, strict=False)
@@ -31,13 +39,13 @@ def counted_positions(mask_name: str, inputs: Tensors, output: Tensor) -> Array:
     if output.size and not values.any():
         raise ValueError(
             f'the mask "{mask_name}" is all zeros, which leaves nothing to compare. '
-            "Give the case a position that counts, or match other cases only"
+            f"If it is 1 at padding, it cannot serve. {_OTHER_MASK}"
         )
     if output.size and (values.real <= 0).all():
         # An additive mask has 0 where a position counts, so exactly the wrong ones would be kept.
         raise ValueError(
             f'the mask "{mask_name}" is 0 or negative, as one is whose zeros mark what counts. '
-            "Name an input that is 0 at padding and positive elsewhere"
+            + _OTHER_MASK
         )
     return np.broadcast_to((values != 0).reshape(mask.shape + (1,) * spare_axes), output.shape)
 

@@ -86,3 +86,15 @@ def test_a_share_is_of_the_values_that_count():
 def test_a_key_that_cannot_apply_fails_even_equal_tensors(output, given, keys, said):
     found = differs(output, output, given, **keys)
     assert found.code == "invalid-tolerance" and said in found.message
+
+
+def test_a_mask_that_marks_the_padding_is_refused():
+    inputs, want = {"src_key_padding_mask": from_array(MASK == 0)}, from_array(STATES)
+    wrong = from_array(changed(STATES, (0, 0), 999))
+    found = compare("y", want, wrong, Tolerance(mask="src_key_padding_mask"), inputs)
+    assert found.code == "invalid-tolerance" and "marks padding" in found.message
+
+
+def test_no_bound_is_offered_for_a_wrong_class():
+    assert differs(np.int64(1), np.int64(0)).message.endswith("; expected 1, got 0")
+    assert "atol = 1.1 would pass" in differs(np.uint8([9]), np.uint8([8])).message
