@@ -25,6 +25,7 @@ _TIMING = re.compile(
 _ROUNDING = 1e-4
 _NEARLY_ALL = 0.9
 _DAY_SECONDS = 86_400
+_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")
 
 
 def learn_marks(
@@ -76,15 +77,18 @@ def _scales(spots: Mapping[str, list[Spot]], answers: Mapping[str, Answers]) -> 
 
 def _dates(now: float, request: bytes) -> tuple[str, ...]:
     """Today, in any time zone. A date changes too slowly to be seen changing."""
-    days = (time.strftime("%Y-%m-%d", time.gmtime(now + n * _DAY_SECONDS / 2)) for n in (-1, 0, 1))
-    return tuple(day for day in days if day.encode() not in request)
+    days = (time.gmtime(now + half * _DAY_SECONDS / 2) for half in (-1, 0, 1))
+    spelt = ([time.strftime(form, day) for form in _DATE_FORMS] for day in days)
+    return tuple(
+        date for forms in spelt if not any(f.encode() in request for f in forms) for date in forms
+    )
 
 
 def _mark(spot: Spot, answers: Answers, scale: float, dates: tuple[str, ...]) -> Mark | None:
     first = spot.values[0]
     if len(set(map(type, spot.values))) > 1 and len(spot.kinds) > 1:
         return "ignored"
-    if isinstance(first, str) and first.startswith(dates):
+    if isinstance(first, str) and any(date in first for date in dates):
         return "changing"
     if spot.values.count(first) == len(spot.values):
         return None

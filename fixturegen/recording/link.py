@@ -1,6 +1,6 @@
 """The server that is recorded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from fixturegen.clients.address import Address
@@ -8,7 +8,7 @@ from fixturegen.clients.refusals import Blocked, is_about_size, refusal_fault
 from fixturegen.clients.transport import Reply, garbled, transport_to
 from fixturegen.clients.waiting import wait_for
 from fixturegen.core.errors import Fault
-from fixturegen.formats.base import Answer, Query
+from fixturegen.formats.base import GATEWAY_ERRORS, Answer, Query
 from fixturegen.recording.echoes import Echoes
 
 REPLY_BYTES = 256 * 2**20
@@ -58,13 +58,24 @@ class Link:
     def garbled(self, error: Exception) -> Fault:
         return garbled(self.address.quoted(error))
 
-    def wait(self, seconds: float, ready: Query[bool | None] | None) -> None:
+    def is_loading(self, route: str, body: bytes, headers: Mapping[str, str]) -> bool:
+        """For a server that has no route to say so."""
+        return self._send(route, body, headers).status in GATEWAY_ERRORS
+
+    def wait(
+        self,
+        seconds: float,
+        ready: Query[bool | None] | None,
+        is_loading: Callable[[], bool] = lambda: False,
+    ) -> None:
         """Raise EnvironmentFault if it is not up in time."""
 
         def is_ready(_: float) -> bool:
             self._transport.reach()
             with suppress(Fault):
-                return not seconds or not ready or self.query(ready) is not False
+                return not seconds or (
+                    self.query(ready) is not False if ready else not is_loading()
+                )
             return False
 
         wait_for(is_ready, self.address, seconds)

@@ -82,6 +82,11 @@ class JsonRecorder:
             own = [at for at in marks[case] if shared[at] < len(runs) and at not in given[case]]
             warnings = [*_weaknesses(documents[case], marks[case], own)]
             warnings += noise.looseness(first[case], limits[case])
+            if echoed := [at for at in given[case] if shared[at] < len(runs)]:
+                warnings.append(
+                    f"weak-fixture: {_listed(echoed)} holds a value of a --header or of the URL "
+                    "for this request, so it is stored as *** and checked for its type alone"
+                )
             results[case] = self._recorded(body, documents[case][0], marks[case], limits[case])
             results[case] = replace(results[case], warnings=warnings)
         # They are the same for most cases, so they are said once.

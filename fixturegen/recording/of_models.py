@@ -92,6 +92,10 @@ class ServerRecorder:
         if shelf.earlier and not shelf.earlier.signature.outputs:
             problem = f'OUT has a recording of your own requests under the name "{model.name}"'
             raise Fault("name-clash", problem, "Record into another OUT, or delete that one")
+        if shelf.earlier and (held := shelf.earlier.served_as.version) != model.version:
+            version = f"version {held}" if held else "the default version"
+            problem = f'OUT has a recording of {version} of "{model.name}"'
+            raise Fault("name-clash", problem, "Record into another OUT, or delete that one")
         engine = RemoteEngine(self._link, model, signature)
         recorder = TensorRecorder(engine, self._config, self._link.echoes)
         outcomes = shelf.store(model, signature, recorder.record())

@@ -25,7 +25,7 @@ from fixturegen.recording.shelf import Take
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare
 
-Answers = Sequence[Timed[Tensors]]
+Replies = Sequence[Timed[Tensors]]
 
 
 class TensorRecorder:
@@ -63,7 +63,7 @@ class TensorRecorder:
         results = dict(self._results(answers)) | faults
         return {name: results[name] for name in questions}
 
-    def _results(self, answers: Mapping[str, Answers]) -> Iterator[tuple[str, Take | Fault]]:
+    def _results(self, answers: Mapping[str, Replies]) -> Iterator[tuple[str, Take | Fault]]:
         runs: dict[str, dict[str, list[Tensor]]] = defaultdict(dict)
         steady = {case: asked for case, asked in answers.items() if _same_outputs(asked)}
         for case, asked in steady.items():
@@ -128,13 +128,13 @@ class TensorRecorder:
         )
 
 
-def _same_outputs(answers: Answers) -> bool:
+def _same_outputs(answers: Replies) -> bool:
     kinds = ({name: t.type.name for name, t in answer.content.items()} for answer in answers)
     return len({frozenset(kind.items()) for kind in kinds}) == 1
 
 
 def _tolerances(
-    runs: Mapping[str, Sequence[Tensor]], answers: Mapping[str, Answers]
+    runs: Mapping[str, Sequence[Tensor]], answers: Mapping[str, Replies]
 ) -> dict[str, Tolerance]:
     """For one output, by case."""
     limits = {
@@ -157,7 +157,7 @@ def _tolerances(
     return limits
 
 
-def _float_changes(tensors: Sequence[Tensor], scale: float, answers: Answers) -> bool:
+def _float_changes(tensors: Sequence[Tensor], scale: float, answers: Replies) -> bool:
     allowed = Tolerance(atol=noise.UNSTEADY * scale)
     if any(compare("", tensors[0], tensor, allowed) for tensor in tensors[1:]):
         return True

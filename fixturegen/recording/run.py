@@ -3,6 +3,7 @@
 import os
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
 from fixturegen.clients.address import Address, address_of
@@ -15,6 +16,7 @@ from fixturegen.core.errors import Fault, UsageError
 from fixturegen.core.outcome import Report
 from fixturegen.core.signature import Signature
 from fixturegen.formats import json, v2
+from fixturegen.formats.json.layout import exchange_at
 from fixturegen.recording.asking import ROUNDS
 from fixturegen.recording.bodies import read_bodies
 from fixturegen.recording.link import Link
@@ -80,7 +82,9 @@ def _from_bodies(
     bodies, tree = read_bodies(file), Tree(order.out)
     with closing(Link(replace(address, prefix=""))) as link:
         recorder = JsonRecorder(link, path, model_id, config)
-        link.wait(order.wait, json.FORMAT.server_ready(False, {"ready": recorder.ready}))
+        first, ready = next(iter(bodies.values())), {"ready": recorder.ready}
+        is_loading = partial(link.is_loading, path, first.data, exchange_at(path).headers)
+        link.wait(order.wait, json.FORMAT.server_ready(False, ready), is_loading)
         with tree.locked():
             shelf = Shelf(tree, model_id)
             if order.name is None:

@@ -14,6 +14,7 @@ from fixturegen.core.signature import Signature
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.core.wording import first_few
 from fixturegen.formats.base import Encoded
+from fixturegen.store.heads import lfs_fault
 from fixturegen.store.manifest import (
     FILE_NAME,
     CaseRecord,
@@ -112,7 +113,8 @@ def _manifest_in(folder: str) -> Manifest | None:
     try:
         return read_manifest(path)
     except Fault as fault:
-        raise Fault(fault.code, fault.problem, "Move it away, or choose another OUT") from fault
+        remedy = "Move it away, or choose another OUT"
+        raise lfs_fault(path) or Fault(fault.code, fault.problem, remedy) from fault
 
 
 def _staged(stage: Stage, case: str, recorded: Take) -> CaseRecord:

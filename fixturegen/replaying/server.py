@@ -4,6 +4,7 @@ import itertools
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from fixturegen.clients.address import Address
 from fixturegen.clients.transport import Reply, reply_limit, transport_to
@@ -12,7 +13,7 @@ from fixturegen.core.case import Exchange, ServedName
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.signature import Signature
 from fixturegen.formats import NAMES, format_named
-from fixturegen.formats.base import Answer, Query
+from fixturegen.formats.base import GATEWAY_ERRORS, Answer, Query
 from fixturegen.replaying.judge import format_of
 from fixturegen.replaying.selection import Selection
 from fixturegen.replaying.units import Unit
@@ -32,7 +33,7 @@ def limit_for(fixture: Fixture, sent: Exchange) -> int:
 
 class Server:
     def __init__(self, selection: Selection, address: Address, units: Sequence[Unit]) -> None:
-        self.address, self._served_as = address, selection.served_as
+        self.address, self._served_as, self._config = address, selection.served_as, selection.config
         self.transport, self._timeout = transport_to(address), address.connection.timeout
         pairs = ((u.fixtures[0], sent[0]) for u in units for sent in selection.good_exchanges(u))
         self._good = [(f, sent) for f, sent in pairs if sent.format in NAMES]
@@ -102,14 +103,19 @@ class Server:
             self.transport.reach()
             ready = self._poll(probes, loading, min(_PROBE_SECONDS, max(left, 1)))
             up_in_part = ready or len(loading) < models
+            if not probes:
+                return not self._is_loading()
             return ready is None or (ready and not loading)
 
         try:
             wait_for(is_ready, self.address, seconds, watch)
         except EnvironmentFault as fault:
             # The models that are still missing then fail one by one, in the server's words.
-            if fault.code != "not-ready" or not up_in_part:
+            if fault.code != "not-ready":
                 raise
+            if not up_in_part:
+                asked = "".join(f"\nIt was asked at {query.path}" for query in probes[:3])
+                raise EnvironmentFault(fault.code, fault.problem + asked, fault.remedy) from None
 
     def _probes(self) -> tuple[list[Query[bool | None]], _Loading]:
         """Those for the server and for each model. A format that has both speaks for all."""
@@ -119,10 +125,21 @@ class Server:
             if query := format_named(sent.format).model_ready(model, grpc):
                 loading[model] = query, fixture, sent
         queries = (
-            format_named(sent.format).server_ready(grpc, record_of(fixture).layout.get(sent.format))
+            format_named(sent.format).server_ready(grpc, self._layout(fixture, sent))
             for *_, fixture, sent in loading.values() or self._good
         )
         return list({query.path: query for query in queries if query}.values()), loading
+
+    def _layout(self, fixture: Fixture, sent: Exchange) -> Any:
+        """An [[endpoint]] rule's `ready` wins over the stored one."""
+        paths = [rule.ready for rule in self._config.endpoint_rules(fixture.model) if rule.ready]
+        return {"ready": paths[-1]} if paths else record_of(fixture).layout.get(sent.format)
+
+    def _is_loading(self) -> bool:
+        """A server with its own JSON may have no route to say so, but answers 503 meanwhile."""
+        own = (pair for pair in self._good if format_named(pair[1].format).uses_endpoints)
+        reply = (pair := next(own, None)) and self._trial(*pair)
+        return reply is not None and reply.status in GATEWAY_ERRORS
 
     def _poll(
         self, probes: list[Query[bool | None]], loading: _Loading, seconds: float
@@ -141,9 +158,10 @@ class Server:
         return ready
 
     def _answers(self, fixture: Fixture, exchange: Exchange) -> bool:
-        try:
-            limit = limit_for(fixture, exchange)
-            body = fixture.read(exchange.request)
-            return not self.send(fixture, exchange, body, limit, self.new_sequence_id()).refusal
-        except Fault:
-            return False
+        return (reply := self._trial(fixture, exchange)) is not None and not reply.refusal
+
+    def _trial(self, fixture: Fixture, exchange: Exchange) -> Reply | None:
+        with suppress(Fault):
+            limit, body = limit_for(fixture, exchange), fixture.read(exchange.request)
+            return self.send(fixture, exchange, body, limit, self.new_sequence_id())
+        return None

@@ -56,7 +56,8 @@ class Tree:
         recordings = []
         for folder, manifest in scan(self.out, strays):
             if isinstance(manifest, Fault):
-                if maker_of_damaged(os.path.join(folder, FILE_NAME)) == "record":
+                maker = maker_of_damaged(os.path.join(folder, FILE_NAME))
+                if maker == "record" or manifest.code == "lfs-pointer":  # which may be one
                     recordings.append(os.path.join(folder, ""))  # no build could make it again
             elif folder == root + manifest.model.replace("/", os.sep):
                 manifests[manifest.model] = manifest

@@ -161,3 +161,15 @@ def test_what_grpc_gives_passes_over_http_and_is_served_again(tmp_path):
     assert run.counts == {"built": 2}
     with serving(tmp_path / "out") as server:
         assert reported("replay", tmp_path / "out", server.grpc).counts == {"passed": 2}
+
+
+def test_another_version_does_not_replace_a_recording(made):
+    before, answer = tree(made[0]), inference_server()
+
+    def any_version(call):
+        call.path = call.path.replace("/versions/2", "")
+        return answer(call)
+
+    with json_server(any_version) as server:
+        run = reported("record", f"{server.url}/v2/models/ranker/versions/2", made[0], expect=1)
+    assert run.results["ranker"]["code"] == "name-clash" and tree(made[0]) == before

@@ -17,6 +17,7 @@ import pytest
 from fixturegen import open_fixtures
 from tests.record.servers import json_server, lines_file
 from tests.support.cli import COMMAND, ROOT, build, fixturegen, reported, tree
+from tests.support.data_zoo import LFS_POINTER
 from tests.support.servers import serving
 
 BIG = 2**53 + 1
@@ -436,3 +437,71 @@ def test_diff_passes_noise_and_fails_a_change(made, tmp_path):
     assert "null" in loose.stdout and '"/0/1" -> "/1/0"' in loose.stdout
     assert "/empty" in run.results["rank/request_1"]["message"]
     assert "/items/*/score" in run.results["rank/request_2"]["message"]
+
+
+def test_an_answer_that_equals_a_header_is_named(tmp_path):
+    with json_server(lambda call: {"label": call.body["text"], "size": 1}) as server:
+        bodies = [{"text": "legit"}, {"text": "fraud"}]
+        run = record(f"{server.url}/p?model=fraud", tmp_path / "out", bodies)
+    first, second = (result["warnings"] for result in run.results.values())
+    assert first == [] and second[0].startswith('weak-fixture: "/label" holds a value of')
+
+
+@pytest.mark.parametrize("before", ["", "you sent the following token, which is bad: "])
+def test_no_start_of_a_long_token_is_shown(out, before):
+    token = "SECRET" + uuid.UUID(int=1).hex * 3
+    with json_server(altered(lambda reply: reply.update(version=before + token))) as server:
+        run = reported("replay", out, server.url, "--header", f"X-Key: {token}", expect=1)
+    assert "***" in run.stdout and "SECRET" not in run.stdout + json.dumps(run.report)
+
+
+def test_a_noisy_large_column_does_not_excuse_a_small_one(tmp_path):
+    def detector(gain):
+        def answer(call):
+            size = len(call.body["text"])
+            rows = [[size, 40, 640 - size, 480, 0.9 * gain], [0, 3, 70, 90, 0.5 * gain]]
+            return {"boxes": [[v * (1 + JITTER.uniform(-1e-4, 1e-4)) for v in r] for r in rows]}
+
+        return answer
+
+    with json_server(detector(1)) as server:
+        run = record(f"{server.url}/detect", tmp_path / "out", BODIES)
+        assert not any(result["warnings"] for result in run.results.values())
+        reported("replay", tmp_path / "out", server.url, "--repeat", 100)
+        server.answer = detector(0.98)
+        assert reported("replay", tmp_path / "out", server.url, expect=1).counts == {"failed": 3}
+
+
+def test_a_date_is_found_in_other_forms(tmp_path):
+    def answer(call):
+        now = datetime.now(UTC)
+        return {"run": f"run-{now:%Y-%m-%d}", "at": f"{now:%d/%m/%Y}", "born": "01/02/1990"}
+
+    with json_server(answer) as server:
+        run = record(f"{server.url}/p", tmp_path / "out", BODIES[:1])
+    assert run.results["p/request_0"]["changing"] == ["/at", "/run"]
+
+
+def test_a_server_that_answers_503_as_it_loads_is_waited_for(out, tmp_path):
+    def loading():
+        refusals = iter(range(3))
+        return lambda call: ranking(call) if next(refusals, None) is None else (503, {})
+
+    with json_server(loading()) as server:
+        assert reported("replay", out, server.url, "--wait", 60).counts == {"passed": 3}
+        server.answer = loading()
+        run = record(f"{server.url}/p", tmp_path / "new", BODIES[:1], "--wait", 60)
+        assert run.counts == {"built": 1}
+        server.answer = lambda call: ranking(call) if call.body else (404, {})
+        rules = config(tmp_path, '[[endpoint]]\nmatch = "rank"\nready = "/helth"')
+        assert (
+            "/helth" in fixturegen("replay", out, server.url, "--wait=0.1", *rules, expect=3).stderr
+        )
+
+
+def test_a_recording_that_is_not_fetched_is_not_to_be_removed(out):
+    (out / "rank/manifest.json").write_bytes(LFS_POINTER)
+    assert "Remove" not in build(ROOT / "sample_zoo/opset17/scale_fp16", out).said
+    with json_server(ranking) as server:
+        run = record(f"{server.url}/v1/rank", out, BODIES, expect=1)
+    assert "git lfs pull" in run.stderr
