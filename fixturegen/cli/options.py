@@ -26,7 +26,11 @@ verbose = click.option("-v", "--verbose", is_flag=True, help="Say more, and show
 
 
 def timeout(meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    seconds = click.FloatRange(0, min_open=True)
+    def seconds(text: str) -> float:
+        if not (value := float(text)) > 0:  # which NaN is not
+            raise ValueError("it must be above 0")
+        return value
+
     return click.option(
         "--timeout", metavar="S", type=seconds, default=600, show_default=True, help=meaning
     )

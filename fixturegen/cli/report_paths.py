@@ -16,6 +16,7 @@ import click
 
 from fixturegen.core.errors import FixturegenError, UsageError
 from fixturegen.inputs.kinds import KINDS
+from fixturegen.store.manifest import FILE_NAME, read_manifest
 from fixturegen.zoo.found import is_model
 
 _START_OF_REPORT = re.compile(
@@ -58,6 +59,8 @@ class RunFiles:
                     named += [text, text.partition("=")[2], module, *re.split(r"[\s:'\"]", text)]
                     if isinstance(parameter, click.Argument) or os.path.isdir(text):
                         places.append(text)
+                    if parameter.name == "launch":  # the server reads its zoo
+                        places += filter(os.path.isdir, re.split(r"[\s='\"]", text))
         return cls(tuple(named), tuple(places), context.info_name or "", context.params)
 
     def holds(self, path: str) -> bool:
@@ -137,7 +140,7 @@ def _is_empty(path: str) -> bool:
 def _is_listed(path: Path) -> bool:
     """Whether it is a manifest, or a file that one above it lists."""
     for folder in path.parents:
-        if os.path.isfile(folder / "manifest.json"):
+        if os.path.isfile(folder / FILE_NAME):
             with suppress(FixturegenError):
                 if path.relative_to(folder).as_posix() in _listed_in(str(folder)):
                     return True
@@ -145,8 +148,6 @@ def _is_listed(path: Path) -> bool:
 
 
 def _listed_in(folder: str) -> list[str]:
-    from fixturegen.store.manifest import FILE_NAME, read_manifest
-
     return [FILE_NAME, *read_manifest(os.path.join(folder, FILE_NAME)).files]
 
 
@@ -180,7 +181,7 @@ def _roles_in(
         elif (all_read or (has_model and sides_read)) and not _is_empty(os.path.join(folder, name)):
             yield name, "on one side of the diff" if all_read else "one of a model's files"
         with suppress(FixturegenError):
-            if name == "manifest.json":
+            if name == FILE_NAME:
                 yield from ((listed, "a fixture") for listed in _listed_in(folder))
             elif is_model(name):
                 weights = load_graph(os.path.join(folder, name)).weight_files

@@ -150,12 +150,12 @@ def _place(turn: Turn | None) -> str:
 
 def _tolerances(old: Mapping[str, Tolerance], new: Mapping[str, Tolerance]) -> Iterator[Change]:
     for name in sorted(old.keys() & new.keys()):
-        if (before := old[name]) != (after := new[name]):
+        before, after = old[name], new[name]
+        if (was := describe_tolerance(before)) != (now := describe_tolerance(after)):
             # New weights have new noise. A rule, however, is somebody's decision.
             bounds = {"rtol": after.rtol, "atol": after.atol}
             remeasured = before.measured and replace(before, **bounds) == after
-            sides = " -> ".join(map(describe_tolerance, (before, after)))
-            yield Change(f"tolerance of {quoted(name)}: {sides}", tolerated=remeasured)
+            yield Change(f"tolerance of {quoted(name)}: {was} -> {now}", tolerated=remeasured)
 
 
 def _routes(fixture: Fixture) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -14,9 +15,10 @@ from fixturegen.core.errors import Fault, FixturegenError, UsageError
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.patterns import matches, selected
 from fixturegen.explain import history, models, places
-from fixturegen.explain.case_changes import case_changes
+from fixturegen.explain.case_changes import OTHER_QUESTION, case_changes
 from fixturegen.explain.changes import SAME_VALUES, Change, Limits, document_changes, fact_changes
 from fixturegen.explain.documents import STDIN, read_bytes, read_document, shown
+from fixturegen.formats import case_folder
 from fixturegen.formats.idle_outputs import idle_outputs
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.manifest import FILE_NAME
@@ -121,6 +123,8 @@ def _outcome(name: str, find: Callable[[], Iterable[Change]]) -> Outcome:
     details: dict[str, Any] = {}
     if moved := {c.movement.name: asdict(c.movement) for c in changes if c.movement}:
         details["moved"] = list(moved.values())
+    if OTHER_QUESTION in changes:
+        details["comparable"] = False
     if not (lines := [change.line for change in changes if not change.tolerated]):
         return Outcome(name, "passed" if notes else "unchanged", details=details, notes=notes)
     mismatches = tuple(change.mismatch for change in changes if change.mismatch)
@@ -158,7 +162,14 @@ def _loose(old: Mapping[str, str], new: Mapping[str, str], terms: _Terms) -> lis
             if any(selected(terms.only, part) for part in _with_folders(name))
         }
 
-    return list(_paired(chosen(old), chosen(new), changes))
+    return list(map(_with_model, _paired(chosen(old), chosen(new), changes)))
+
+
+def _with_model(outcome: Outcome) -> Outcome:
+    """The model of a fixture's file, as its path tells, for a report to group by."""
+    found = re.fullmatch(r"(.+)/(negative/[^/]+|(request|response)\.\w+)", outcome.id, re.S)
+    model = found and case_folder(found[1]).rpartition("/")[0]
+    return replace(outcome, details={**outcome.details, "model": model}) if model else outcome
 
 
 def _built(a: str, b: str, old: list[Fixture], new: list[Fixture], terms: _Terms) -> list[Outcome]:

@@ -69,7 +69,7 @@ def unlisted_messages(*trees: tuple[str, list[Fixture]]) -> list[dict[str, str]]
 def is_document(name: str) -> bool:
     """Whether a file in a folder is meant to be a model, a tensor or a message."""
     path = Path(name.lower())
-    return path.suffix in (".onnx", ".pb") or (
+    return path.suffix in (".onnx", ".ort", ".pb") or (
         path.stem in _MESSAGES and path.suffix in (".json", ".bin")
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fixturegen.config.load import FILE_NAME, zoo_config
 from fixturegen.config.spelling import toml_key, toml_value
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError
-from fixturegen.core.signature import Signature
+from fixturegen.core.signature import Dim, Signature
 from fixturegen.core.wording import first_few
 from fixturegen.engines.graph import load_graph
 from fixturegen.explain.stray_files import Finds, finds_by_model
@@ -126,19 +126,21 @@ def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) ->
 
 
 def _sizes(signature: Signature) -> str:
-    def size(axis: int, rank: int) -> int:
-        return 2 if axis == 0 else 224 if rank == 4 and axis > 1 else 3 if rank == 4 else 16
+    def size(axis: int, shape: tuple[Dim, ...]) -> int:
+        if axis == 0 or len(shape) != 4:
+            return 16 if axis else 2
+        return 3 if axis == 1 and shape[-1] not in (1, 3, 4) else 224
 
     dims: dict[str, int] = {}
     shapes = []
     for port in signature.inputs:
-        axes = list(enumerate(port.shape or ()))
+        axes = list(enumerate(shape := port.shape or ()))
         for axis, dim in axes:
             if isinstance(dim, str):
-                dims.setdefault(dim, 16 if "seq" in dim.lower() else size(axis, len(axes)))
+                dims.setdefault(dim, 16 if "seq" in dim.lower() else size(axis, shape))
         if any(dim is None for _, dim in axes):
             sizes = [
-                d if isinstance(d, int) else dims.get(d or "", size(a, len(axes))) for a, d in axes
+                d if isinstance(d, int) else dims.get(d or "", size(a, shape)) for a, d in axes
             ]
             shapes.append(f"# inputs.{toml_key(port.name)} = {{ shape = {sizes} }}\n")
     pairs = ", ".join(f"{toml_key(name)} = {value}" for name, value in dims.items())

@@ -1,7 +1,7 @@
 """A whole replay: check the files, then send them to one server, or to one for each model."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 
@@ -49,16 +49,19 @@ def run(settings: Settings, console: Console) -> Report:
     if not error and all(outcome.status == "skipped" for outcome in results):
         remedy = "Check --format, the URL's scheme and the [[skip]] rules"
         error = Fault("no-fixtures", "every fixture was skipped, so nothing was tested", remedy)
-    lacking = []
+    lacking, warnings = [], list(selection.warnings)
     for folder, of_model in groupby(selection.units if not error else (), lambda unit: unit.folder):
         units = list(of_model)
         own = [*outcomes.get(folder, ()), *(o for unit in units for o in obstacles[unit])]
         if is_untested(findings[folder], own):
             lacking.append(untested(units[0].model, own))
+    if cases := _not_carried(outcomes.values(), {outcome.id for outcome in lacking}):
+        listed = first_few(cases, _MODELS_NAMED)
+        warnings.append(f"the server takes no encoding of {listed}, so nothing was checked there")
     if settings.strict:
-        return Report((*results, *lacking), tuple(selection.warnings), error)
+        return Report((*results, *lacking), tuple(warnings), error)
     names = [outcome.id for outcome in (*selection.left_out, *lacking)]
-    return Report(tuple(results), (*selection.warnings, *_not_checked(names)), error)
+    return Report(tuple(results), (*warnings, *_not_checked(names)), error)
 
 
 @contextmanager
@@ -86,6 +89,15 @@ def _not_sent(fixture_id: str, fault: EnvironmentFault, own_server: bool) -> Out
     if own_server:
         return failure(fixture_id, fault)
     return Outcome(fixture_id, "skipped", fault.code, "not sent, as the server went away")
+
+
+def _not_carried(by_model: Iterable[Sequence[Outcome]], named: Container[str]) -> list[str]:
+    """The cases whose every request was skipped, in models that are not `named` already."""
+    statuses: dict[str, set[str]] = defaultdict(set)
+    for outcome in (outcome for outcomes in by_model for outcome in outcomes):
+        if outcome.details["model"] not in named and outcome.code != "inconclusive":
+            statuses[outcome.details["fixture"]].add(outcome.status)
+    return [case for case, seen in statuses.items() if seen == {"skipped"}]
 
 
 def _not_checked(names: Sequence[str]) -> list[str]:

@@ -97,7 +97,9 @@ def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
         "| Model | Output | Largest change | Of its scale | Cases beyond tolerance | Worst case |",
         "|---|---|--:|--:|--:|---|",
     ]
-    cases = Counter(map(model_of, outcomes))
+    other_requests = Counter(model_of(o) for o in outcomes if o.details.get("comparable") is False)
+    cases = Counter(model_of(o) for o in outcomes if o.code not in ("added", "removed"))
+    cases -= other_requests
     for entries in ranked[:_ROWS]:
         outcome, moved = max(entries, key=severity)
         model, share = model_of(outcome), max(_share(one) for _, one in entries)
@@ -109,7 +111,8 @@ def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
             _code(moved["name"]),
             unsized if None in sizes else f"{max(sizes):.3g}",
             f"{share * 100:.3g}%" if share < 10 else f"{share:.3g} times" * (share < math.inf),
-            f"{beyond:,} of {cases[model]:,}",
+            f"{beyond:,} of {cases[model]:,}"
+            + (f", and {lost:,} not comparable" if (lost := other_requests[model]) else ""),
             _code(outcome.id.removeprefix(f"{model}/")),
         ]
         rows.append(f"| {' | '.join(cell.replace('|', _ESCAPED_BAR) for cell in cells)} |")

@@ -69,6 +69,7 @@ def project(tmp_path_factory):
         ],
         (("replay", "out", URL), "out/m/case/request.json"),
         (("replay", "out", URL, "--ca-file", "ca.pem"), "ca.pem"),
+        (("replay", "out", URL, "--launch", "server --models=zoo"), "zoo/m/model.onnx"),
         (("diff", "rows", "zoo"), "rows/1.json"),
         (("diff", "x.dat", "names.txt"), "names.txt"),
         (("bench", "zoo/m/model.onnx"), "zoo/m/case/output_0.pb"),

@@ -60,3 +60,9 @@ def test_a_success_tells_its_figures():
     timed = Outcome("net/1", "passed", details={"mean_ms": 1.23456})
     text = markdown_report(Report((timed, Outcome("b", "built", notes=("drift 0.1",)))), "bench")
     assert "\nnet/1: mean_ms 1.235\nb: drift 0.1\n" in text
+
+
+def test_cases_that_were_not_compared_do_not_count_as_tolerated():
+    other = Outcome("a/other", "failed", "changed", "a line", details={"comparable": False})
+    results = moved("a", 1.0), other, other, Outcome("a/new", "failed", "added")
+    assert "| 1 of 1, and 2 not comparable |" in markdown_report(Report(results), "diff")

@@ -71,6 +71,7 @@ def test_answers_to_different_requests_are_not_compared(repository):
     result = run.results["asked/case"]
     assert "their answers cannot be compared" in result["message"]
     assert 'output "y"' not in result["message"] and "moved" not in result
+    assert result["comparable"] is False
 
 
 def test_a_config_adjusts_the_tolerances(repository, tmp_path):
@@ -117,3 +118,10 @@ def test_a_misspelt_output_is_named(repository, tmp_path):
     flags = "--config", tmp_path / "rules.toml"
     run = fixturegen("diff", "git:HEAD", "é x/out/same", *flags, cwd=repository)
     assert 'no case has the output "yy"' in run.stderr
+
+
+def test_files_without_a_manifest_are_grouped_by_model(tmp_path):
+    for side, scores in (("a", SCORES), ("b", SCORES + 1)):
+        (built(tmp_path / side, {"net": (scores,)}) / "net/manifest.json").unlink()
+    run = reported("diff", tmp_path / "a/out", tmp_path / "b/out", expect=1)
+    assert len(run.results) > 1 and {r["model"] for r in run.results.values()} == {"net"}

@@ -78,3 +78,9 @@ def test_a_zoo_needs_a_model_and_out_lies_outside_it(tmp_path):
     assert "[no-fixtures]" in fixturegen("init", ".", cwd=zoo, expect=1).stderr
     retrained(zoo, 1)
     assert "fixturegen build . ../zoo-fixtures\n" in fixturegen("init", ".", cwd=zoo).stdout
+
+
+def test_sides_are_suggested_for_channels_that_come_last(tmp_path):
+    save(tmp_path / "m.onnx", "g (uint8[n,H,W,3] x) => (uint8[n,H,W,3] y) { y = Identity(x) }")
+    fixturegen("init", tmp_path)
+    assert "dims = { n = 2, H = 224, W = 224 }" in (tmp_path / "fixturegen.toml").read_text()

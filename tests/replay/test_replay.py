@@ -16,8 +16,8 @@ import pytest
 
 from fixturegen import FixturegenError, replay
 from tests.replay.support import FAULTS, SECRET, SENT, XFAIL, against, both, built, codes, rules
-from tests.support.cli import reported
-from tests.support.wrong_servers import Behaviour, X, compute, running, self_signed
+from tests.support.cli import build, reported
+from tests.support.wrong_servers import Behaviour, X, compute, running, self_signed, write_model
 
 
 @pytest.fixture(scope="module")
@@ -379,3 +379,12 @@ def test_wrong_arguments_send_nothing(out, code, url, options):
         replay(out, url.format(address.removeprefix("http://")), **options)
     assert (caught.value.code, caught.value.exit_code) == (code, 2)
     assert SECRET not in str(caught.value) and not server.bodies
+
+
+def test_a_case_that_no_encoding_of_the_server_carries_is_named(tmp_path):
+    write_model(tmp_path / "zoo/pair")
+    write_model(tmp_path / "gaps", np.full((1, 3), np.nan, np.float32))
+    (tmp_path / "gaps/set").rename(tmp_path / "zoo/pair/gaps")
+    build(tmp_path / "zoo", tmp_path / "out", "--format", "v2")
+    report = against("http", tmp_path / "out", Behaviour(binary=False), strict=True)
+    assert report.ok and "no encoding of pair/gaps," in report.warnings[0]

@@ -121,7 +121,7 @@ def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Wishes) -> Dyna
     for name, (axis, label) in request.dynamic:
         targets = [p for p in ports if name in (None, p.name) and inputs[p.name].ndim > axis]
         if not targets:
-            raise invalid(f"{name or 'the model'} has no axis {axis}", "DynamicAxes count from 0")
+            raise invalid(f"{name or 'the model'} has no axis {axis}", "Axes count from 0")
         for port in targets:
             if port.shape is not None and port.shape[axis] is not None:
                 problem = f'the source fixes axis {axis} of "{port.name}" at {port.shape[axis]}'
