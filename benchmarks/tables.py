@@ -53,9 +53,8 @@ def main() -> None:
                 command = [*BUILD, str(zoo), str(out)]
                 megabytes = peak_megabytes(command)
                 shutil.rmtree(out)
-                print(
-                    f"| {suffix} | {count:,} | {timed(command):.2f} | {megabytes:.0f} |", flush=True
-                )
+                seconds = timed(command).wall
+                print(f"| {suffix} | {count:,} | {seconds:.2f} | {megabytes:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
