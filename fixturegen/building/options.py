@@ -29,7 +29,7 @@ class Options:
     check: bool = False
     force: bool = False
     copy_model: bool = False
-    thorough: bool = False
+    thorough: bool = True
     negative: bool = False
     scalars_as_1d: bool = False
     cross_check: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ import click
 from fixturegen.building.options import DEFAULT_TIMEOUT, Options
 from fixturegen.cli import options
 from fixturegen.config.rules import BuildTable
-from fixturegen.core.outcome import Outcome, Report
+from fixturegen.core.outcome import Report
 from fixturegen.engines.registry import SECOND_ENGINES
 from fixturegen.formats import DEFAULT, NAMES
 from fixturegen.report.console import Console
@@ -49,7 +49,7 @@ def _switch(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[...
 @click.option("--strict", is_flag=True, help="Fail on warnings and unsupported models.")
 @click.option("--check", is_flag=True, help="Write nothing; fail if OUT is not up to date.")
 @click.option("--force", is_flag=True, help="Rebuild what is up to date too.")
-@_switch("thorough", "Give each model a suite that probes batches, lengths, padding and values.")
+@_switch("thorough", "A suite for each model: batches, lengths, padding, values. Default: on.")
 @_switch("copy-model", "Copy each model, its weights and side files.")
 @_switch("negative", "Add requests that a server must refuse.")
 @_switch("scalars-as-1d", "In v2, send scalars as [1], as Triton needs.")
@@ -77,13 +77,4 @@ def command(
     keys = {key: flags.pop(key, None) for key in BuildTable.__struct_fields__}
     table = BuildTable(list(keys.pop("formats")) or None, **keys)
     chosen = Options(verify=not no_verify, verbose=console.verbosity > 0, **flags)
-    report = run_build(zoo, out, config, chosen, table, console)
-    if any(map(_is_plain_guess, report.results)):
-        hint = "One made-up case catches few faulty servers. --thorough builds a suite that does"
-        click.get_current_context().call_on_close(lambda: console.note(hint))
-    return report
-
-
-def _is_plain_guess(outcome: Outcome) -> bool:
-    made_up = outcome.status == "built" and re.search("/synthetic_[0-9]+$", outcome.id)
-    return bool(made_up) and "purpose" not in outcome.details
+    return run_build(zoo, out, config, chosen, table, console)

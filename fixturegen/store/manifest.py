@@ -18,10 +18,9 @@ from fixturegen.core.limits import MANIFEST_BYTES
 from fixturegen.core.signature import Signature
 from fixturegen.core.stored import always
 from fixturegen.core.tolerance import Tolerance
-from fixturegen.store import format_1
 
 FILE_NAME = "manifest.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Hashes = dict[str, str]
 """XXH3-128 in hex, by relative path."""
@@ -79,7 +78,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     """The model's file and its external weights."""
     cases: dict[str, CaseRecord]
     copies: Hashes = always({})
-    format_version: int = always(1)
+    format_version: int = always(FORMAT_VERSION)
     checksum: str = always("")
     groups: dict[str, Group] = {}
     maker: Literal["build", "record"] = "build"
@@ -116,17 +115,11 @@ def hash_of(value: object) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(value, order="sorted"))
 
 
-def _sealed(manifest: Manifest, version: int) -> bytes:
-    blank = replace(manifest, format_version=version, checksum="")
-    return msgspec.json.encode(replace(blank, checksum=hash_of(blank)), order="sorted")
-
-
 def encode(manifest: Manifest) -> bytes:
-    """With the lowest version that can hold it, and its checksum."""
-    data = _sealed(manifest, 1)
-    if not format_1.fits(data):
-        data = _sealed(manifest, FORMAT_VERSION)
-    data = msgspec.json.format(data) + b"\n"
+    """In the current version, with its checksum."""
+    blank = replace(manifest, format_version=FORMAT_VERSION, checksum="")
+    sealed = replace(blank, checksum=hash_of(blank))
+    data = msgspec.json.format(msgspec.json.encode(sealed, order="sorted")) + b"\n"
     if len(data) > MANIFEST_BYTES:
         raise Fault(
             "too-large",

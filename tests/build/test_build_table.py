@@ -24,7 +24,7 @@ def project(tmp_path):
 
 def test_keys_do_what_flags_do_and_flags_override_them_either_way(project, tmp_path):
     zoo, out = project
-    assert fixturegen.build(zoo, tmp_path / "plain").ok
+    assert fixturegen.build(zoo, tmp_path / "plain", thorough=False).ok
     plain = tree(tmp_path / "plain")
     files = [f"{CASE}/{role}.{end}" for role in ("request", "response") for end in ("json", "pb")]
     assert sorted(name for name in plain if plain[name]) == ["m/manifest.json", *files]
@@ -33,9 +33,9 @@ def test_keys_do_what_flags_do_and_flags_override_them_either_way(project, tmp_p
     rules(zoo, TABLE)
     build(zoo, out)
     assert tree(out) == tree(tmp_path / "flagged")
-    assert fixturegen.build(zoo, out, check=True, strict=True).ok
+    assert fixturegen.build(zoo, out, check=True, thorough=False, strict=True).ok
     off = {"formats": ["ort"], "negative": False, "copy_model": False}
-    assert fixturegen.build(zoo, tmp_path / "plain", check=True, **off).ok
+    assert fixturegen.build(zoo, tmp_path / "plain", check=True, thorough=False, **off).ok
     run = build(zoo, out, "--format=ort", "--no-negative", "--no-copy-model", "--strict")
     assert tree(out) == plain
     for removed in ("the v2 files of 1 case", "the negative requests of 1 case", "m/model.onnx"):
@@ -59,10 +59,10 @@ def test_check_names_each_flag_that_differs(project):
 
 def test_thorough_is_a_key_too(project):
     zoo, out = project
-    rules(zoo, "[build]\nthorough = true\n")
-    assert len(build(zoo, out).results) > 1
+    assert len(build(zoo, out, defaults=True).results) > 1
     assert "with --thorough" in build(zoo, out, "--no-thorough", "--check", expect=1).stdout
-    assert [result.id for result in fixturegen.build(zoo, out, thorough=False).results] == [CASE]
+    rules(zoo, "[build]\nthorough = false\n")
+    assert [result.id for result in fixturegen.build(zoo, out).results] == [CASE]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_route_concerns_only_the_formats_that_use_one(project):
     run = build(zoo, out)
     assert run.counts == {"unchanged": 1} and "--format json" in run.report["warnings"][0]
     build(zoo, out, "--force")
-    assert tree(out) == before and json.loads(before["m/manifest.json"])["format_version"] == 1
+    assert tree(out) == before and json.loads(before["m/manifest.json"])["format_version"] == 3
     assert build(zoo, out, "--format=json").report["warnings"] == []
     rules(zoo, f'{ROUTE}path = "/score"\n')
     assert "[[endpoint]]" in build(zoo, out, "--format=json", "--check", expect=1).stdout

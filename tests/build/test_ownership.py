@@ -159,11 +159,13 @@ def test_a_manifest_that_could_not_be_read_back_is_not_written(tmp_path, monkeyp
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     for name in ("few", "many"):
         data_zoo.model(zoo / name)
-    assert api.build(zoo, out).ok
+    assert api.build(zoo, out, thorough=False).ok
     before = tree(out)
     monkeypatch.setattr(manifests, "MANIFEST_BYTES", 3 * len(before["many/manifest.json"]))
     rules(zoo, 'model = [{match = "many", cases = 9}]')
-    failed = [(r.id, r.code) for r in api.build(zoo, out).results if r.status == "failed"]
+    failed = [
+        (r.id, r.code) for r in api.build(zoo, out, thorough=False).results if r.status == "failed"
+    ]
     assert failed == [("many", "too-large")] and tree(out) == before
 
 

@@ -68,7 +68,7 @@ def test_no_worker_outlives_its_parent_and_a_second_run_is_locked_out(tmp_path, 
     negate(zoo, "first")
     zoos.endless(zoo)
     with subprocess.Popen(
-        [*COMMAND, "build", zoo, out, "-j1"],
+        [*COMMAND, "build", zoo, out, "-j1", "--no-thorough"],
         stderr=subprocess.PIPE,
         text=True,
         # A test run that was started in the background ignores SIGINT, and would pass that on.
@@ -107,7 +107,7 @@ CALLER = """
 import signal, socket, sys, fixturegen
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 socket.setdefaulttimeout(0.001)
-print(*(result.code for result in fixturegen.build(*sys.argv[1:], jobs=2).results))
+print(*(result.code for result in fixturegen.build(*sys.argv[1:], jobs=2, thorough=False).results))
 """
 
 

@@ -73,8 +73,13 @@ def reported(*arguments, **options):
     return run
 
 
-def build(zoo, out, *flags, **options):
-    return reported("build", zoo, out, *flags, **options)
+def build(zoo, out, *flags, defaults=False, **options):
+    """To be quick, only the models' own cases are built.
+
+    Give "--thorough" for the suites, or `defaults=True` for just what a user types.
+    """
+    quick = () if defaults or "--thorough" in flags else ("--no-thorough",)
+    return reported("build", zoo, out, *quick, *flags, **options)
 
 
 def tree(folder):
