@@ -4,13 +4,13 @@ import base64
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
-from fixturegen.clients import redaction
 from fixturegen.clients.connection import Connection, invalid
 from fixturegen.clients.tls import tls_context
 from fixturegen.core.errors import EnvironmentFault, UsageError
+from fixturegen.core.secrets import masked, secrets_in_headers, secrets_in_url
+from fixturegen.core.secrets import masked_url as masked_url
 
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 # These describe the stored bytes, so another value would change what is tested.
@@ -26,11 +26,13 @@ class Address:
     scheme: str
     host: str
     given_port: int | None
-    prefix: str
+    prefix: str = field(repr=False)
     connection: Connection
     headers: Mapping[str, str] = field(repr=False)
     """The given ones, and the URL's login."""
     query: str = field(repr=False)
+    secrets: frozenset[str] = field(repr=False)
+    """The credentials in the headers, the URL and a launch command."""
 
     @property
     def is_grpc(self) -> bool:
@@ -53,15 +55,11 @@ class Address:
         """What the server's certificate must be for."""
         return urlsplit(f"//{self.connection.authority or ''}").hostname or self.host
 
-    @cached_property
-    def secrets(self) -> frozenset[str]:
-        return redaction.secrets_in(self.headers, self.query)
-
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.host_and_port}{self.prefix}"
+        return f"{self.scheme}://{self.host_and_port}{masked_url(self.prefix)}"
 
     def redacted(self, text: str, shortest: int = 1) -> str:
-        return redaction.redacted(text, self.secrets, shortest)
+        return masked(text, self.secrets, shortest)
 
     def quoted(self, said: object) -> str:
         """A server's words as one short line."""
@@ -81,7 +79,8 @@ class Address:
         return EnvironmentFault("unreachable", problem, remedy)
 
 
-def address_of(connection: Connection) -> Address:
+def address_of(connection: Connection, secrets: Iterable[str] = ()) -> Address:
+    """`secrets` are further ones that the server may repeat, such as its launch command's."""
     remedy = "Write it like http://HOST:8000 or grpc://HOST:8001, or with https or grpcs"
     # No message quotes the URL, as it may hold a password.
     try:
@@ -98,19 +97,14 @@ def address_of(connection: Connection) -> Address:
         problem = "the URL has a fragment, or an @ after its host"
         raise UsageError("invalid-url", problem, "Write #, @, / and ? as %23, %40, %2F and %3F")
     headers = {**connection.headers, **_login(parts, connection)}
-    address = Address(parts.scheme, host, port, prefix, connection, headers, query)
+    known = frozenset({*secrets, *secrets_in_headers(headers), *secrets_in_url(connection.url)})
+    address = Address(parts.scheme, host, port, prefix, connection, headers, query, known)
     if address.is_grpc and (prefix or query):
         raise UsageError("invalid-url", "a gRPC URL has no path or query", remedy)
     _check_headers(address)
     _check_authority(connection)
     _check_tls(address)
     return address
-
-
-def masked_url(url: str) -> str:
-    """As it was typed, with *** for a login and for the values of a query."""
-    url, mark, query = re.sub(r"//[^/]*@", "//***@", url, count=1).partition("?")
-    return url + mark + re.sub(r"([^&=]*=)?[^&]+", r"\1***", query)
 
 
 def _login(parts: SplitResult, connection: Connection) -> dict[str, str]:
