@@ -9,7 +9,13 @@ from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 from fixturegen.clients.connection import Connection, invalid
 from fixturegen.clients.tls import tls_context
 from fixturegen.core.errors import EnvironmentFault, UsageError
-from fixturegen.core.secrets import masked, secrets_in_headers, secrets_in_url
+from fixturegen.core.secrets import (
+    MASK,
+    masked,
+    secrets_in_environment,
+    secrets_in_headers,
+    secrets_in_url,
+)
 from fixturegen.core.secrets import masked_url as masked_url
 
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
@@ -32,7 +38,7 @@ class Address:
     """The given ones, and the URL's login."""
     query: str = field(repr=False)
     secrets: frozenset[str] = field(repr=False)
-    """The credentials in the headers, the URL and a launch command."""
+    """The credentials in the headers, the URL, a launch command and the variables for bodies."""
 
     @property
     def is_grpc(self) -> bool:
@@ -57,6 +63,26 @@ class Address:
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.host_and_port}{masked_url(self.prefix)}"
+
+    def target(self, route: str) -> str:
+        """The path and query to ask for. Where a stored route has ***, the URL gives the value."""
+        path, _, query = route.partition("?")
+        stored, given = query.split("&"), self.query.split("&")
+        wanted = {pair.partition("=")[0] for pair in stored if pair.endswith(f"={MASK}")}
+        whole = self._unmasked(path) if MASK in path.split("/") else self.prefix + path
+        if whole is None or wanted - {pair.partition("=")[0] for pair in given}:
+            problem = f"the route {route} is stored without its credential"
+            remedy = "Give the URL with that whole route, and the credential in place of ***"
+            raise UsageError("invalid-url", problem, remedy)
+        query = "&".join(filter(None, [p for p in stored if not p.endswith(MASK)] + given))
+        return f"{whole}?{query}" if query else whole
+
+    def _unmasked(self, path: str) -> str | None:
+        head, _, rest = path.rpartition(f"/{MASK}")
+        pattern = re.escape(head).replace(re.escape(MASK), "[^/]+")
+        found = re.search(f"{pattern}/[^/]+(?={re.escape(rest.rstrip('/'))}$|$)", self.prefix)
+        found = found or re.match(f"{pattern}/[^/]+", self.prefix)  # another route behind it
+        return found and self.prefix[: found.end()] + rest
 
     def redacted(self, text: str, shortest: int = 1) -> str:
         return masked(text, self.secrets, shortest)
@@ -86,7 +112,7 @@ def address_of(connection: Connection, secrets: Iterable[str] = ()) -> Address:
     try:
         parts = urlsplit(connection.url)
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
-        prefix = quote(parts.path.rstrip("/"), safe="/%:+")
+        prefix = quote(parts.path.rstrip("/"), safe="/%!$&'()*+,;=:")
         query = quote(parts.query, safe="%!$&'()*+,;=:@/?")
     except ValueError:
         raise UsageError("invalid-url", "the URL's host or port is not valid", remedy) from None
@@ -98,6 +124,7 @@ def address_of(connection: Connection, secrets: Iterable[str] = ()) -> Address:
         raise UsageError("invalid-url", problem, "Write #, @, / and ? as %23, %40, %2F and %3F")
     headers = {**connection.headers, **_login(parts, connection)}
     known = frozenset({*secrets, *secrets_in_headers(headers), *secrets_in_url(connection.url)})
+    known |= secrets_in_environment()
     address = Address(parts.scheme, host, port, prefix, connection, headers, query, known)
     if address.is_grpc and (prefix or query):
         raise UsageError("invalid-url", "a gRPC URL has no path or query", remedy)

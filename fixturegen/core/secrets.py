@@ -5,15 +5,25 @@
 
 import base64
 import html
+import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 from urllib.parse import unquote, unquote_plus
+
+from fixturegen.core.errors import UsageError
 
 MASK = "***"
 SHORTEST_SECRET = 8  # to hide "1" in our own words would garble them
 TELLING = 4
+VARIABLE = "FIXTUREGEN_SECRET"
+"""How the names start that a body may use. So a stored tree can send no other variable."""
+_VARIABLE = rf"\$\{{({VARIABLE}\w*)\}}"
+_VARIABLE_IN_JSON = re.compile(rf'(?<!\\)"{_VARIABLE}"(?!\s*:)'.encode())
 
 # A name is judged by its last words: `access_token` is one, and `token_ids` is not.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -26,7 +36,7 @@ _SURE_NAME = re.compile(
 _LIKELY_NAME = re.compile(
     r"\b(auth|authorization|bearer|cookie|credentials?|jwt|pwd|secret|sig|token)$"
 )
-_SETTING_NAME = re.compile(r"\b(key|pass|pat|signature|session( ?id)?)$")
+_SETTING_NAME = re.compile(r"\b(key|pass|pat|pin|signature|session( ?id)?)$")
 _PLAIN_NAME = re.compile(
     r"\b((bos|cls|eos|mask|max|pad|page|per|sep|start|stop|unk) token"
     r"|(cache|idempotency|public) key"
@@ -67,7 +77,7 @@ def is_secret(value: str, name: str = "", *, data: bool = False) -> bool:
         return False
     if _KNOWN_SHAPE.fullmatch(value) and len(set(value)) > 10:  # not hf_xxxxxxxxxxxxxxxx
         return True
-    words = " ".join(_WORD.findall(name)).lower()
+    words = words_of(name)
     if _SURE_NAME.search(words):
         return True
     if data:
@@ -76,6 +86,12 @@ def is_secret(value: str, name: str = "", *, data: bool = False) -> bool:
     if _PLAIN_NAME.search(words) and "session" not in words:
         return False
     return bool(_LIKELY_NAME.search(words) or _SETTING_NAME.search(words)) or _is_random(value)
+
+
+@lru_cache(4096)
+def words_of(name: str) -> str:
+    """Both apiKey and API_KEY are "api key"."""
+    return " ".join(_WORD.findall(name)).lower()
 
 
 def _is_random(value: str) -> bool:
@@ -96,10 +112,46 @@ def _is_random(value: str) -> bool:
 
 def secrets_in_text(text: str) -> set[str]:
     """Those that a reply, a log or a file shows by their shape, or as `name=value`."""
+    if len(text) < SHORTEST_SECRET:
+        return set()
     found = [("", value) for value in _KNOWN_SHAPE.findall(text)]
     found += [("password", value) for value in _LOGIN.findall(text)]
     found += [pair for pair in _ASSIGNED.findall(text) if re.search("[A-Za-z]", pair[1])]
     return {value for name, value in found if is_secret(value, name, data=True)}
+
+
+def secrets_in_document(value: Any, name: str = "") -> set[str]:
+    """In parsed JSON, where a key names its value."""
+    if isinstance(value, str):
+        return {value} if is_secret(value, name, data=True) else secrets_in_text(value)
+    found: set[str] = set()
+    if isinstance(value, dict):
+        for key, item in value.items():
+            found |= secrets_in_text(key) | secrets_in_document(item, key)
+    elif isinstance(value, list):
+        for item in (item for item in value if not isinstance(item, int | float)):
+            found |= secrets_in_document(item, name)
+    return found
+
+
+def secrets_in_environment() -> set[str]:
+    return {value for name, value in os.environ.items() if name.startswith(VARIABLE) and value}
+
+
+def is_variable(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(_VARIABLE, value, re.A))
+
+
+def with_variables(body: bytes) -> bytes:
+    """A JSON body as it is sent: each string "${FIXTUREGEN_SECRET...}" is that variable's value."""
+
+    def value(found: re.Match[bytes]) -> bytes:
+        if not os.environ.get(name := found[1].decode()):
+            problem = f"a request names the variable {name}, which is not set"
+            raise UsageError("unset-variable", problem, "Export it, with the credential to send")
+        return json.dumps(os.environ[name]).encode()
+
+    return _VARIABLE_IN_JSON.sub(value, body) if VARIABLE.encode() in body else body
 
 
 def secrets_in_headers(headers: Mapping[str, str]) -> set[str]:
