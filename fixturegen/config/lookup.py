@@ -190,12 +190,19 @@ def adjusted(
     """An output's tolerance under these rules."""
     for rule in rules:
         if rule.output in (None, output):
-            keys = ["compare", "any_row_order", "mask"]
+            keys = ["compare", "any_row_order", "mask", "precision"]
             # A rule meant for a model's scores must not let its class ids be off by one.
             if element.inexact or rule.output:
                 keys += ["rtol", "atol", "max_differing", "min_cosine"]
             given = {key: value for key in keys if (value := getattr(rule, key)) is not None}
             if given.keys() & {"rtol", "atol", "min_cosine"}:
-                given = {"measured": False, "min_cosine": None} | given
+                # The user's own numbers hold at every precision.
+                own: dict[str, Any] = {k: given[k] for k in ("rtol", "atol") if k in given}
+                own |= {"max_gain": None} | ({"columns": ()} if "atol" in own else {})
+                for name, bound in (("float16", tolerance.float16), ("int8", tolerance.int8)):
+                    given[name] = bound and replace(bound, **own)
+                given = {"measured": False, "min_cosine": None} | own | given
+            if rule.compare:
+                given["statistics"] = None
             tolerance = replace(tolerance, **given)
     return tolerance

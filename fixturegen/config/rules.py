@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from fixturegen.core import limits
+from fixturegen.core.tolerance import Precision
 
 Text = Annotated[str, Meta(pattern=r"\S")]
 Bound = Annotated[float, Meta(ge=0, le=1e300)]
@@ -50,6 +51,7 @@ class ToleranceRule(Rule, frozen=True):
     max_differing: Annotated[float, Meta(ge=0, lt=1)] | None = None
     min_cosine: Annotated[float, Meta(gt=0, le=1)] | None = None
     mask: Text | None = None
+    precision: Precision | None = None
 
     def __post_init__(self) -> None:
         keys = self.__struct_fields__[2:]

@@ -16,6 +16,15 @@ class Turn(Struct, frozen=True):
     last: bool
 
 
+class BatchAxes(Struct, frozen=True):
+    """Any choice of a case's rows along these axes gives the same choice of its outputs' rows."""
+
+    inputs: dict[str, int]
+    """An input that is not named goes with every batch as it is."""
+    outputs: dict[str, int]
+    """An output that is not named stays as it is."""
+
+
 class Case(Struct, frozen=True):
     """Tensors by name, in graph order."""
 

@@ -8,10 +8,34 @@ from fixturegen.core.elements import ElementType
 from fixturegen.core.stored import always
 
 Comparison = Literal["values", "shape", "rank"]
+Precision = Literal["float32", "float16", "int8"]
+"""The arithmetic that a server may use."""
+PRECISIONS: tuple[Precision, ...] = ("float32", "float16", "int8")
+DEFAULT_PRECISION: Precision = "float16"
+
+
+class Bound(Struct, frozen=True, omit_defaults=True):
+    """What takes the place of a Tolerance's fields of these names at a coarser precision."""
+
+    rtol: float = 0
+    atol: float = 0
+    columns: tuple[float, ...] = ()
+    max_gain: float | None = None
+    max_differing: float = 0
+    ties: tuple[tuple[int, str], ...] = ()
+
+
+class Statistics(Struct, frozen=True):
+    """The range of each figure that an output with a random part keeps from run to run."""
+
+    ranges: dict[str, tuple[float, float]]
 
 
 class Tolerance(Struct, frozen=True, omit_defaults=True):
-    """An element passes if |actual - expected| <= atol + rtol * |expected|. NaN equals NaN."""
+    """An element passes if |actual - expected| <= atol + rtol * |expected|. NaN equals NaN.
+
+    As stored, its own bound is that of float32. `tensors.noise.at_precision` gives the others.
+    """
 
     rtol: float = always(0.0)
     atol: float = always(0.0)
@@ -26,6 +50,19 @@ class Tolerance(Struct, frozen=True, omit_defaults=True):
     """An input whose zeros mark positions that do not count."""
     measured: bool = False
     """Whether rtol and atol come from this case's own noise."""
+    columns: tuple[float, ...] = ()
+    """In place of atol, one for each place along `axis`. atol is then the largest of them."""
+    axis: int = -1
+    max_gain: float | None = None
+    """Rounding errs both ways, so the values as a whole may be scaled by this share at most."""
+    ties: tuple[tuple[int, str], ...] = ()
+    """Flat positions that lie on a tie, each with another value that is as right."""
+    statistics: Statistics | None = None
+    """What counts besides the shape or the rank."""
+    float16: Bound | None = None
+    int8: Bound | None = None
+    precision: Precision | None = None
+    """Set only by a rule."""
 
 
 EXACT = Tolerance()

@@ -1,14 +1,18 @@
 """Decides whether a reply is the stored response."""
 
+from copy import copy
+
 from fixturegen.config.lookup import Config, adjusted
 from fixturegen.core.case import Exchange
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
-from fixturegen.core.tensor import Tensors
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tolerance import DEFAULT_PRECISION, PRECISIONS, Precision, Tolerance
 from fixturegen.formats.base import Format, Headers
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.tensors.compare import compare_all
+from fixturegen.tensors.noise import at_precision
 
 
 class Expectation:
@@ -16,6 +20,8 @@ class Expectation:
 
     remedy = ""
     """For a mismatch, if the usual one does not fit."""
+    precision: Precision | None = None
+    """In place of each output's own."""
 
     def __init__(self, format: Format, fixture: Fixture, exchange: Exchange, config: Config):
         self.format, self.fixture, self.exchange = format, fixture, exchange
@@ -24,18 +30,51 @@ class Expectation:
         rules = config.tolerance_rules(fixture.model, fixture.case)
         try:
             self.outputs = self.decode(data, exchange.encoding, exchange.response_headers)
-            self.tolerances = {
-                output: adjusted(stored[output], rules, output, tensor.type)
-                for output, tensor in self.outputs.items()
-            }
+            self._stored, self._rules = stored, rules
+            self.tolerances = self._in_force()
             masked = any(tolerance.mask for tolerance in self.tolerances.values())
             self._inputs = format.stored_case(fixture).inputs if masked else {}
         except (ValueError, KeyError) as error:
             problem = f"{fixture.path / name} does not fit its manifest: {error}"
             raise Fault("invalid-manifest", problem, "Run `fixturegen build` again") from error
 
+    def _in_force(self) -> dict[str, Tolerance]:
+        return {name: self.tolerance_of(name, tensor) for name, tensor in self.outputs.items()}
+
+    def ruled(self, name: str, tolerance: Tolerance, expected: Tensor) -> Tolerance:
+        return adjusted(tolerance, self._rules, name, expected.type)
+
+    def tolerance_of(self, name: str, expected: Tensor) -> Tolerance:
+        """The stored one at the precision in force, and then under the rules."""
+        stored = self._stored[name]
+        precision = self.precision or self.ruled(name, stored, expected).precision
+        limit = at_precision(stored, expected, precision or DEFAULT_PRECISION)
+        return self.ruled(name, limit, expected)
+
+    def at(self, precision: Precision) -> "Expectation":
+        """The same with every output held to one precision."""
+        other = copy(self)
+        other.precision = precision
+        other.tolerances = other._in_force()
+        return other
+
+    def finest_precision(self, data: bytes, encoding: str, headers: Headers) -> Precision | None:
+        """The finest at which a reply passes, whichever is in force, or None if none will do."""
+        passing = (p for p in PRECISIONS if not self.at(p).mismatches(data, encoding, headers))
+        return next(passing, None)
+
     def decode(self, data: bytes, encoding: str, headers: Headers) -> Tensors:
         return self.format.decode_response(data, encoding, headers)
+
+    def precision_advice(self, data: bytes, encoding: str, headers: Headers) -> str:
+        """For a reply that fails: the rule under which it would pass, if there is one."""
+        precision = self.finest_precision(data, encoding, headers)
+        if precision in (None, PRECISIONS[0]):
+            return ""
+        return (
+            f"The reply is as close as {precision} arithmetic gets. If the server is meant to use "
+            f'that, precision = "{precision}" in a [[tolerance]] rule would pass'
+        )
 
     def mismatches(self, data: bytes, encoding: str, headers: Headers) -> tuple[Mismatch, ...]:
         """Raise ValueError for a reply that cannot be read."""

@@ -12,6 +12,7 @@ from fixturegen.tensors.gaps import by_cosine, by_value
 from fixturegen.tensors.masks import blanked, counted_positions
 from fixturegen.tensors.rows import in_order_of
 from fixturegen.tensors.spans import CHUNK_BYTES
+from fixturegen.tensors.statistics import by_statistics
 
 _NO_INPUTS: Tensors = MappingProxyType({})
 
@@ -49,7 +50,8 @@ def compare(
         code = "shape-mismatch" if actual.type == expected.type else "type-mismatch"
         return Mismatch(name, code, f'"{name}" is {actual}, but {expected} was expected')
     if tolerance.compare != "values":
-        return None
+        held = tolerance.statistics
+        return by_statistics(name, expected, actual, held) if held else None
     try:
         counted = _counted(expected, tolerance, inputs)
     except ValueError as error:

@@ -6,6 +6,7 @@ from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.mismatch import SHOWN_CHARACTERS, Mismatch, Sample
 from fixturegen.core.tensor import Tensor
@@ -16,13 +17,27 @@ from fixturegen.tensors.cosine import cosines
 _SAMPLES = 10
 _SLICES = 100
 _VALUES_AT_ONCE = 1 << 18
+# Advice goes no further than this, or it would let a plainly wrong answer pass.
+_ADVISED_ATOL = 0.02  # of the median value
+_ADVISED_SHARE = 0.05
+_ADVISED_COSINE = 0.99
 
 
-def errors(want: Array, got: Array, element: ElementType, limit: Tolerance) -> tuple[Array, Array]:
+def atol_at(limit: Tolerance, shape: tuple[int, ...], start: int, count: int) -> Array | float:
+    """For so many values of the flattened tensor."""
+    if not shape or shape[limit.axis :][:1] != (len(limit.columns),):
+        return limit.atol
+    stride = math.prod(shape[limit.axis :][1:])
+    return np.take(limit.columns, np.arange(start, start + count) // stride % len(limit.columns))
+
+
+def errors(
+    want: Array, got: Array, element: ElementType, rtol: float, atol: Array | float
+) -> tuple[Array, Array]:
     """Each element's absolute error, and by how much that is over the limit."""
     if element is STRING:
         error = np.where(want == got, 0.0, np.inf)
-        return error, error
+        return error, error.copy()
     want, got = widened(want, element), widened(got, element)
     with np.errstate(invalid="ignore", over="ignore"):
         if element.inexact:
@@ -34,7 +49,7 @@ def errors(want: Array, got: Array, element: ElementType, limit: Tolerance) -> t
             # Subtract as integers: floats cannot tell neighbours above 2**53 apart.
             gap = np.maximum(want, got).view(np.uint64) - np.minimum(want, got).view(np.uint64)
             error, scale = gap.astype(np.float64), np.abs(want.astype(np.float64))
-        return error, np.where(np.isinf(error), np.inf, error - (limit.atol + limit.rtol * scale))
+        return error, np.where(np.isinf(error), np.inf, error - (atol + rtol * scale))
 
 
 def show(value: object) -> str:
@@ -48,20 +63,33 @@ def show(value: object) -> str:
 def by_value(
     name: str, expected: Tensor, actual: Tensor, limit: Tolerance, counted: Array | None
 ) -> Mismatch | None:
-    tally, start = _Tally(expected), 0
+    tally, gain, start = _Tally(expected), _Gain(), 0
     for want, got in zip(flat_pieces(expected), flat_pieces(actual), strict=True):
-        if expected.type is STRING or want.tobytes() != got.tobytes():
-            tally.add(start, want, got, *errors(want, got, expected.type, limit))
+        atol = atol_at(limit, expected.shape, start, want.size)
+        error, excess = errors(want, got, expected.type, limit.rtol, atol)
+        for place, other in limit.ties:
+            if 0 <= place - start < want.size and str(got[place - start]) == other:
+                excess[place - start] = 0
+        tally.add(start, want, got, error, excess)
+        if limit.max_gain is not None and limit.atol:
+            ours, theirs = (widened(values, expected.type) for values in (want, got))
+            gain.add(ours, theirs, atol, excess <= 0)
         start += want.size
-    if not tally.count:
-        return None
     size = expected.size if counted is None else int(counted.sum())
-    excess, worst = tally.worst[0]
     # A share excuses values that fell on the other side of a threshold, but never a NaN.
-    excusable = math.isfinite(excess) or expected.type is STRING
+    excusable = not tally.count or math.isfinite(tally.worst[0][0]) or expected.type is STRING
     if excusable and tally.count / size <= limit.max_differing:
-        return None
-    passing = [f"atol = {_rounded_up(limit.atol + excess)}"] if math.isfinite(excess) else []
+        if not gain.exceeds(limit.max_gain or 0):
+            return None
+        # No value is beyond its bound, so those that moved most stand for the fault.
+        found = by_value(name, expected, actual, Tolerance(), counted)
+        return found and replace(
+            found,
+            message=f'"{name}": {found.count:,} of {size:,} values differ, and together are '
+            f"{1 + gain.slope:.4g} times those expected, which is no rounding",
+        )
+    most, worst = tally.worst[0]
+    passing = _wider_atol(expected, limit, most)
     if excusable:
         passing += _wider_share(tally.count / size, limit)
     message = (
@@ -69,11 +97,31 @@ def by_value(
         + f"the worst is at {list(worst.index)}: " * bool(worst.index)
         + f"expected {worst.expected}, got {worst.actual}"
     )
-    # A bound that lets one class stand for another would switch the check off.
-    labels = expected.type.kind == "bool" or (expected.type.bits > 16 and not expected.type.inexact)
-    if not labels or limit.atol or limit.max_differing:
-        message += f"; {' or '.join(passing) or 'no tolerance'} would pass"
-    return tally.mismatch(name, message, size)
+    return tally.mismatch(name, message + _advice(passing), size)
+
+
+class _Gain:
+    """The factor by which the values that pass differ as a whole, less 1."""
+
+    def __init__(self) -> None:
+        self._along = self._squares = 0.0
+
+    def add(self, want: Array, got: Array, atol: Array | float, passing: Array) -> None:
+        with np.errstate(all="ignore"):
+            want, got = want / atol, got / atol
+        # A huge value, such as a mask's, would drown the others.
+        kept = passing & (np.abs(want) < 1e6)
+        want, got = want[kept], got[kept]
+        self._along += float(np.vdot(want, got - want).real)
+        self._squares += float(np.vdot(want, want).real)
+
+    @property
+    def slope(self) -> float:
+        return self._along / self._squares if self._squares else 0.0
+
+    def exceeds(self, share: float) -> bool:
+        """Errors that owe nothing to the values add up to no more than one atol along them."""
+        return abs(self._along) > share * self._squares + math.sqrt(self._squares)
 
 
 def by_cosine(
@@ -87,7 +135,7 @@ def by_cosine(
         want, got = want_rows[first : first + step], got_rows[first : first + step]
         found = cosines(want, got, expected.type)
         lowest = min(lowest, float(found.min()))
-        error, _ = errors(want, got, expected.type, limit)
+        error, _ = errors(want, got, expected.type, 0, 0)
         excess = np.zeros(want.shape)
         excess[np.arange(len(want)), error.argmax(axis=1)] = least - found
         tally.add(first * width, want.ravel(), got.ravel(), error.ravel(), excess.ravel())
@@ -97,7 +145,7 @@ def by_cosine(
     worst, passing = tally.worst[0][1], []
     if math.isfinite(lowest):
         cause = f"with a cosine of {lowest:.8g}"
-        if (floor := 1 - float(_rounded_up(1 - lowest))) > 0:
+        if (floor := 1 - float(_rounded_up(1 - lowest))) >= _ADVISED_COSINE:
             passing.append(f"min_cosine = {floor:.15g}")
         passing += _wider_share(tally.count / rows, limit)
     else:
@@ -107,14 +155,15 @@ def by_cosine(
         )
     message = (
         f'"{name}": {tally.count:,} of {rows:,} rows differ ({_terms(limit)}); '
-        f"the worst is row {list(worst.index[:-1]) or [0]}, {cause}; "
-        f"{' or '.join(passing) or 'no min_cosine'} would pass"
+        f"the worst is row {list(worst.index[:-1]) or [0]}, {cause}{_advice(passing)}"
     )
     return tally.mismatch(name, message, rows)
 
 
 def _terms(limit: Tolerance) -> str:
     terms = [f"rtol {limit.rtol:g}, atol {limit.atol:g}"]
+    if limit.columns:
+        terms = [f"rtol {limit.rtol:g}, atol {min(limit.columns):g} to {limit.atol:g} by column"]
     if limit.min_cosine is not None:
         terms = [f"min_cosine {limit.min_cosine}"]
     if limit.max_differing:
@@ -124,10 +173,27 @@ def _terms(limit: Tolerance) -> str:
     return ", ".join(terms)
 
 
+def _advice(passing: list[str]) -> str:
+    return f"; {' or '.join(passing)} would pass" if passing else ""
+
+
+def _wider_atol(expected: Tensor, limit: Tolerance, excess: float) -> list[str]:
+    # A bound that lets one class stand for another would switch the check off.
+    labels = expected.type.kind == "bool" or (expected.type.bits > 16 and not expected.type.inexact)
+    if not math.isfinite(excess) or (labels and not limit.atol):
+        return []
+    sizes = np.abs(widened(next(flat_pieces(expected)), expected.type) * 1.0)
+    sizes = np.sort(sizes[(sizes > 0) & np.isfinite(sizes)])
+    wider = _rounded_up(limit.atol + excess)
+    harmless = sizes.size and float(wider) <= _ADVISED_ATOL * sizes[(sizes.size - 1) // 2]
+    return [f"atol = {wider}"] if harmless else []
+
+
 def _wider_share(share: float, limit: Tolerance) -> list[str]:
     """Offered only to those who use the key: for others it would mostly hide a fault."""
     wider = _rounded_up(share)
-    return [f"max_differing = {wider}"] if limit.max_differing and float(wider) < 1 else []
+    harmless = limit.max_differing and float(wider) <= _ADVISED_SHARE
+    return [f"max_differing = {wider}"] if harmless else []
 
 
 def ceiling(value: float, digits: int) -> float:

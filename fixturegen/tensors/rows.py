@@ -9,7 +9,7 @@ from fixturegen.core.tensor import Tensor
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.tensors.arrays import Array, from_array, to_array, widened
 from fixturegen.tensors.cosine import cosines, directions
-from fixturegen.tensors.gaps import errors
+from fixturegen.tensors.gaps import atol_at, errors
 from fixturegen.tensors.pairing import ALONE, Rows, partners, spare
 
 _FAR = 1e100  # where NaN and the infinities lie, and how far apart the members of a batch do
@@ -24,11 +24,13 @@ def in_order_of(expected: Tensor, actual: Tensor, tolerance: Tolerance) -> Tenso
     want, got = (to_array(tensor).reshape(-1, shape[-1]) for tensor in (expected, actual))
     # Leading axes, such as a batch, keep their order.
     member = np.arange(len(want)) // shape[-2]
+    atol = np.broadcast_to(atol_at(tolerance, expected.shape, 0, want.size), want.size)
+    atol = atol.reshape(want.shape)
 
     def fits(wanted: Array, offered: Array) -> Array:
         pair = want[wanted], got[offered], expected.type
         if tolerance.min_cosine is None:
-            close = (errors(*pair, tolerance)[1] <= 0).all(axis=1)
+            close = (errors(*pair, tolerance.rtol, atol[wanted])[1] <= 0).all(axis=1)
         else:
             close = cosines(*pair) >= tolerance.min_cosine
         return np.asarray(close & (member[wanted] == member[offered]))

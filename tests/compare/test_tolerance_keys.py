@@ -22,10 +22,12 @@ def differs(want, got, given=MASK, **keys):
 def test_a_share_may_differ_but_not_by_a_nan():
     got = changed(STATES, (0, 0, slice(3)), 99)
     assert differs(STATES, got, max_differing=0.125) is None
-    assert "max_differing = 0.13 would pass" in differs(STATES, got, max_differing=0.12).message
+    assert "would pass" not in differs(STATES, got, max_differing=0.12).message
+    one = changed(STATES, (0, 0, 0), 99)
+    assert "; max_differing = 0.042 would pass" in differs(STATES, one, max_differing=0.01).message
     for broken in (np.nan, np.inf):
         found = differs(STATES, changed(STATES, (0, 0, 0), broken), max_differing=0.9)
-        assert "no tolerance would pass" in found.message
+        assert "would pass" not in found.message
     words = np.array(list("abcd"), object)
     assert differs(words, changed(words, 0, "z"), max_differing=0.25) is None
 
@@ -35,8 +37,12 @@ def test_the_cosine_is_of_each_row_and_the_advice_passes():
     got = changed(STATES, (0, 0), STATES[0, 0, ::-1])
     found = differs(STATES, got, min_cosine=0.9)
     assert "1 of 6 rows" in found.message and "row [0, 0], with a cosine of 0.6666" in found.message
-    advice = float(re.search(r"min_cosine = (\S+) would", found.message)[1])
-    assert advice == 0.66 and differs(STATES, got, min_cosine=advice) is None
+    assert "would pass" not in found.message
+    near = changed(STATES, (0, 0, 0), 1.5)
+    advice = re.search(
+        r"min_cosine = (\S+) would", differs(STATES, near, min_cosine=0.9999).message
+    )
+    assert differs(STATES, near, min_cosine=float(advice[1])) is None
     assert differs(STATES, got, min_cosine=0.9, max_differing=0.17) is None
 
 
@@ -44,7 +50,7 @@ def test_the_cosine_is_of_each_row_and_the_advice_passes():
 def test_the_cosine_holds_at_any_scale(scale):
     want = STATES.astype(float) * scale
     assert differs(want, want * 1.5, min_cosine=0.9999) is None
-    assert "no min_cosine would pass" in differs(want, -want, min_cosine=0.1).message
+    assert "would pass" not in differs(want, -want, min_cosine=0.1).message
 
 
 @pytest.mark.parametrize(
@@ -95,6 +101,8 @@ def test_a_mask_that_marks_the_padding_is_refused():
     assert found.code == "invalid-tolerance" and "marks padding" in found.message
 
 
-def test_no_bound_is_offered_for_a_wrong_class():
+def test_no_bound_is_offered_for_a_plainly_wrong_answer():
     assert differs(np.int64(1), np.int64(0)).message.endswith("; expected 1, got 0")
-    assert "atol = 1.1 would pass" in differs(np.uint8([9]), np.uint8([8])).message
+    assert "atol = 1.1 would pass" in differs(np.uint8([90]), np.uint8([89])).message
+    for want, got in ([0.8, 0.2], [0.2, 0.8]), ([4000, 0.2], [4000, 0.6]):
+        assert "would pass" not in differs(np.float32(want), np.float32(got)).message

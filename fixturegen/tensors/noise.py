@@ -1,0 +1,202 @@
+"""The one formula that turns an output's scale and noise into a bound for each precision."""
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from fixturegen.core.copying import replace
+from fixturegen.core.tensor import Tensor
+from fixturegen.core.tolerance import Bound, Precision, Tolerance, default_tolerance
+from fixturegen.tensors.arrays import Array, flat_pieces, from_array, to_array, widened
+
+Runs = Mapping[Precision, Sequence[Tensor]]
+"""Other right answers to the same request, by the arithmetic that gave them."""
+
+
+class _Room(NamedTuple):
+    rtol: float
+    floor: float
+    """Of atol, as a share of the scale."""
+    unmeasured: float
+    """The same where no run shows the noise."""
+    margin: float
+    """Over the largest gap that a run shows."""
+    gain: float
+
+
+_ROOM: dict[Precision, _Room] = {
+    "float32": _Room(1e-3, 2e-4, 2e-4, 4, 0),
+    "float16": _Room(4e-3, 1e-3, 5e-3, 4, 4e-3),
+    "int8": _Room(5e-2, 5e-2, 1e-1, 2, 2e-2),
+}
+_ENGINES = 32  # other engines differ by so many times what one engine does, up to rtol
+_NEAR_ONE = 2**-24  # a float32's step below 1
+_MASKED_OUT = 1e30
+_MOST_COLUMNS = 256
+_BY_CHANCE = 1e-3  # a column that is small at odds below these has a unit of its own
+_NO_RUNS: Runs = MappingProxyType({})
+
+
+def measure(expected: Tensor, runs: Runs = _NO_RUNS, peers: Sequence[Tensor] = ()) -> Tolerance:
+    """`peers` are the same output in other cases. They show which columns have their own unit.
+
+    A precision without runs gets a bound from the scale alone. A run that is no rounding of
+    `expected`, such as one on the other side of a tie, must be left out by the caller.
+    """
+    element = expected.type
+    if not element.inexact or element.bits < 16:  # one step of such a type is more than any noise
+        return default_tolerance(element)
+    sizes = _sizes(expected)
+    axis, scales = _scales(sizes, [_sizes(peer) for peer in peers])
+    bounds, finer = {}, Bound(default_tolerance(element).rtol)
+    for precision in _ROOM:
+        seen = runs.get(precision, ())
+        bounds[precision] = finer = _bound(expected, sizes, axis, scales, precision, seen, finer)
+    own = bounds["float32"]
+    return Tolerance(
+        own.rtol,
+        own.atol,
+        measured=True,
+        columns=own.columns,
+        axis=axis,
+        float16=bounds["float16"],
+        int8=bounds["int8"],
+    )
+
+
+def at_precision(tolerance: Tolerance, expected: Tensor, precision: Precision) -> Tolerance:
+    """The tolerance with that precision's bound as its own."""
+    if precision == "float32" or tolerance.compare != "values":
+        return tolerance
+    bound = tolerance.float16 if precision == "float16" else tolerance.int8
+    if bound := bound or _estimated(tolerance, expected, precision):
+        share = max(tolerance.max_differing, bound.max_differing)
+        return replace(tolerance, **structs.asdict(bound) | {"max_differing": share})
+    return tolerance
+
+
+def _estimated(tolerance: Tolerance, expected: Tensor, precision: Precision) -> Bound | None:
+    """For an output that never ran that way. A user's own bound holds at every precision."""
+    usual = default_tolerance(expected.type)
+    ours = tolerance.measured or (tolerance.rtol, tolerance.atol) == (usual.rtol, usual.atol)
+    if not (ours and tolerance.rtol and expected.size) or expected.type.bits < 16:
+        return None
+    if expected.size > 1 << 22:  # its first piece shows the scale well enough
+        expected = from_array(next(flat_pieces(expected)))
+    sizes = _sizes(expected)
+    axis, scales = _scales(sizes, ())
+    if axis != tolerance.axis:
+        axis, scales = -1, scales.max(keepdims=True)
+    finer = Bound(tolerance.rtol, tolerance.atol, tolerance.columns)
+    return _bound(expected, sizes, axis, scales, precision, (), finer)
+
+
+def _bound(
+    expected: Tensor,
+    sizes: Array,
+    axis: int,
+    scales: Array,
+    precision: Precision,
+    runs: Sequence[Tensor],
+    finer: Bound,
+) -> Bound:
+    room = _ROOM[precision]
+    rtol = max(room.rtol, finer.rtol)
+    want = widened(to_array(expected), expected.type)
+    gaps = np.zeros(want.shape)
+    for run in runs:
+        gaps = np.maximum(gaps, _gaps(want, run))
+
+    def needed(margin: float) -> Array:
+        """Among the values for which rtol alone leaves too little room."""
+        beyond = np.where(margin * gaps > rtol * np.abs(want), margin * gaps, 0)
+        return _pooled(_by_column(beyond, axis, len(scales)), scales)
+
+    atol = needed(room.margin)
+    if precision == "float32":
+        floor = 0.2 * rtol * np.minimum(scales, _typical(sizes) if len(scales) == 1 else np.inf)
+        # What is left of a subtraction from 1, as in a sigmoid, is no finer than 1's own last bit.
+        if not (sizes[sizes < 1] % (_NEAR_ONE / 4)).any():
+            floor = np.maximum(floor, 4 * _NEAR_ONE)
+        atol = np.maximum(atol, np.minimum(needed(_ENGINES), rtol * scales))
+    else:
+        floor = (room.floor if runs else room.unmeasured) * scales
+    same = len(finer.columns) == len(scales)
+    atol = np.maximum(np.maximum(atol, floor), finer.columns if same else finer.atol)
+    columns = tuple(map(rounded_up, atol))
+    gain = None if precision == "float32" else max(room.gain, finer.rtol)
+    return Bound(rtol, max(columns), columns if len(set(columns)) > 1 else (), gain)
+
+
+def _gaps(want: Array, run: Tensor) -> Array:
+    """No bound could cover a NaN, an overflow or another shape, so those count for nothing."""
+    if run.shape != want.shape:
+        return np.zeros(want.shape)
+    with np.errstate(all="ignore"):
+        gaps: Array = np.abs(want - widened(to_array(run), run.type))
+    return np.where(gaps < _MASKED_OUT / 1e10, gaps, 0)
+
+
+def _sizes(tensor: Tensor) -> Array:
+    """Magnitudes, with 0 for NaN, infinities and the huge constant that stands for "masked"."""
+    sizes: Array = np.abs(widened(to_array(tensor), tensor.type))
+    sizes = np.where(sizes < _MASKED_OUT, sizes, 0.0)
+    top = (sizes > 0.99 * (largest := sizes.max(initial=0))) & (to_array(tensor).real < 0)
+    if largest > 1000 and 0 < sizes[~top].max(initial=0) < largest / 100:
+        sizes[top] = 0
+    return sizes
+
+
+def peak(tensor: Tensor) -> float:
+    return float(_sizes(tensor).max(initial=0)) if tensor.type.inexact else 0.0
+
+
+def _typical(sizes: Array) -> float:
+    return float(np.quantile(sizes[sizes > 0], 0.75)) if sizes.any() else 0.0
+
+
+def _by_column(values: Array, axis: int, width: int) -> Array:
+    if width == 1:
+        return np.array([values.max(initial=0)])
+    return np.asarray(np.moveaxis(values, axis, -1).reshape(-1, width).max(axis=0, initial=0))
+
+
+def _pooled(values: Array, kinds: Array) -> Array:
+    """For each value, the largest of its kind."""
+    return np.asarray(np.where(kinds[:, None] == kinds, values, 0).max(axis=1))
+
+
+def _scales(sizes: Array, peers: Sequence[Array]) -> tuple[int, Array]:
+    """An axis whose places have units of their own, as boxes and scores do, and the size of each.
+
+    Without one, the size of the whole. Small probabilities are no other unit than large ones.
+    """
+    whole = float(sizes.max(initial=0))
+    best = -1, np.array([whole])
+    for axis in range(-1, -max(sizes.ndim, 2), -1) if sizes.ndim and whole > 1 else ():
+        if not 1 < (width := sizes.shape[axis]) <= _MOST_COLUMNS:
+            continue
+        alike = [sizes, *(p for p in peers if p.ndim == sizes.ndim and p.shape[axis] == width)]
+        tops = np.array([_by_column(one, axis, width) for one in alike if one.any()])
+        tops /= tops.max(axis=1, keepdims=True)
+        rows = len(np.unique(tops.astype("f2"), axis=0)) * sizes.size // width
+        shares = tops.max(axis=0)
+        small = (shares > 0) & (shares < min(0.05, (_BY_CHANCE / width) ** (1 / rows)))
+        # Columns of a size share one scale, and so do all up to 1, which may be probabilities.
+        own = shares * whole
+        kinds = np.ceil(np.log10(np.maximum(own, 1)))
+        scales = np.where(small, _pooled(own * small, kinds), whole)
+        if scales.min() < best[1].min():
+            best = axis, scales
+    return best
+
+
+def rounded_up(value: float) -> float:
+    """To a few steps in each power of ten, so that other machines mostly come to the same."""
+    power = math.floor(math.log10(max(value, 1e-300)))
+    steps = (float(f"{digits}e{power}") for digits in (1, 1.5, 2, 3, 5, 7, 10))
+    return next(bound for bound in steps if bound >= value)
