@@ -141,15 +141,13 @@ class HttpTransport:
         (path, body, stored), given = request, dict(self._address.headers)
         if authority := self._address.connection.authority:
             given["Host"] = authority
-        if self._address.query:
-            path += ("&" if "?" in path else "?") + self._address.query
         replaced = {name.lower() for name in given}
         headers = {name: value for name, value in stored.items() if name.lower() not in replaced}
         # A server may refuse a large request, and hang up, before it has read all of it.
         with suppress(*_DROPPED):
             connection.request(
                 "GET" if body is None else "POST",
-                self._address.prefix + path,
+                self._address.target(path),
                 body,
                 headers | given,
                 preload_content=False,

@@ -38,6 +38,8 @@ class Target(Struct, frozen=True):
     scalars_as_1d: bool = False
     endpoints: tuple[EndpointRule, ...] = ()
     """The model's [[endpoint]] rules."""
+    signature: Signature | None = None
+    """The model's, as it is served."""
 
 
 class Encoded(Struct, frozen=True):
