@@ -13,6 +13,7 @@ import click
 from fixturegen.cli import options
 from fixturegen.core.errors import FixturegenError, internal_error
 from fixturegen.report.console import print_error
+from fixturegen.report.masking import masked_error
 
 # Each verb is the `command` of a module that is imported only when it is needed.
 _VERBS = {
@@ -58,21 +59,25 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # A cancelled CI job then cleans up as Ctrl-C does.
+    # A cancelled CI job or a closed terminal then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # by nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         sys.exit(_cli.main(prog_name="fixturegen", standalone_mode=False))
     except click.ClickException as error:
+        if isinstance(error, click.UsageError):
+            options.empty_reports_of(error, sys.argv[1:])
         error.show()
         sys.exit(error.exit_code)
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted", err=True)
         sys.exit(_INTERRUPTED)
     except FixturegenError as error:
-        print_error(error)
+        print_error(masked_error(error))
         sys.exit(error.exit_code)
     except Exception as error:
         if {"-v", "--verbose"} & set(sys.argv):
             raise
-        print_error(internal_error(error))
+        print_error(masked_error(internal_error(error)))
         sys.exit(1)

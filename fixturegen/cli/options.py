@@ -2,18 +2,21 @@
 
 import functools
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import click
 
-from fixturegen.cli.report_files import KINDS, ReportFiles
+from fixturegen.cli.report_files import KINDS, ReportFiles, empty_reports
 from fixturegen.core.errors import FixturegenError, UsageError, internal_error
 from fixturegen.core.outcome import Report
-from fixturegen.report.console import Console
+from fixturegen.report.console import Console, annotations
+from fixturegen.report.masking import without_secrets
 
 FILE = click.Path(dir_okay=False)
+_STARTED = "fixturegen.started"
 
 config = click.option("--config", type=FILE, help="Rules file, instead of fixturegen.toml.")
 only = click.option(
@@ -52,8 +55,10 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
     @verbose
     @functools.wraps(verb)
     def run(quiet: bool, verbose: bool, **arguments: Any) -> int:
-        paths = {f"--{kind}": path for kind in KINDS if (path := arguments.pop(kind))}
-        files, console = ReportFiles(paths, click.get_current_context()), Console(verbose - quiet)
+        context = click.get_current_context()
+        context.meta[_STARTED] = True
+        paths = {kind: path for kind in KINDS if (path := arguments.pop(kind))}
+        files, console = ReportFiles(paths, context.info_name or ""), Console(verbose - quiet)
         try:
             files.clear()
             report = verb(console=console, **arguments)
@@ -61,10 +66,11 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
             report = Report((), error=error)
         except BaseException as error:
             with suppress(FixturegenError):
-                files.write(Report((), error=_cut_short(error)))
+                files.write(without_secrets(Report((), error=_cut_short(error))))
             raise
         finally:
             console.close()
+        report = without_secrets(report)
         try:
             _show(report, console)
         finally:  # also if the reader of a pipe has left
@@ -74,11 +80,18 @@ def reporting(verb: Callable[..., Report]) -> Callable[..., int]:
     return run
 
 
+def empty_reports_of(error: click.UsageError, words: Sequence[str]) -> None:
+    """A command line that is refused must not leave an earlier run's reports either."""
+    context = error.ctx
+    if context and _STARTED not in context.meta:
+        takes = {parameter.name for parameter in context.command.params}
+        named = re.findall(f"\0--(?:{'|'.join(KINDS)})[=\0]([^\0]+)", "\0".join(["", *words]))
+        empty_reports(named if takes >= set(KINDS) else ())
+
+
 def _show(report: Report, console: Console) -> None:
     console.show(report)
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        from fixturegen.report.github import annotations
-
         for line in annotations(report):
             click.echo(line)
 

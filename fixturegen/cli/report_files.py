@@ -1,75 +1,126 @@
-"""The report files of one run."""
+"""The report files of one run. A report replaces only a report that fixturegen wrote."""
 
 import os
-from collections.abc import Mapping
+import re
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import TextIO
 
-import click
-
-from fixturegen.core.errors import EnvironmentFault, FixturegenError
+from fixturegen.core.errors import EnvironmentFault, FixturegenError, UsageError
 from fixturegen.core.outcome import Report
 
 KINDS = ("json", "junit", "html", "markdown")
+_START_OF_REPORT = re.compile(
+    rb'\{\s*"version": 1,\s*"summary": \{\s*"built"'
+    rb'|<\?xml [^>]*>\s*<testsuites>\s*<testsuite [^>]*name="fixturegen '
+    rb"|<!doctype html>.*<title>fixturegen [\w-]+: (passed|failed)</title>"
+    rb"|<!-- fixturegen [\w-]+ -->\s*### fixturegen ",
+    re.S,
+)
 
 
 class ReportFiles:
-    def __init__(self, paths: Mapping[str, str], context: click.Context) -> None:
-        """`paths` are by flag."""
-        self._asked, self._context = paths, context
-        self._allowed: dict[str, str] = {}
-        self._in_run_folders: set[str] = set()
+    def __init__(self, paths: Mapping[str, str], verb: str) -> None:
+        """`paths` are by kind."""
+        self._paths, self._verb = dict(paths), verb
 
     def clear(self) -> None:
-        """Empty the reports of an earlier run, so that not even a kill leaves them looking current.
-
-        Raise a UsageError for a path that a report must not take.
-        """
-        if not self._asked:
-            return
-        from fixturegen.cli.report_paths import RunFiles, refusals
-
-        run = RunFiles.of(self._context, self._asked)
-        refused = refusals(self._asked, run)
-        self._allowed = {flag: path for flag, path in self._asked.items() if flag not in refused}
-        for flag, path in self._allowed.items():
-            with suppress(OSError):  # `write` will say why
-                if os.path.isfile(path):
-                    os.truncate(path, 0)
-                if run.holds(path):
-                    self._in_run_folders.add(flag)
-        for error in refused.values():
-            raise error
+        """Empty the earlier reports, and raise a UsageError for a path that holds anything else."""
+        clashes = {kind: clash for kind in self._paths if (clash := self._clash(kind))}
+        empty_reports(self._paths.values())
+        for kind in clashes:
+            del self._paths[kind]
+        for clash in clashes.values():
+            raise clash
 
     def write(self, report: Report) -> None:
         """Write all that can be written, and then raise the first error."""
         errors: list[FixturegenError] = []
-        for flag, path in self._allowed.items():
+        for kind, path in self._paths.items():
+            if clash := self._clash(kind):  # the run itself may have put a file there
+                errors.append(clash)
+                continue
             try:
-                if flag in self._in_run_folders and os.path.isfile(path) and os.path.getsize(path):
-                    from fixturegen.cli.report_paths import refusal
-
-                    errors.append(refusal(flag, path, "a file that this run wrote"))
-                    continue
-                text = _rendered(flag, report, self._context.info_name or "")
-                os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-                with open(path, "w", encoding="utf-8") as file:
-                    file.write(text)
+                _write(path, _rendered(kind, report, self._verb))
             except OSError as error:
                 problem = f"cannot write the report {path}: {error.strerror}"
                 errors.append(EnvironmentFault("cannot-write", problem, "Choose another path"))
         if errors:
             raise errors[0]
 
+    def _clash(self, kind: str) -> UsageError | None:
+        path = self._paths[kind]
+        if _is_shared(path):
+            return None
+        twins = [other for other, at in self._paths.items() if other != kind and _same(path, at)]
+        if twins:
+            found = f"the file of --{twins[0]}"
+        elif os.path.isfile(path) and os.path.getsize(path) and not _is_report(path):
+            found = "not a report that fixturegen wrote"
+        else:
+            return None
+        problem = f"--{kind} would write its report over {path}, which is {found}"
+        return UsageError("report-clash", problem, "Give the report a path of its own")
 
-def _rendered(flag: str, report: Report, verb: str) -> str:
-    if flag == "--html":
+
+def empty_reports(paths: Iterable[str]) -> None:
+    """So that not even a kill leaves an earlier run's reports looking current."""
+    for path in paths:
+        if not _is_shared(path) and _is_report(path):
+            with suppress(OSError):  # writing it will say why
+                os.truncate(path, 0)
+
+
+def _is_report(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return bool(_START_OF_REPORT.match(file.read(1024)))
+    return False
+
+
+def _is_shared(path: str) -> bool:
+    """Whether others write there too, so that a report is added and replaces nothing."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    device = os.path.exists(path) and not os.path.isfile(path)
+    return device or bool(_own_stream(path)) or bool(summary and _same(path, summary))
+
+
+def _own_stream(path: str) -> TextIO | None:
+    """As /dev/stdout is, which may lead to a log file."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            if os.path.samestat(os.stat(path), os.fstat(stream.fileno())):
+                return stream
+    return None
+
+
+def _same(one: str, other: str) -> bool:
+    try:
+        return os.path.samefile(one, other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _write(path: str, text: str) -> None:
+    if stream := _own_stream(path):
+        stream.flush()
+        stream.buffer.write(text.encode())
+        stream.flush()
+        return
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with open(path, "a" if _is_shared(path) else "w", encoding="utf-8") as file:
+        file.write(f"\n{text}" if os.path.isfile(path) and file.tell() else text)
+
+
+def _rendered(kind: str, report: Report, verb: str) -> str:
+    if kind == "html":
         from fixturegen.report.html import html_report
 
         return html_report(report, verb)
-    if flag == "--markdown":
+    if kind == "markdown":
         from fixturegen.report.markdown import markdown_report
 
         return markdown_report(report, verb)
     from fixturegen.report.files import json_report, junit_report
 
-    return json_report(report) if flag == "--json" else junit_report(report, verb)
+    return json_report(report) if kind == "json" else junit_report(report, verb)

@@ -1,19 +1,29 @@
-"""Results on stdout and progress on stderr: a bar on a terminal, plain lines elsewhere."""
+"""Results and GitHub's annotations on stdout, and progress on stderr."""
 
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
 
 from fixturegen.core.errors import FixturegenError
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
+from fixturegen.core.wording import counted, first_few
+from fixturegen.report.groups import (
+    FEW,
+    AlikeFailures,
+    failure_groups,
+    remark_groups,
+    with_run_error,
+)
 
 _COLOURS = {"failed": "red", "unsupported": "yellow", "xfailed": "yellow", "skipped": "cyan"}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _LFS_LISTED = 5
+_ANNOTATIONS = 10  # GitHub drops a step's errors past these
+_SUMMED_UP = 20
 
 
 def printable(text: str) -> str:
@@ -77,17 +87,10 @@ class Console:
 
     def show(self, report: Report) -> None:
         """The results that need attention, failures last, and then the counts."""
-        pointers = [r for r in report.results if (r.status, r.code) == ("failed", "lfs-pointer")]
-        grouped = {r.id for r in pointers} if len(pointers) > 1 and self.verbosity < 1 else set()
-        above: list[str] = []
-        for outcome in sorted(report.results, key=lambda outcome: outcome.status == "failed"):
-            if outcome.id not in grouped and self._is_shown(outcome):
-                title, *lines = self._block(outcome).split("\n")
-                folded = lines == above and len(lines) > 2 and self.verbosity < 1
-                click.echo("\n".join([title, *(["  As above"] if folded else lines)]))
-                above = lines
-        if grouped:
-            click.echo(_lfs_summary(pointers))
+        shown = list(filter(self._is_shown, report.results))
+        shown.sort(key=lambda outcome: outcome.status == "failed")
+        for entry in map(self._block, shown) if self.verbosity > 0 else self._entries(shown):
+            click.echo(entry)
         for warning in report.warnings if self.verbosity >= 0 else ():
             click.echo(f"warning: {printable(warning)}", err=True)
         if report.error:
@@ -95,12 +98,29 @@ class Console:
         if report.results and (self.verbosity >= 0 or not report.ok):
             click.echo(summary_line(report))
 
+    def _entries(self, outcomes: Sequence[Outcome]) -> Iterator[str]:
+        """One for each cause, however many cases show it."""
+        for alike in remark_groups(outcomes):
+            if len(alike) > FEW:
+                yield self._block(alike[0], first_few([one.id for one in alike], FEW))
+            else:
+                yield from map(self._block, alike)
+        pointers = [one for one in outcomes if (one.status, one.code) == ("failed", "lfs-pointer")]
+        if len(pointers) > 1:
+            yield _lfs_summary(pointers)
+            outcomes = [one for one in outcomes if one.code != "lfs-pointer"]
+        for group in failure_groups(outcomes):
+            if len(group.outcomes) > (1 if group.has_one_cause else FEW):
+                yield f"{self._block(group.outcomes[0])}\n{indented(_likewise(group))}"
+            else:
+                yield from map(self._block, group.outcomes)
+
     def _is_shown(self, outcome: Outcome) -> bool:
         if self.verbosity:
             return self.verbosity > 0 or outcome.status == "failed"
         return outcome.status not in SUCCESSES or bool(outcome.warnings or outcome.notes)
 
-    def _block(self, outcome: Outcome) -> str:
+    def _block(self, outcome: Outcome, name: str = "") -> str:
         label = click.style(outcome.status.upper(), fg=_COLOURS.get(outcome.status, "green"))
         code = f"  [{outcome.code}]" if outcome.code and outcome.status != "skipped" else ""
         message = outcome.message
@@ -110,13 +130,46 @@ class Console:
             message = ""
         texts = [message, *outcome.notes, *(f"warning: {text}" for text in outcome.warnings)]
         lines = [indented(text) for text in texts if text]
-        return "\n".join([f"{label} {printable(outcome.id)}{code}", *lines])
+        return "\n".join([f"{label} {printable(name or outcome.id)}{code}", *lines])
 
 
 def summary_line(report: Report) -> str:
     parts = [f"{count} {status}" for status, count in report.summary.items() if count]
     warned = sum(bool(outcome.warnings) for outcome in report.results)
     return ", ".join(parts) + (f" ({warned} with warnings)" if warned else "")
+
+
+def _likewise(group: AlikeFailures) -> str:
+    others, models = [one.id for one in group.outcomes[1:]], group.models
+    where = f", in {first_few(models, 2 * FEW)}" if len(models) > 1 else ""
+    return f"{len(others):,} more like this{where} (-v shows each): {first_few(others, FEW)}"
+
+
+def annotations(report: Report) -> Iterator[str]:
+    """For GitHub Actions: one for each cause. The last sums up those that it would not show."""
+    groups = failure_groups(with_run_error(report))
+    alone = len(groups) if len(groups) <= _ANNOTATIONS else _ANNOTATIONS - 1
+    for group in groups[:alone]:
+        first, *others = group.outcomes
+        lines = [first.message, *([_likewise(group)] if others else [])]
+        yield _annotation(_title(group), "\n".join(lines))
+    if rest := groups[alone:]:
+        lines = [_title(group) for group in rest[:_SUMMED_UP]]
+        lines += ["... and more, which the log shows"] * (len(rest) > _SUMMED_UP)
+        count = sum(len(group.outcomes) for group in rest)
+        yield _annotation(counted(count, "more failure"), "\n".join(lines))
+
+
+def _title(group: AlikeFailures) -> str:
+    return f"{first_few([one.id for one in group.outcomes], 1)} [{', '.join(group.codes)}]"
+
+
+def _annotation(title: str, message: str) -> str:
+    title, message = (
+        "%0A".join(printable(line).replace("%", "%25") for line in text.split("\n"))
+        for text in (title, message)
+    )
+    return f"::error title={title.replace(':', '%3A').replace(',', '%2C')}::{message}"
 
 
 def _lfs_summary(pointers: list[Outcome]) -> str:

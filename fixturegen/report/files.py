@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
+from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.report.console import printable
+from fixturegen.report.groups import with_run_error
 
 
 def json_report(report: Report) -> str:
@@ -22,11 +23,6 @@ def json_report(report: Report) -> str:
 def _result(outcome: Outcome) -> dict[str, Any]:
     keys = ("id", "status", "code", "message", "warnings")
     return {key: getattr(outcome, key) for key in keys} | dict(outcome.details)
-
-
-def with_run_error(report: Report) -> list[Outcome]:
-    """The results, and the run's own error as one more, for readers that know only results."""
-    return [*report.results, *([failure("(run)", report.error)] if report.error else [])]
 
 
 def junit_report(report: Report, verb: str) -> str:

@@ -12,12 +12,10 @@ from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable
-from fixturegen.report.files import with_run_error
-from fixturegen.report.groups import failure_groups
+from fixturegen.report.groups import FEW, failure_groups, remark_groups, with_run_error
 
 _ORDER = ("failed", "unsupported", "xfailed", "skipped", "built", "passed", "unchanged")
 _OPENED = 10  # failures; laying out thousands of open ones would be slow
-_ROWS_IN_SIGHT = 3
 _MODELS_NAMED = 4
 _HEIGHT = 100
 
@@ -54,17 +52,22 @@ def _sections(outcomes: list[Outcome]) -> Iterator[str]:
             models = first_few(group.models, _MODELS_NAMED)
             where = f"{counted(len(rows), 'failure')} in <bdi>{_text(models)}</bdi>"
             title = _text(group.cause or ", ".join(group.codes))
-            if len(rows) > _ROWS_IN_SIGHT + 1:
-                rest = rows[_ROWS_IN_SIGHT:]
-                summary = f"<summary>{len(rest):,} more like these</summary>"
-                rows[_ROWS_IN_SIGHT:] = [f'<details class="more">{summary}', *rest, "</details>"]
-            rows = [
-                f"<section><hgroup><h2>{title}</h2><p>{where}</p></hgroup>",
-                *rows,
-                "</section>",
-            ]
+            heading = f"<hgroup><h2>{title}</h2><p>{where}</p></hgroup>"
+            rows = [f"<section>{heading}", *_folded(rows, FEW), "</section>"]
         yield from rows
-    yield from (_row(outcome, False) for outcome in outcomes if outcome.status != "failed")
+    for alike in remark_groups(outcomes):
+        rows = [_row(outcome, False) for outcome in alike]
+        first = alike[0]
+        if len(rows) > FEW and (first.message or first.notes or first.warnings):
+            rows = ['<section class="remarks">', *_folded(rows, 1), "</section>"]
+        yield from rows
+
+
+def _folded(rows: list[str], in_sight: int) -> list[str]:
+    if len(rest := rows[in_sight:]) < 2:
+        return rows
+    summary = f"<summary>{len(rest):,} more like {'these' if in_sight > 1 else 'this'}</summary>"
+    return [*rows[:in_sight], f'<details class="more">{summary}', *rest, "</details>"]
 
 
 def _source(inline: str) -> str:

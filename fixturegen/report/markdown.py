@@ -9,8 +9,7 @@ from typing import Any
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable, summary_line
-from fixturegen.report.files import with_run_error
-from fixturegen.report.groups import AlikeFailures, failure_groups, model_of
+from fixturegen.report.groups import AlikeFailures, failure_groups, model_of, with_run_error
 
 # Together they keep a report under GitHub's 65,536 characters for a comment.
 _GROUPS, _ROWS, _NAMES, _LINES, _REMARKS = 8, 20, 4, 6, 8
@@ -137,13 +136,14 @@ def _failures(group: AlikeFailures) -> Iterator[str]:
 
 def _figures(report: Report) -> Iterator[str]:
     """What successes have to tell, such as times or drift."""
-    lines = []
+    ids: dict[str, list[str]] = {}
     for outcome in report.results:
         numbers = [f"{key} {n:.4g}" for key, n in outcome.details.items() if isinstance(n, float)]
         if outcome.status in SUCCESSES and (outcome.notes or numbers):
-            lines += [f"{outcome.id}: {line}" for line in outcome.notes or [", ".join(numbers)]]
-    if lines:
-        yield _fenced(lines)
+            for line in outcome.notes or [", ".join(numbers)]:
+                ids.setdefault(line, []).append(outcome.id)
+    if ids:
+        yield _fenced([f"{first_few(names, 1)}: {line}" for line, names in ids.items()])
 
 
 def _remarks(report: Report) -> Iterator[str]:

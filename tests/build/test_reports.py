@@ -12,6 +12,7 @@ import pytest
 import fixturegen
 from tests.support import cli, zoos
 from tests.support.cli import COMMAND, ROOT, build
+from tests.support.data_zoo import write
 
 HOSTILE = 'a&<b>"\x1b[2J\n::error::x'
 
@@ -36,11 +37,41 @@ def test_reports_agree_and_keep_names_as_text(tmp_path):
     assert command.startswith("::error title=opset17/a&<b>") and "is empty%0ACopy" in command
 
 
+def test_many_results_with_one_cause_are_one_entry(tmp_path):
+    zoo, page, comment = tmp_path / "zoo", tmp_path / "r.html", tmp_path / "r.md"
+    for number in range(12):
+        for name in ("old", "a", "b", "c", "d") if number == 0 else ("old", "a"):
+            write(zoo / f"team_{number}/{name}/model.onnx", b"")
+    zoos.rules(zoo, 'skip = [{match = "*/old", reason = "retired"}]')
+    flags = "--html", page, "--markdown", comment
+    run = build(zoo, tmp_path / "out", *flags, env={"GITHUB_ACTIONS": "true"}, expect=1)
+    assert run.counts == {"skipped": 12, "failed": 15}
+    assert run.stdout.count("SKIPPED") == 1 and "and 9 more\n  retired" in run.stdout
+    assert run.stdout.count("FAILED") == 12 and "3 more like this" in run.stdout
+    titles = re.findall("^::error title=(.*?)::", run.stdout, re.M)
+    assert len(titles) == 10
+    assert (titles[0], titles[-1]) == ("team_0/a and 3 more [empty-file]", "3 more failures")
+    assert "11 more like this" in page.read_text() and comment.read_text().count("retired") == 1
+    every = build(zoo, tmp_path / "out", "-v", expect=1).stdout
+    assert (every.count("SKIPPED"), every.count("FAILED")) == (12, 15)
+
+
+def test_no_report_repeats_a_credential(tmp_path):
+    token = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL"
+    zoos.negate(zoo := tmp_path / "zoo")
+    zoos.negate(zoo, "private")
+    zoos.rules(zoo, f'skip = [{{match = "*/private", reason = "fetch it with {token}"}}]')
+    files = {kind: tmp_path / f"r.{kind}" for kind in ("junit", "html", "markdown")}
+    run = build(zoo, tmp_path / "out", *(f"--{kind}={path}" for kind, path in files.items()))
+    for text in (run.said, str(run.report), *(path.read_text() for path in files.values())):
+        assert "fetch it with ***" in text and token not in text
+
+
 def test_a_terminal_gets_a_bar_and_quiet_gets_nothing(tmp_path):
     zoos.negate(tmp_path / "zoo")
     reader, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "CI": ""}
-    command = [*COMMAND, "build", tmp_path / "zoo", tmp_path / "out"]
+    command = [*COMMAND, "build", tmp_path / "zoo", tmp_path / "out", "--no-thorough"]
     shown = b""
     with subprocess.Popen(command, stderr=terminal, env=environment), suppress(OSError):
         os.close(terminal)
@@ -76,7 +107,7 @@ def test_the_public_api(tmp_path):
         *["assert_response", "build", "open_fixtures", "replay"],
     ]
     zoos.negate(tmp_path / "zoo")
-    report = fixturegen.build(tmp_path / "zoo", tmp_path / "out", formats=["ort"])
+    report = fixturegen.build(tmp_path / "zoo", tmp_path / "out", formats=["ort"], thorough=False)
     assert report.ok and report.summary["built"] == 1
     assert all(callable(getattr(fixturegen, name)) for name in fixturegen.__all__)
     (fixture,) = fixturegen.open_fixtures(tmp_path / "out", only="opset17/*")
