@@ -32,7 +32,8 @@ def build(
     """Do what `fixturegen build` does, without printing.
 
     A model's failure is a result in the Report. What stops the whole run raises FixturegenError.
-    An argument that is None takes its value from the config's [build] table.
+    An argument that is None takes its value from the config's [build] table, else from what
+    `out` remembers.
     """
     named = [formats] if isinstance(formats, str) else None if formats is None else list(formats)
     flags = BuildTable(named, thorough, negative, scalars_as_1d, copy_model)

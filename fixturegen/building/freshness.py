@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from fixturegen.building.flags import how_flags_differ
 from fixturegen.building.job import Job, Paths
 from fixturegen.cases.sources.base import Source
 from fixturegen.core.errors import Fault
@@ -16,7 +15,6 @@ class Drift(Struct, frozen=True):
     code: str
     """missing, stale or altered."""
     reason: str
-    of_flags: bool = False
 
 
 NEW_CASE = Drift("missing", "it has no fixture yet")
@@ -43,12 +41,10 @@ class Freshness(Struct, frozen=True):
         if source.fault:
             return Drift("stale", "its files changed")
         paths, settings = job.depends_on(source, case)
-        if (flags := stored.settings.get("flags", "")) != settings["flags"]:
-            return Drift("stale", how_flags_differ(flags, job.options.flags), of_flags=True)
+        if stored.settings.get("flags") != settings["flags"]:
+            return Drift("stale", "--format, --negative or --scalars-as-1d changed")
         if ("thorough" in stored.settings) != (now := "thorough" in settings):
-            was, run = ("without", "with") if now else ("with", "without")
-            reason = f"it was built {was} --thorough, and this run is {run} ([build] thorough)"
-            return Drift("stale", reason, of_flags=True)
+            return Drift("stale", f"it was built {'without' if now else 'with'} a suite")
         if drift := self._of_sources(job, paths, stored.sources):
             return drift
         if job.options.check and CONFIG_FILE not in stored.settings:
@@ -61,13 +57,21 @@ class Freshness(Struct, frozen=True):
     def of_copies(self, job: Job, manifest: Manifest | None) -> Drift | None:
         if manifest is None or not manifest.copies:
             reason = "the model has not been copied yet, as --copy-model asks ([build] copy_model)"
-            return Drift("missing", reason, of_flags=manifest is not None)
+            return Drift("missing", reason)
         if job.options.force:
             return Drift("stale", "--force was given")
+        for name in job.copies.keys() & manifest.own_files if manifest.format_version < 3 else ():
+            if job.is_withheld(name, f"{self.out}/{manifest.model}/{name}"):
+                return Drift("stale", f"its copy of {name} holds a credential")
         recorded = manifest.sources
         if not job.model.archive:  # a copy has its original's hash
             recorded = {job.copies.get(name, name): h for name, h in manifest.copies.items()}
-        drift = self._of_sources(job, job.paths(*job.copies.values()), recorded)
+        wanted = (
+            original
+            for name, original in job.copies.items()
+            if name in manifest.copies or not job.is_withheld(name, job.path_of(original))
+        )
+        drift = self._of_sources(job, job.paths(*wanted), recorded)
         return drift or self._of_files(manifest.model, manifest.copies)
 
     def may_still_hold(self, job: Job, sources: Hashes) -> bool:

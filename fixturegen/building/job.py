@@ -18,8 +18,10 @@ from fixturegen.core.errors import FixturegenError
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.patterns import selected
 from fixturegen.core.signature import Signature
+from fixturegen.formats import NAMES, format_named
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.hashing import Entries
+from fixturegen.store.heads import holds_secret
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Hashes, hash_of
 from fixturegen.store.staging import Stage
 from fixturegen.zoo.found import ZooModel
@@ -27,7 +29,7 @@ from fixturegen.zoo.triton_model import CONFIG_FILE
 
 Paths = dict[str, str]
 """Where files are, by their names in the manifest."""
-_NAMED_BY_RULE = "config:"
+NAMED_BY_RULE = "config:"
 
 
 class Job(Struct, dict=True):
@@ -38,6 +40,8 @@ class Job(Struct, dict=True):
     """The rules that may concern this model."""
     staging: str
     only: tuple[str, ...]
+    zoo: int = 0
+    """Its place among the zoos of OUT."""
     taken: set[str] = set()
     """The names of other cases and models in its folder."""
     to_build: list[Source] = []
@@ -64,10 +68,22 @@ class Job(Struct, dict=True):
         sides = (name for name in self.model.side_files if name.lower() != FILE_NAME)
         return {self.model.copy_name: self.model.file} | {name: name for name in sides}
 
-    @property
+    def is_withheld(self, copy: str, path: str) -> bool:
+        """Whether this copy of the file at `path` would put a credential in the tree."""
+        return copy != self.model.copy_name and holds_secret(path)
+
+    @cached_property
+    def formats(self) -> list[str]:
+        """Unless they were chosen, a rule that gives a route asks for those that use one."""
+        rules = () if self.options.formats else self.config.endpoint_rules(self.model.id)
+        if not any(rule.path or rule.preset for rule in rules):
+            return self.options.written
+        return [*self.options.written, *(n for n in NAMES if format_named(n).uses_endpoints)]
+
+    @cached_property
     def endpoints(self) -> tuple[EndpointRule, ...]:
         """As far as they shape the files of this build."""
-        if not self.options.uses_endpoints:
+        if not any(format_named(name).uses_endpoints for name in self.formats):
             return ()
         rules = self.config.endpoint_rules(self.model.id)
         shaping = (r for r in rules if r.preset or r.path or r.ready or r.request or r.outputs)
@@ -80,8 +96,8 @@ class Job(Struct, dict=True):
 
     def path_of(self, name: str) -> str:
         """Where a file is that a manifest names among its sources."""
-        if name.startswith(_NAMED_BY_RULE):
-            return self.config.resolve(name.removeprefix(_NAMED_BY_RULE))
+        if name.startswith(NAMED_BY_RULE):
+            return self.config.resolve(name.removeprefix(NAMED_BY_RULE))
         return os.path.join(self.source_folder, name)
 
     def selects(self, case: str) -> bool:
@@ -111,7 +127,7 @@ class Job(Struct, dict=True):
                 settings[what] = hash_of(value)
         paths = self.paths(*source.files, *model.tolerance_files)
         for name, path in recipe.files.items():
-            paths[_NAMED_BY_RULE + name] = path
+            paths[NAMED_BY_RULE + name] = path
         return paths, settings
 
 

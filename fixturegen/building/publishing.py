@@ -1,7 +1,5 @@
 """Brings OUT in line with each model's new manifest or, under --check, says how it differs."""
 
-from collections import Counter
-
 from fixturegen.building.freshness import Drift
 from fixturegen.building.guards import Guard
 from fixturegen.building.job import Result
@@ -10,18 +8,17 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome
 from fixturegen.report.console import Console
-from fixturegen.store.manifest import CaseRecord, Manifest
+from fixturegen.store.manifest import Manifest
 from fixturegen.store.staging import Stage
 from fixturegen.store.tree import Tree
 
 _SURPLUS = Drift("surplus", "this fixture is in OUT, but a build would not make it")
-_COPIED = Drift("surplus", "it was built with --copy-model, and this run is without", of_flags=True)
+_COPIED = Drift("surplus", "it was built with --copy-model, and this run is without")
 
 
 class Publisher:
     def __init__(self, tree: Tree, guard: Guard, console: Console, check: bool) -> None:
         self._tree, self._guard, self._console, self._check = tree, guard, console, check
-        self._dropped = Counter[tuple[str, str]]()
 
     def finish(self, update: Update, result: Result) -> tuple[list[Outcome], Manifest | None]:
         """If OUT cannot take the result, the model fails as a whole."""
@@ -38,6 +35,9 @@ class Publisher:
             drifts = self.apply(update.old, new, result.stage if staged else None)
             failed = {o.id for o in outcomes if o.status == "failed"} if drifts else ()
             outcomes += [d for d in drifts if d.id not in failed and update.id not in failed]
+        if new and result.copies and not result.error:
+            for name in sorted(update.job.copies.keys() - new.copies.keys()):
+                self._console.note(f"{update.id}: {name} is not copied, as it holds a credential")
         return outcomes, new
 
     def apply(self, old: Manifest | None, new: Manifest, stage: Stage | None) -> list[Outcome]:
@@ -59,28 +59,8 @@ class Publisher:
         self._tree.publish(new, stage)
         for name in surplus:
             self._console.note(f"pruned {name}")
-        for case in before.keys() & new.cases.keys():
-            self._dropped.update(_kinds(before[case]) - _kinds(new.cases[case]))
         return []
-
-    def note_dropped(self) -> None:
-        """No warning, as it may well be meant, and --strict must then pass."""
-        for (files, flag), count in sorted(self._dropped.items()):
-            self._console.note(
-                f"removed the {files} of {count} {'case' if count == 1 else 'cases'}, which an "
-                f"earlier build wrote with {flag}. Its key under [build] makes a flag last"
-            )
 
 
 def _seal(manifest: Manifest) -> dict[str, object]:
     return {"checksum": manifest.checksum, "format_version": manifest.format_version}
-
-
-def _kinds(record: CaseRecord) -> set[tuple[str, str]]:
-    """The kinds of file that a case has, each with the flag that asks for it."""
-    return {
-        ("negative requests", "--negative")
-        if sent.negative
-        else (f"{sent.format} files", f"--format {sent.format}")
-        for sent in record.exchanges
-    }

@@ -45,7 +45,7 @@ class Remarks:
 
     def _unused_routes(self) -> list[str]:
         config = self._config
-        if not config.rules.endpoint or self._options.uses_endpoints:
+        if not config.rules.endpoint or not self._options.formats or self._options.uses_endpoints:
             return []
         models = dict.fromkeys(model_id for model_id, _ in self.ids)
         routed = [r for m in models for r in config.endpoint_rules(m) if r.path or r.preset]

@@ -1,9 +1,10 @@
 """A whole build: walk the zoo, plan, run the jobs, publish and prune."""
 
 import os
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, nullcontext, suppress
-from functools import cached_property
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property, partial
 from itertools import chain
 
 import xxhash
@@ -13,13 +14,14 @@ from fixturegen.building.guards import Guard, require_apart, require_no_link_int
 from fixturegen.building.job import Job, Result
 from fixturegen.building.naming import collisions, served_names, shared_names
 from fixturegen.building.options import Options
+from fixturegen.building.origin import Memory
+from fixturegen.building.pruning import Pruning
 from fixturegen.building.publishing import Publisher
 from fixturegen.building.remarks import Remarks
-from fixturegen.building.update import CIRCUMSTANTIAL, Update, emptied, judged, skipped
+from fixturegen.building.update import Update, emptied, judged, skipped
 from fixturegen.cases.sources import sources_of
 from fixturegen.cases.sources.base import Source
 from fixturegen.children.launch import Launcher
-from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import Config
 from fixturegen.config.rules import BuildTable
 from fixturegen.core.case import ServedName
@@ -27,15 +29,17 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.patterns import may_select_below, selected
+from fixturegen.core.wording import counted
 from fixturegen.engines.registry import require_installed
 from fixturegen.formats import NAMES
 from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Manifest
+from fixturegen.store.origins import FILE_NAME as ORIGINS_FILE
 from fixturegen.store.tree import Tree
-from fixturegen.zoo.found import Zoo
+from fixturegen.zoo.found import Zoo, ZooModel
 from fixturegen.zoo.stray_data import passed_over
-from fixturegen.zoo.walk import find_models, list_archive
+from fixturegen.zoo.walk import find_models, list_archive, require_zoo
 
 
 def run(
@@ -49,54 +53,75 @@ def run(
 ) -> Report:
     require_apart(zoo, out)
     require_installed(options.cross_check)
-    config = zoo_config(config_file, zoo)
-    config.require_formats(NAMES)
-    options = options.under(config.build, flags)
-    config = replace(config, build=BuildTable(thorough=options.thorough))
-    if not options.allow_library:
-        require_trusted(config, zoo)
+    require_zoo(zoo)
     if options.scheduler:  # its workers have another working directory
         zoo, out = os.path.abspath(zoo), os.path.abspath(out)
-        config = replace(config, path=config.path and os.path.abspath(config.path))
     tree = Tree(out)
-    cache = StatCache.read(tree.cache_file)
-    found = find_models(
-        zoo,
-        config.data_owner,
-        lambda path: cache.listing(path, list_archive),
-        triton=options.names_models,  # any other format is for another server
-    )
-    if not (found.models or found.faults or found.skipped):
-        # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
-        raise Fault("empty-zoo", f"{zoo} holds no .onnx model", "Check the path, and fetch the zoo")
-    with nullcontext() if options.check else tree.locked():
-        return _Build(found, tree, cache, config, options, console).run(launcher)
+    with ExitStack() as stack:
+        # A run that is refused leaves no folder behind, so a new OUT is locked only later.
+        if locked := not options.check and os.path.isdir(tree.private):
+            stack.enter_context(tree.locked())
+        build = _Build(zoo, tree, config_file, options, flags, console)
+        if not (locked or options.check):
+            stack.enter_context(tree.locked())
+        return build.run(launcher)
 
 
 class _Build:
     def __init__(
         self,
-        zoo: Zoo,
+        path: str,
         tree: Tree,
-        cache: StatCache,
-        config: Config,
+        config_file: str | None,
         options: Options,
+        flags: BuildTable,
         console: Console,
     ) -> None:
-        self.zoo, self.tree, self.cache, self.config = zoo, tree, cache, config
-        self.options, self.console = options, console
+        self.path, self.tree, self.console = path, tree, console
+        self.cache = StatCache.read(tree.cache_file)
         manifests, self.strays = tree.contents()
-        self.old = {name: each for name, each in manifests.items() if each.maker == "build"}
-        self.recordings = {name: each for name, each in manifests.items() if name not in self.old}
-        self.remarks = Remarks(config, options, self.recordings.values())
-        guard = Guard(tree.out, cache, self._files_read)
+        built = {name: each for name, each in manifests.items() if each.maker == "build"}
+        self.memory = memory = Memory.recall(
+            path, tree.out, built, self._any_models, self.cache, options.check
+        )
+        config = memory.config(config_file, options.allow_library)
+        config.require_formats(NAMES)
+        self.options = options = options.under(memory.settings, config.build, flags)
+        self.origins = memory.updated(config_file, config, options)
+        if options.scheduler:
+            config = replace(config, path=config.path and os.path.abspath(config.path))
+        self.config = config = replace(config, build=BuildTable(thorough=options.thorough))
+        self.zoo = zoo = self._walk(config, options.reads_triton_configs)
+        if not (zoo.models or zoo.faults or zoo.skipped):
+            # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
+            remedy = "Check the path, and fetch the zoo"
+            raise Fault("empty-zoo", f"{path} holds no .onnx model", remedy)
+        # A manifest that was altered cannot vouch for a zoo that OUT does not know.
+        others = set(range(len(self.origins))) - {memory.number}
+        self.old = {name: each for name, each in built.items() if each.zoo not in others}
+        self.foreign = {name: each for name, each in manifests.items() if name not in self.old}
+        """Recordings, and the models of other zoos."""
+        self.remarks = Remarks(config, options, self.foreign.values())
+        self.pruning = Pruning(path, zoo, config, tree.out)
+        guard = Guard(tree.out, self.cache, self._files_read)
         self.publisher = Publisher(tree, guard, console, options.check)
+
+    def _walk(self, config: Config, triton: bool) -> Zoo:
+        lister = partial(self.cache.listing, lister=list_archive)
+        return find_models(self.path, config.data_owner, lister, triton=triton)
+
+    def _any_models(self) -> list[ZooModel]:
+        """However the zoo is read, as its settings are not known yet."""
+        walks = (self._walk(Config(), triton) for triton in (False, True))
+        return [model for zoo in walks for model in zoo.models]
 
     def run(self, launcher: Launcher) -> Report:
         updates = self._plan()
         working = [update for update in updates if update.has_work]
         for update in working:
             require_no_link_into(self.tree.out, update.job)
+        if not self.options.check and (updates or not self.foreign):
+            self.tree.remember(self.origins)
         self._prune(set(self.old) - {update.id for update in updates})
         for update in updates:
             if not update.has_work:
@@ -109,7 +134,10 @@ class _Build:
                 self.cache.settled.update(result.hashed)
                 self._finish(working[index], result)
                 self.console.step(working[index].id)
-        self.publisher.note_dropped()
+        others = Counter(each.zoo for each in self.foreign.values() if each.maker == "build")
+        for number, count in sorted(others.items()):
+            held = f"{counted(count, 'model')} of {self.memory.name_of(number)}"
+            self.console.note(f"{self.tree.out} also holds {held}, which this build leaves alone")
         if not self.options.check:
             self.tree.save_cache(self.cache.dump(bool(self.options.only or self.options.shard)))
         self.remarks.name_strays(self.tree.out, self.strays, self._in_shard)
@@ -129,6 +157,7 @@ class _Build:
         names = served_names([m for m in zoo.models if not config.skip_reason(m.id)], config)
         clashes = collisions(names) if options.names_models else {}
         remarks.warnings += [] if options.names_models else shared_names(names)
+        remarks.warnings += zoo.warnings
         remarks.ids += [(name, None) for name in zoo.shared_folders]
         for model_id, fault in zoo.faults:
             remarks.ids.append((model_id, None))
@@ -147,11 +176,18 @@ class _Build:
             remarks.learn(model.id, sources, old.groups if old else {})
             if not self._is_selected(model.id, sources, old):
                 continue
-            clash = clashes.get(model.id) or self._clash_with_recording(model.id, sources)
-            if clash or model.id not in names:
-                self._set_aside(model.id, clash)
+            if model.id not in names:
+                self._set_aside(model.id, None)
                 continue
             job = Job(model, names[model.id], options, own, self.tree.staging, options.only)
+            job.zoo = self.memory.number
+            if obstacle := (
+                clashes.get(model.id)
+                or self._clash_in_out(model.id, sources)
+                or (self.pruning.case_fault(job, sources, old) if old else None)
+            ):
+                self._set_aside(model.id, obstacle)
+                continue
             if any(source.is_group for source in sources):
                 job.taken = set(self._folders_in.get(model.id, ()))
             updates.append(Update(job, sources, old, freshness))
@@ -166,24 +202,31 @@ class _Build:
             or (any(source.is_group for source in sources) and may_select_below(only, model_id))
         )
 
-    def _clash_with_recording(self, model_id: str, sources: list[Source]) -> Fault | None:
-        if not self.recordings:
+    def _clash_in_out(self, model_id: str, sources: list[Source]) -> Fault | None:
+        if not self.foreign:
             return None
         above, _, last = model_id.rpartition("/")
         places = [model_id, *(f"{model_id}/{source.name}" for source in sources)]
-        if above in self.recordings and last in self.recordings[above].cases:
+        if above in self.foreign and last in self.foreign[above].cases:
             places.append(above)
-        for place in filter(self.recordings.__contains__, places):
-            problem = f"{self.tree.out}/{place} holds what `fixturegen record` wrote"
+        for place in filter(self.foreign.__contains__, places):
+            held = "what `fixturegen record` wrote"
             remedy = "Record it under another --name, rename the model, or choose another OUT"
-            return Fault("name-clash", f"{problem}, and this model would go there too", remedy)
+            if (other := self.foreign[place]).maker == "build":
+                held = f"the fixtures of a model of {self.memory.name_of(other.zoo)}"
+                remedy = (
+                    "For a part of that zoo, use --only. If this one takes its place, put its path "
+                    f"in {self.tree.out}/{ORIGINS_FILE}. Else choose another OUT"
+                )
+            problem = f"{self.tree.out}/{place} holds {held}, and this model would go there too"
+            return Fault("name-clash", problem, remedy)
         return None
 
     @cached_property
     def _folders_in(self) -> dict[str, set[str]]:
         """The names that other models take in each folder of OUT."""
         names: dict[str, set[str]] = {}
-        for model_id in chain(self.recordings, (model.id for model in self.zoo.models)):
+        for model_id in chain(self.foreign, (model.id for model in self.zoo.models)):
             parts = model_id.split("/")
             for end in range(1, len(parts)):
                 names.setdefault("/".join(parts[:end]), set()).add(parts[end].casefold())
@@ -236,18 +279,23 @@ class _Build:
                 job.hashed = {path: self.cache.settled[path]}
 
     def _prune(self, model_ids: set[str]) -> None:
-        # What lies in a folder that cannot be listed, or is not fetched, may well still be there.
-        faults = (name for name, fault in self.zoo.faults if fault.code in CIRCUMSTANTIAL)
-        unseen = tuple(f"{name}/" for name in faults)
-        failed = {outcome.id for outcome in self.remarks.outcomes if outcome.status == "failed"}
+        # A model that was found, or that lies below a fault, has had its say.
+        found = {model.id for model in self.zoo.models}
+        faulty = tuple(f"{name}/" for name, _ in self.zoo.faults)
         for model_id in filter(self._in_shard, sorted(model_ids)):
             old = self.old[model_id]
             keep = frozenset(c for c in old.cases if not selected(self.options.only, model_id, c))
-            hidden = f"{model_id}/".startswith(unseen) and not self.config.skip_reason(model_id)
-            if hidden or (keep and not old.intact):
+            if len(keep) == len(old.cases) or (keep and not old.intact):
                 continue
-            surplus = self.publisher.apply(old, emptied(old, keep), None)
-            self.remarks.outcomes += [] if model_id in failed else surplus
+            if not self.config.skip_reason(model_id):
+                if model_id in found or f"{model_id}/".startswith(faulty):
+                    continue
+                if fault := self.pruning.model_fault(old):
+                    self.remarks.ids.append((model_id, None))
+                    self.remarks.outcomes = [o for o in self.remarks.outcomes if o.id != model_id]
+                    self.remarks.outcomes.append(failure(model_id, fault))
+                    continue
+            self.remarks.outcomes += self.publisher.apply(old, emptied(old, keep), None)
 
     def _finish(self, update: Update, result: Result) -> None:
         outcomes, new = self.publisher.finish(update, result)

@@ -13,14 +13,7 @@ from fixturegen.core.patterns import may_select_other
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Manifest
 
-CIRCUMSTANTIAL = {
-    *("lfs-pointer", "empty-file", "unreadable", "missing-external-data", "missing-model"),
-    *("source-changed", "foreign-file", "too-large", "missing-extra", "no-provider"),
-    *("timeout", "out-of-memory", "internal-error"),
-}
-"""Faults of a checkout or a machine, which say nothing against a fixture that is there."""
 _REBUILD = "Run `fixturegen build` without --check"
-_SAME_FLAGS = "Give --check the flags of the build, or set them once under [build] in the config"
 _DAMAGED = Drift("altered", f"its {FILE_NAME} was altered")
 
 
@@ -33,8 +26,7 @@ def judged(outcome: Outcome, options: Options, xfail_reason: str | None) -> Outc
 
 
 def drifted(outcome_id: str, drift: Drift) -> Outcome:
-    remedy = _SAME_FLAGS if drift.of_flags else _REBUILD
-    return Outcome(outcome_id, "failed", drift.code, f"{drift.reason}\n{remedy}")
+    return Outcome(outcome_id, "failed", drift.code, f"{drift.reason}\n{_REBUILD}")
 
 
 class Update:
@@ -45,7 +37,7 @@ class Update:
         self.job, self.old, self._sources, self._fresh = job, old, sources, fresh
         self.id, options = job.model.id, job.options
         known = old.groups if old else {}
-        self._groups = {s.name: known[s.name] for s in sources if s.name in known}
+        self._groups = {s.name: known[s.name] for s in sources if s.is_group and s.name in known}
         self._drifts: dict[str, Drift] = {}
         self._current: dict[str, Outcome] = {}
         self._damaged = _DAMAGED if old and not old.intact else None
@@ -103,6 +95,7 @@ class Update:
         tried = {case: self._current[case] for case in names if case in self._current}
         outcomes = self._judged(tried | result.outcomes, groups)
         cases = {case: record for case, record in old.items() if not job.selects(case)}
+        has_failed = any(outcome.status == "failed" for outcome in outcomes.values())
         for case, outcome in outcomes.items():
             drift = None if case in self._current else self._drifts.get(case, NEW_CASE)
             if outcome.status in SUCCESSES:
@@ -117,10 +110,13 @@ class Update:
             reasons = {job.config.build_xfail_reason(self.id, case) for case in failed}
             reason = None if None in reasons else min(map(str, reasons))
             said.append(judged(failure(self.id, result.error), job.options, reason))
+            has_failed = has_failed or said[-1].status == "failed"
         elif cases and self._copy_drift and not job.to_build:
             copied = Outcome(self.id, "built", message=self._copy_drift.reason)
             said.append(copied if job.copy else drifted(self.id, self._copy_drift))
-        spared = {c: old[c] for c in old if c not in cases and self._is_spared(c, result)}
+        spared = {c: old[c] for c in old if c not in cases and self._stays(c, has_failed, result)}
+        if spared and self.old:
+            groups = self.old.groups | groups
         if self._damaged and spared and not cases:
             return said, None  # a new checksum would vouch for what was altered
         cases |= {} if self._damaged else spared
@@ -156,24 +152,18 @@ class Update:
             settled[case] = judged(outcome, job.options, reason)
         return settled
 
-    def _is_spared(self, case: str, result: Result) -> bool:
+    def _stays(self, case: str, has_failed: bool, result: Result) -> bool:
         """Whether a case that was not built keeps its fixture.
 
-        Usually not, as that would pass as current. But a file that is not fetched, or a slip in a
-        group's data, must not cost a fixture that is still right for the model.
+        A model that fails loses nothing. Where the failure is excused, the run is green, so a
+        fixture stays only as long as it is not known to be out of date.
         """
         job, old = self.job, self.old
         if not old or job.config.skip_reason(self.id, case):
             return False
-        if result.error and result.error.code not in CIRCUMSTANTIAL:
-            return False
-        sources, outcome = old.cases[case].sources, result.outcomes.get(case)
-        failed = [s.name for s in job.to_build if s.is_group and s.name not in result.groups]
-        if failed and (not outcome or case in failed):
-            sources = {name: sources[name] for name in sources if name in old.sources}
-        elif not (outcome.code in CIRCUMSTANTIAL if outcome else result.error):
-            return False
-        return self._fresh.may_still_hold(job, sources)
+        unfinished = any(s.is_group and s.name not in result.groups for s in job.to_build)
+        excused = bool(result.error or unfinished or case in result.outcomes)
+        return has_failed or (excused and self._fresh.may_still_hold(job, old.cases[case].sources))
 
     def _copy_warnings(self) -> tuple[str, ...]:
         sides = self.job.model.side_files if self.job.options.copy_model else ()
@@ -196,9 +186,8 @@ class Update:
             copies, borrowed = old.copies, old.borrowed
         served_as = old.served_as if old and not result.records else job.served_as
         sources = result.sources or (old.sources if old else {})
-        return Manifest(
-            self.id, served_as, signature, sources, cases, copies, groups=groups, borrowed=borrowed
-        )
+        manifest = Manifest(self.id, served_as, signature, sources, cases, copies)
+        return replace(manifest, groups=groups, borrowed=borrowed, zoo=job.zoo)
 
 
 def _cases(groups: dict[str, Group], *sources: Source) -> list[str]:

@@ -9,7 +9,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.tensor import Buffer, FileSpan
 from fixturegen.engines.model import Model
-from fixturegen.formats import format_named
+from fixturegen.formats import format_named, v2
 from fixturegen.formats.base import Encoded, Piece, Target
 from fixturegen.store.hashing import Stamp, StatCache, stamp_of
 from fixturegen.store.manifest import FILE_NAME, Hashes
@@ -45,7 +45,11 @@ def encode(job: Job, made: Made) -> tuple[dict[str, Encoded], list[str]]:
     scalars_as_1d = job.options.scalars_as_1d or job.model.triton is not None
     target = Target(job.served_as, scalars_as_1d, job.endpoints)
     parts, refusals, warnings = {}, {}, list[str]()
-    for name in job.options.written:
+    # Without a choice of formats, a case that predict.proto cannot carry is written in v2.
+    formats = job.formats
+    if job.options.formats is None and made.case.turn:
+        formats = [v2.FORMAT.name]
+    for name in formats:
         try:
             part = format_named(name).encode(made.case, target)
         except Unsupported as refusal:
@@ -90,6 +94,8 @@ def stage_copies(stage: Stage, job: Job, model: Model) -> Hashes:
         raise Fault("name-clash", problem, "Save it with another name for that file")
     for name, original in (job.copies | {name: name for name in weights}).items():
         path = os.path.join(model.found.folder, original)
+        if name not in weights and job.is_withheld(name, path):
+            continue
         if UNUSABLE_NAME.search(name):
             raise Fault("invalid-name", f"{path} is not UTF-8, or has a backslash", "Rename it")
         copies[name] = stage.write(name, chunks(FileSpan(path, 0, stamp_of(path)[0])))

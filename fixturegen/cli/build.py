@@ -41,7 +41,7 @@ def _switch(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[...
     "formats",
     type=click.Choice(NAMES),
     multiple=True,
-    help=f"Protocol to write. Repeatable. Default: {DEFAULT}.",
+    help=f"Protocol to store. Repeatable. Default: {DEFAULT}, which tests v2 servers too.",
 )
 @options.config
 @options.only
@@ -71,7 +71,10 @@ def _switch(name: str, text: str) -> Callable[[Callable[..., Any]], Callable[...
 def command(
     zoo: str, out: str, config: str | None, no_verify: bool, console: Console, **flags: Any
 ) -> Report:
-    """Write a verified request and response for each model and data set in ZOO."""
+    """Write a verified request and response for each model and data set in ZOO.
+
+    OUT remembers --format, --config and the switches, for a later build or --check.
+    """
     from fixturegen.building.api import run_build
 
     keys = {key: flags.pop(key, None) for key in BuildTable.__struct_fields__}

@@ -12,6 +12,7 @@ from fixturegen.store.hashing import StatCache
 from fixturegen.store.heads import lfs_fault
 from fixturegen.store.manifest import CaseRecord, Manifest
 from fixturegen.store.scanning import scan
+from fixturegen.store.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ def survey(out: str | os.PathLike[str]) -> Survey:
     if not os.path.isdir(out):
         problem = f"{os.fspath(out)} is not a folder"
         raise UsageError("missing-fixtures", problem, "Give the OUT of `fixturegen build`")
+    Tree(os.fspath(out)).recover()
     found = Survey(os.fspath(out), [], [], [])
     roots, visited = [found.out], list[Path]()
     for root in roots:  # the scan adds links to it

@@ -7,6 +7,8 @@ from pathlib import Path
 from fixturegen.core import sniff
 from fixturegen.core.errors import Fault, unreadable
 
+_SEARCHED_BYTES = 2**24
+
 
 def checked_head(path: str) -> bytes:
     """Raise a Fault for a file that is unreadable, empty or a Git LFS pointer."""
@@ -34,6 +36,12 @@ def is_lfs_pointer(path: str | Path) -> bool:
 def is_stand_in(path: str) -> bool:
     """Whether it is empty or a Git LFS pointer, and so says nothing of the real content."""
     return head_of(path) == b"" or is_lfs_pointer(path)
+
+
+def holds_secret(path: str) -> bool:
+    from fixturegen.core.secrets import is_secret_file  # late, as few builds copy
+
+    return is_secret_file(os.path.basename(path), head_of(path, _SEARCHED_BYTES) or b"")
 
 
 def lfs_fault(path: str | Path) -> Fault | None:

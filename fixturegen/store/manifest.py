@@ -84,6 +84,8 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     maker: Literal["build", "record"] = "build"
     borrowed: list[str] = []
     """The copies that are the user's own files, and so are never replaced or removed."""
+    zoo: int = 0
+    """Which of the tree's zoos it is of."""
 
     @property
     def files(self) -> Hashes:

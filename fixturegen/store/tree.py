@@ -8,9 +8,13 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.store.heads import head_of
 from fixturegen.store.manifest import FILE_NAME, Manifest, encode, read_manifest
+from fixturegen.store.origins import FILE_NAME as ORIGINS_FILE
+from fixturegen.store.origins import Origin, encode_origins
 from fixturegen.store.ownership import maker_of_damaged
 from fixturegen.store.scanning import scan
 from fixturegen.store.staging import Stage, writing
@@ -19,10 +23,10 @@ from fixturegen.store.staging import Stage, writing
 class Tree:
     def __init__(self, out: str) -> None:
         self.out = out
-        self._private = os.path.join(out, ".fixturegen")
-        self.staging = os.path.join(self._private, "staging")
-        self.cache_file = os.path.join(self._private, "stat-cache")
-        self._publishing = os.path.join(self._private, "publishing")
+        self.private = os.path.join(out, ".fixturegen")
+        self.staging = os.path.join(self.private, "staging")
+        self.cache_file = os.path.join(self.private, "stat-cache")
+        self._publishing = os.path.join(self.private, "publishing")
         self._real_folders = {""}
 
     @contextmanager
@@ -30,9 +34,9 @@ class Tree:
         """Hold OUT for this run, and clear up after one that was killed."""
         import filelock
 
-        lock = filelock.FileLock(os.path.join(self._private, "lock"), timeout=0)
+        lock = filelock.FileLock(os.path.join(self.private, "lock"), timeout=0)
         with writing(self.out):
-            os.makedirs(self._private, exist_ok=True)
+            os.makedirs(self.private, exist_ok=True)
             try:
                 lock.acquire()
             except filelock.Timeout as error:
@@ -43,12 +47,18 @@ class Tree:
             with writing(self.out):
                 shutil.rmtree(self.staging, ignore_errors=True)
                 os.makedirs(self.staging, exist_ok=True)
-                self._replace(os.path.join(self._private, ".gitignore"), b"*\n")
+                self._replace(os.path.join(self.private, ".gitignore"), b"*\n")
                 self._finish_publishing()
             yield
         finally:
             shutil.rmtree(self.staging, ignore_errors=True)
             lock.release()
+
+    def recover(self) -> None:
+        """For a reader: finish an update that a killed run left half done."""
+        if os.path.isdir(self._publishing):
+            with suppress(EnvironmentFault), self.locked():  # one that still runs does so itself
+                pass
 
     def contents(self) -> tuple[dict[str, Manifest], list[str]]:
         """The manifests by model id, and the ids of the cases that are not theirs."""
@@ -65,6 +75,12 @@ class Tree:
                 strays += [os.path.join(folder, case) for case in manifest.cases]
         strays = [path for path in strays if not path.startswith(tuple(recordings))]
         return manifests, [os.path.relpath(path, self.out).replace(os.sep, "/") for path in strays]
+
+    def remember(self, origins: list[Origin]) -> None:
+        path, content = os.path.join(self.out, ORIGINS_FILE), encode_origins(origins)
+        if head_of(path, len(content) + 1) != content:
+            with writing(path):
+                self._replace(path, content)
 
     def save_cache(self, content: bytes | None) -> None:
         if content is not None:
@@ -95,6 +111,8 @@ class Tree:
             folder = os.path.join(self.out, new.model)
             old = _manifest_in(folder)
             self._make_folder(new.model)
+            if old and new.maker == "record" and self._swap(folder, old, new):
+                return
             files = new.files
             for name in sorted(old.own_files - files.keys()) if old else ():
                 self._remove(f"{new.model}/{name}")
@@ -107,6 +125,16 @@ class Tree:
             else:
                 self._remove(f"{new.model}/{FILE_NAME}")
         shutil.rmtree(self._publishing, ignore_errors=True)
+
+    def _swap(self, folder: str, old: Manifest, new: Manifest) -> bool:
+        """Replace the folder whole, if it holds nothing else, so that no kill can leave a mix."""
+        whole = new.cases and _files_in(self._publishing) >= new.files.keys()
+        if not (whole and _files_in(folder) <= {*old.own_files, FILE_NAME}):
+            return False
+        os.rename(folder, Stage(self.staging).path)
+        os.rename(self._publishing, folder)
+        self._real_folders = {""}
+        return True
 
     def _make_folder(self, name: str) -> None:
         if name not in self._real_folders:
@@ -128,6 +156,11 @@ class Tree:
             with suppress(OSError):
                 os.rmdir(os.path.join(self.out, parent))
                 self._real_folders.discard(parent)
+
+
+def _files_in(folder: str) -> set[str]:
+    paths = (path for path in Path(folder).rglob("*") if path.is_symlink() or not path.is_dir())
+    return {path.relative_to(folder).as_posix() for path in paths}
 
 
 def _manifest_in(folder: str) -> Manifest | None:

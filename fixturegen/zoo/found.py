@@ -70,6 +70,7 @@ class Zoo(Struct):
     """For those of them that may be skipped only by a slip, a warning."""
     shared_folders: list[str] = []
     """The ids of folders with data and several models, which a `file` rule may name."""
+    warnings: list[str] = []
 
 
 def without_clashes(zoo: Zoo) -> Zoo:

@@ -50,17 +50,21 @@ def find_models(
     triton: bool = False,
 ) -> Zoo:
     """`path` is a folder, a model or an archive. With `triton`, a config.pbtxt counts."""
+    require_zoo(path)
     walk = _Walk(choose, lister, triton)
     if os.path.isdir(path):
         walk.root(path, list_folder(path), "", _own_name(path))
-    elif not os.path.exists(path):
-        raise UsageError("missing-zoo", f"{path} does not exist", "Give a folder of .onnx models")
-    elif is_model(path) or _ARCHIVE.fullmatch(path):
-        walk.single_file(*os.path.split(path))
     else:
+        walk.single_file(*os.path.split(path))
+    return without_clashes(walk.zoo)
+
+
+def require_zoo(path: str) -> None:
+    if not os.path.exists(path):
+        raise UsageError("missing-zoo", f"{path} does not exist", "Give a folder of .onnx models")
+    if not (os.path.isdir(path) or is_model(path) or _ARCHIVE.fullmatch(path)):
         problem = f"{path} is neither a folder, an .onnx file nor a .tar.gz archive"
         raise UsageError("missing-zoo", problem, "Give one of those as the zoo")
-    return without_clashes(walk.zoo)
 
 
 def _stem(file: str) -> str:
@@ -109,7 +113,9 @@ class _Walk(Struct):
             return []
         from fixturegen.zoo.triton import holds_model
 
-        named = [name for name, folder in folders.items() if holds_model(folder)]
+        named = [
+            n for n, inner in folders.items() if CONFIG_FILE in inner.files or holds_model(inner)
+        ]
         return named if any(map(holds_model, configured)) else []
 
     def _folder(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
@@ -129,6 +135,11 @@ class _Walk(Struct):
             ids = {file: name if alone else _below(folder_id, _stem(file)) for file in files}
             self._models(path, folder, name, ids, data_sets)
             self._other_ort_files(folder, folder_id, files)
+            if self.triton and CONFIG_FILE in folder.files:
+                self.zoo.warnings.append(
+                    f"{os.path.join(self._shown(path), CONFIG_FILE)} is not read, as this model "
+                    "has no version folder. For Triton to load it, move it to 1/model.onnx"
+                )
         elif held := meant_as_data(data_sets) or ([] if folder_id else numbered_files(folder)):
             self.zoo.faults.append((name, without_model(self._shown(path), held[0])))
         if served := self._served_by_triton(folder.folders):
@@ -169,6 +180,7 @@ class _Walk(Struct):
             self.zoo.models += [replace(m, id=archive_id) if [m] == chief else m for m in models]
             self.zoo.skipped += inner.zoo.skipped
             self.zoo.faults += inner.zoo.faults
+            self.zoo.warnings += inner.zoo.warnings
             self.zoo.doubts |= inner.zoo.doubts
             self.zoo.shared_folders += inner.zoo.shared_folders
 

@@ -13,6 +13,7 @@ from tests.support import warm
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "fixturegen"]
 _PYTHONPATH = os.environ.get("PYTHONPATH")
+_OWN = {".fixturegen", ".fixturegen.json"}
 
 
 @dataclass
@@ -84,7 +85,7 @@ def build(zoo, out, *flags, defaults=False, **options):
 
 def tree(folder):
     """Every visible file's bytes, and None for every folder."""
-    paths = (path for path in sorted(Path(folder).rglob("*")) if ".fixturegen" not in path.parts)
+    paths = (path for path in sorted(Path(folder).rglob("*")) if _OWN.isdisjoint(path.parts))
     return {
         path.relative_to(folder).as_posix(): None if path.is_dir() else path.read_bytes()
         for path in paths

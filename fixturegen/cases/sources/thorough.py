@@ -11,6 +11,8 @@ from fixturegen.zoo.found import ZooModel
 if TYPE_CHECKING:
     from fixturegen.cases.workshop import Workshop
 
+NAME = "(suite)"
+
 
 class Thorough(Source, frozen=True):
     others: tuple[Source, ...]
@@ -42,4 +44,4 @@ class Thorough(Source, frozen=True):
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
-    return [*found, Thorough("(suite)", tuple(found))] if config.is_thorough(model.id) else found
+    return [*found, Thorough(NAME, tuple(found))] if config.is_thorough(model.id) else found
