@@ -30,6 +30,8 @@ from fixturegen.zoo.triton_model import CONFIG_FILE
 Paths = dict[str, str]
 """Where files are, by their names in the manifest."""
 NAMED_BY_RULE = "config:"
+_MEASURING = "3"
+"""Raise it when stored tolerances should be measured again."""
 
 
 class Job(Struct, dict=True):
@@ -114,6 +116,7 @@ class Job(Struct, dict=True):
         recipe = recipe_for(config, model.id, source, case)
         rules = [replace(rule, match="**") for rule in recipe.tolerance_rules]
         settings = {
+            "way of measuring tolerances": _MEASURING,
             "flags": self.options.flags_hash,
             "rules": hash_of([recipe.rule, rules, sorted(recipe.meant), self.served_as]),
         }

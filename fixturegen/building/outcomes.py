@@ -3,6 +3,7 @@
 from msgspec import to_builtins
 
 from fixturegen.core.outcome import Outcome, Status
+from fixturegen.core.tolerance import Tolerance
 from fixturegen.store.manifest import CaseRecord
 
 
@@ -14,7 +15,7 @@ def success(
     if record.purpose:
         details["purpose"] = record.purpose
     notes = [
-        f'"{name}" is compared by type and {tolerance.compare} only, as it may differ between runs'
+        f'"{name}" is compared by {_basis(tolerance)}, as it may differ between runs'
         for name, tolerance in record.tolerance.items()
         if tolerance.compare != "values"
     ]
@@ -24,3 +25,8 @@ def success(
         notes.append(f"top classes: {best}")
     warnings = warnings or tuple(record.warnings)
     return Outcome(case_id, status, warnings=warnings, details=details, notes=tuple(notes))
+
+
+def _basis(limit: Tolerance) -> str:
+    own = limit.compare
+    return f"type, {own} and statistics" if limit.statistics else f"type and {own} only"

@@ -171,7 +171,8 @@ class _Pipeline:
             # Further lines quote an engine, and so hold paths and wording that vary.
             warnings=[warning.partition("\n")[0] for warning in warnings],
             top_classes=best,
-            purpose=draft.purpose or (source.purpose if calibration else ""),
+            purpose=draft.purpose
+            or (source.purpose if job.config.is_thorough(job.model.id) else ""),
             traits=self.shop.traits_of(draft),
             provenance=draft.provenance,
             turn=made.case.turn,

@@ -43,7 +43,7 @@ class Watch:
 def encode(job: Job, made: Made) -> tuple[dict[str, Encoded], list[str]]:
     """By format, and warnings."""
     scalars_as_1d = job.options.scalars_as_1d or job.model.triton is not None
-    target = Target(job.served_as, scalars_as_1d, job.endpoints)
+    target = Target(job.served_as, scalars_as_1d, job.endpoints, made.signature)
     parts, refusals, warnings = {}, {}, list[str]()
     # Without a choice of formats, a case that predict.proto cannot carry is written in v2.
     formats = job.formats

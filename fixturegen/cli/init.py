@@ -24,13 +24,10 @@ def command(zoo: str, verbose: bool) -> None:
     click.echo(printable(f"Wrote {path} for {counted(len(found.models), 'model')}."))
     for name, fault in found.faults:
         click.echo(printable(f"warning: {name}: {fault.problem}"), err=True)
-    source, out, config = (
-        shlex.quote(f"./{p}" if p[:1] == "-" else p) for p in (zoo, _out_for(zoo), path)
-    )
+    source, out = (shlex.quote(f"./{p}" if p[:1] == "-" else p) for p in (zoo, _out_for(zoo)))
     click.echo("Next, build the fixtures, and replay them against your server:")
     click.echo(printable(f"  fixturegen build {source} {out}"))
-    # Replay does not know the zoo, so it would not find the rules there.
-    click.echo(printable(f"  fixturegen replay {out} http://127.0.0.1:8000 --config {config}"))
+    click.echo(printable(f"  fixturegen replay {out} http://127.0.0.1:8000"))
 
 
 def _out_for(zoo: str) -> str:

@@ -1,7 +1,7 @@
 """How two built or recorded cases differ."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import xxhash
 
@@ -148,14 +148,20 @@ def _place(turn: Turn | None) -> str:
     return f"step {turn.index} of {quoted(turn.sequence)}{', the last' if turn.last else ''}"
 
 
-def _tolerances(old: Mapping[str, Tolerance], new: Mapping[str, Tolerance]) -> Iterator[Change]:
-    for name in sorted(old.keys() & new.keys()):
-        before, after = old[name], new[name]
+def _tolerances(old: Fixture, new: Fixture) -> Iterator[Change]:
+    ours, theirs = record_of(old).tolerance, record_of(new).tolerance
+    migrated = manifest_of(old).format_version < manifest_of(new).format_version
+    for name in sorted(ours.keys() & theirs.keys()):
+        before, after = ours[name], theirs[name]
         if (was := describe_tolerance(before)) != (now := describe_tolerance(after)):
             # New weights have new noise. A rule, however, is somebody's decision.
-            bounds = {"rtol": after.rtol, "atol": after.atol}
-            remeasured = before.measured and replace(before, **bounds) == after
+            measured = (before.measured or migrated) and (after.measured or bool(after.statistics))
+            remeasured = measured and _decided(before) == _decided(after)
             yield Change(f"tolerance of {quoted(name)}: {was} -> {now}", tolerated=remeasured)
+
+
+def _decided(limit: Tolerance) -> object:
+    return limit.compare, limit.any_row_order, limit.max_differing, limit.min_cosine, limit.mask
 
 
 def _routes(fixture: Fixture) -> dict[str, str]:
@@ -202,7 +208,7 @@ def _manifests(old: Fixture, new: Fixture) -> Iterator[Change]:
         return found
 
     yield from fact_changes(facts(old), facts(new))
-    yield from _tolerances(before.tolerance, after.tolerance)
+    yield from _tolerances(old, new)
     first, second = _provenance(before), _provenance(after)
     for change in fact_changes(first, first | {key: second[key] for key in first.keys() & second}):
         yield replace(change, tolerated=True)

@@ -77,7 +77,8 @@ def _document(document: Document, lines: TensorLines) -> Iterator[str]:
 
 def describe_tolerance(limit: Tolerance) -> str:
     if limit.compare != "values":
-        return f"type and {limit.compare} only"
+        own = limit.compare
+        return f"type, {own} and statistics" if limit.statistics else f"type and {own} only"
     text = f"rtol {limit.rtol:g}, atol {limit.atol:g}" if limit.rtol or limit.atol else "exact"
     if limit.min_cosine is not None:
         text = f"cosine at least {limit.min_cosine:g}"
@@ -115,7 +116,9 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
         yield from ("", f"{head}  {record.inputs.get(name, '')}", *rest)
     for name, tensor in case.outputs.items():
         head, *rest = summary(f"output {quoted(name)}", tensor)
-        limit = describe_tolerance(record.tolerance.get(name, Tolerance()))
+        limit = describe_tolerance(stored := record.tolerance.get(name, Tolerance()))
+        if half := stored.float16:
+            limit += f"; in float16 rtol {half.rtol:g}, atol {half.atol:g}"
         yield from ("", f"{head}  {record.outputs.get(name, '')}; {limit}", *rest)
     if record.top_classes:
         yield from ("", "top classes")

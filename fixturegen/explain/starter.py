@@ -19,13 +19,6 @@ _MODELS_DESCRIBED, _PORTS_LISTED = 50, 8
 _HEAD = """\
 ## Rules for fixturegen. This works as it is; docs/config.md in its repository lists every key.
 ## To use one of the rules below, take the # off its lines. Paths start at this file's folder.
-
-[build]
-## "v2" is the Open Inference Protocol of Triton, KServe, MLServer and OpenVINO Model Server.
-## Add "ort" for ONNX Runtime Server, or "json" with an [[endpoint]] rule for your own server.
-formats = ["v2"]
-## Vary batch, length, padding and range, and measure each output's tolerance.
-thorough = true
 """
 
 
@@ -49,7 +42,7 @@ def write_starter(zoo: str) -> tuple[str, Zoo]:
         raise _taken(path) from error
     except OSError as error:
         problem = f"cannot write {path}: {error.strerror}"
-        remedy = "Without a config, give `fixturegen build` the flags --format v2 --thorough"
+        remedy = "Make the folder writable, or do without: `fixturegen build` needs no config"
         raise EnvironmentFault("cannot-write", problem, remedy) from error
     return path, found
 
@@ -86,8 +79,8 @@ def _blocks(zoo: Zoo, signatures: dict[str, Signature], folder: str, whole: bool
     if any(model.data_sets for model in zoo.models):
         advice = "Keep the recorded inputs, and let the outputs follow a model that is retrained."
         yield _prose(advice) + _rule("model", "**", outputs="computed")
-    advice = "Tolerances are measured. If a healthy server needs more, as one in float16 may:"
-    yield _prose(advice) + _rule("tolerance", "**", rtol=0.01, atol=0.001)
+    advice = "A server may compute in float16. To hold it to float32, or to allow int8:"
+    yield _prose(advice) + _rule("tolerance", "**", precision="float32")
 
 
 def _model_blocks(model: ZooModel, signature: Signature | None, finds: Finds) -> Iterator[str]:

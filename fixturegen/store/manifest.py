@@ -11,7 +11,7 @@ import msgspec
 import xxhash
 from msgspec import Struct
 
-from fixturegen.core.case import Exchange, ServedName, Turn
+from fixturegen.core.case import BatchAxes, Exchange, ServedName, Turn
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.limits import MANIFEST_BYTES
@@ -53,6 +53,7 @@ class CaseRecord(Struct, frozen=True, omit_defaults=True):
     provenance: list[str] = []
     """For each row, where in the user's data it came from."""
     turn: Turn | None = None
+    batch_axes: BatchAxes | None = None
     layout: dict[str, Any] = {}
     """By format, what it needs besides the exchanges to read its files."""
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from fixturegen.core.case import Turn
+from fixturegen.core.case import BatchAxes, Turn
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Tolerance
@@ -37,6 +37,7 @@ class Draft(Struct, frozen=True):
     provenance: list[str] = []
     texts: tuple[str, ...] = ()
     turn: Turn | None = None
+    batch_axes: BatchAxes | None = None
 
     @property
     def is_probe(self) -> bool:
