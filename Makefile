@@ -52,7 +52,7 @@ check-protos: $(DEV) ## Fail if the descriptor set is stale
 sample-zoo: $(DEV) ## Rebuild sample_zoo/
 	.venv/bin/python scripts/make_sample_zoo.py
 
-bench: $(DEV) ## Time builds against `cp -r` and a peer: [PEER='command that takes ZOO OUT']
+bench: $(DEV) ## Time builds against `cp -r` and a peer: [PEER='command that takes ZOO OUT'] [ARGS='--suites --zoo DIR']
 	@$(RUN) compileall -q fixturegen
 	$(RUN) benchmarks.run --peer "$$FIXTUREGEN_PEER" $(ARGS)
 

@@ -12,7 +12,7 @@ inputs:
     description: The folder of fixtures.
     default: build/fixtures
   format:
-    description: ort, v2 or json, with spaces between. By default those of the config, or else ort.
+    description: Formats to store, of ort, v2 and json, with spaces between. The default tests v2 servers too.
     default: ""
   config:
     description: A rules file, instead of fixturegen.toml.
@@ -148,8 +148,6 @@ runs:
 
         if [[ $URL ]]; then
           flags=("--json=$REPORTS/replay.json" "--markdown=$REPORTS/replay.md" "--html=$REPORTS/replay.html")
-          # The build's config has the rules for replay too.
-          [[ $CONFIG || ! $ZOO || ! -f $ZOO/fixturegen.toml ]] || CONFIG=$ZOO/fixturegen.toml
           [[ ! $CONFIG ]] || flags+=("--config=$CONFIG")
           while read -r line; do [[ ! $line ]] || flags+=("--header=$line"); done <<< "${HEADERS//$'\r'/}"
           add_words replay-args "$REPLAY_ARGS"

@@ -1,6 +1,7 @@
 """Times builds, `cp -r` of their output (the floor) and a peer, in alternation. Needs Linux.
 
-With --against, it times each kind of build against that of another commit instead.
+With --against, it times each kind of build against that of another commit instead. With
+--suites, it times a default build against one with --no-thorough.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from typing import NamedTuple
 from benchmarks.zoos import ZOOS
 
 BUILD = [sys.executable, "-m", "fixturegen", "build", "-q"]
+OWN_CASES = "--no-thorough"
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -75,10 +77,10 @@ def measure(zoo: Path, work: Path, peer: list[str], rounds: int) -> None:
     out, other = work / "out", work / "other"
     commands = {
         "peer": [*peer, str(zoo), str(other)],
-        "--no-verify": [*BUILD, "--no-verify", str(zoo), str(other)],
-        "verified": [*BUILD, str(zoo), str(out)],
-        "fresh checkout": [*BUILD, str(zoo), str(out)],
-        "nothing changed": [*BUILD, str(zoo), str(out)],
+        "--no-verify": [*BUILD, OWN_CASES, "--no-verify", str(zoo), str(other)],
+        "verified": [*BUILD, OWN_CASES, str(zoo), str(out)],
+        "fresh checkout": [*BUILD, OWN_CASES, str(zoo), str(out)],
+        "nothing changed": [*BUILD, OWN_CASES, str(zoo), str(out)],
         "cp -r": ["cp", "-r", str(out), str(other)],
     }
     if not peer:
@@ -117,25 +119,41 @@ def checked_out(commit: str, work: Path) -> Path:
     return folder
 
 
-def compare(zoo: Path, work: Path, other: Path, rounds: int) -> None:
-    runs = {"--no-verify": ["--no-verify"], "verified": [], "nothing changed": []}
-    outs = {ROOT: work / "out", other: work / "other"}
+class Side(NamedTuple):
+    root: Path
+    """Where `python -m fixturegen` is the code to time."""
+    flags: list[str]
+
+
+def own_cases_in(root: Path) -> Side:
+    """The first release has no suites, and no flag against them."""
+    said = subprocess.run([*BUILD, "--help"], capture_output=True, text=True, cwd=root).stdout
+    return Side(root, [OWN_CASES] if OWN_CASES in said else [])
+
+
+def compare(
+    zoo: Path, work: Path, sides: tuple[Side, Side], runs: dict[str, list[str]], rounds: int
+) -> None:
+    outs = work / "out", work / "other"
     for name, flags in runs.items():
-        seconds = defaultdict(list)
+        seconds: tuple[list[Seconds], ...] = [], []
         time.sleep(2)  # the stat cache takes no younger file
         for round_number in range(rounds + 1):
-            for side in (ROOT, other) if round_number % 2 else (other, ROOT):
+            for index in (0, 1) if round_number % 2 else (1, 0):
                 if name != "nothing changed":
-                    shutil.rmtree(outs[side], ignore_errors=True)
-                seconds[side].append(timed([*BUILD, *flags, str(zoo), str(outs[side])], side))
-        now, then = (median_of(seconds[side][1:]) for side in outs)  # the first round warms up
-        cells = [f"{a:.2f} / {b:.2f} = {a / b:.2f}" for a, b in zip(now, then, strict=True)]
+                    shutil.rmtree(outs[index], ignore_errors=True)
+                command = [*BUILD, *sides[index].flags, *flags, str(zoo), str(outs[index])]
+                seconds[index].append(timed(command, sides[index].root))
+        first, second = (median_of(each[1:]) for each in seconds)  # the first round warms up
+        cells = [f"{a:.2f} / {b:.2f} = {a / b:.2f}" for a, b in zip(first, second, strict=True)]
         print(f"| {zoo.name} | {name} | {' | '.join(cells)} |", flush=True)
-    for folder in outs.values():
+    for folder in outs:
         shutil.rmtree(folder)
 
 
 def zoo_in(work: Path, name: str) -> Path:
+    if name not in ZOOS:
+        return Path(name).resolve()
     if not (zoo := work / "zoos" / name).exists():
         ZOOS[name](unfinished := zoo.with_name("unfinished"))
         unfinished.rename(zoo)
@@ -146,17 +164,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", default="", help="a command; ZOO and OUT are appended")
     parser.add_argument("--against", metavar="COMMIT", help="such as ff6dd4e, the first release")
-    parser.add_argument("--zoo", action="append", choices=ZOOS, help="default: vision, many, fat")
+    parser.add_argument("--suites", action="store_true", help="time what the suites cost")
+    names = f"a folder, or one of {', '.join(ZOOS)}; default: vision, many, fat"
+    parser.add_argument("--zoo", action="append", help=names)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--work", type=Path, default=Path("build/bench"), help="needs 5 GB")
     arguments = parser.parse_args()
     work = arguments.work.resolve()
     zoos = (zoo_in(work, name) for name in arguments.zoo or ["vision", "many", "fat"])
-    if arguments.against:
-        other = checked_out(arguments.against, work)
-        print("| zoo | run | wall s, now / then | CPU s, now / then |\n|---|---|---|---|")
+    if arguments.against or arguments.suites:
+        runs: dict[str, list[str]] = {"verified": [], "nothing changed": []}
+        if arguments.against:
+            ratio, runs = "now / then", {"--no-verify": ["--no-verify"], **runs}
+            sides = own_cases_in(ROOT), own_cases_in(checked_out(arguments.against, work))
+        else:
+            ratio, sides = f"default / {OWN_CASES}", (Side(ROOT, []), own_cases_in(ROOT))
+        print(f"| zoo | run | wall s, {ratio} | CPU s, {ratio} |\n|---|---|---|---|")
         for zoo in zoos:
-            compare(zoo, work, other, arguments.rounds)
+            compare(zoo, work, sides, runs, arguments.rounds)
         return
     print("| zoo | run | median s | range s | peer / run | peak MB |\n|---|---|---|---|---|---|")
     for zoo in zoos:

@@ -6,6 +6,7 @@ from fixturegen.building.freshness import NEW_CASE, Drift, Freshness
 from fixturegen.building.job import Job, Result
 from fixturegen.building.options import Options
 from fixturegen.building.outcomes import success
+from fixturegen.cases.sources import thorough
 from fixturegen.cases.sources.base import Source
 from fixturegen.core.copying import replace
 from fixturegen.core.outcome import SUCCESSES, Outcome, expecting_failure, failure, strictly
@@ -149,8 +150,17 @@ class Update:
             if warnings:
                 outcome = replace(outcome, warnings=outcome.warnings + warnings)
             reason = job.config.build_xfail_reason(self.id, case)
+            if reason and outcome.status in SUCCESSES and self._is_bystander(case, reason, groups):
+                reason = None
             settled[case] = judged(outcome, job.options, reason)
         return settled
+
+    def _is_bystander(self, case: str, reason: str, groups: dict[str, Group]) -> bool:
+        """Whether it is of the suite, and its [[xfail]] rule is about the model's own cases."""
+        own = [source for source in self._sources if source.name != thorough.NAME]
+        names = {source.name for source in own}.union(_cases(groups, *own))
+        reasons = (self.job.config.build_xfail_reason(self.id, name) for name in names)
+        return case not in names and reason in reasons
 
     def _stays(self, case: str, has_failed: bool, result: Result) -> bool:
         """Whether a case that was not built keeps its fixture.

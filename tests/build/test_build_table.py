@@ -1,11 +1,13 @@
-"""[build] holds the flags that a build and its --check must agree on."""
+"""A build's settings: from its flags, else from [build], else from what OUT remembers."""
 
 import json
+import shutil
 
 import pytest
 
 import fixturegen
-from tests.support import data_zoo
+from fixturegen.store.origins import config_of
+from tests.support import data_zoo, triton_zoo
 from tests.support.cli import build, tree
 from tests.support.zoos import rules
 
@@ -36,31 +38,93 @@ def test_keys_do_what_flags_do_and_flags_override_them_either_way(project, tmp_p
     assert fixturegen.build(zoo, out, check=True, thorough=False, strict=True).ok
     off = {"formats": ["ort"], "negative": False, "copy_model": False}
     assert fixturegen.build(zoo, tmp_path / "plain", check=True, thorough=False, **off).ok
-    run = build(zoo, out, "--format=ort", "--no-negative", "--no-copy-model", "--strict")
+    build(zoo, out, "--format=ort", "--no-negative", "--no-copy-model", "--strict")
     assert tree(out) == plain
-    for removed in ("the v2 files of 1 case", "the negative requests of 1 case", "m/model.onnx"):
-        assert removed in run.stderr
 
 
-def test_check_names_each_flag_that_differs(project):
+def test_out_remembers_its_settings_and_config_wherever_the_checkout_lies(tmp_path):
+    first, moved = tmp_path / "first", tmp_path / "moved"
+    data_zoo.model(first / "zoo/m", SCALAR)
+    (first / "rules.toml").write_text('model = [{match = "m", cases = 2}]')
+    build("zoo", "out", *FLAGS, "--config=rules.toml", cwd=first)
+    assert tmp_path.name not in (first / "out/.fixturegen.json").read_text()
+    before = tree(first.rename(moved) / "out")
+    (zoo := moved / "models").mkdir()
+    (moved / "zoo/m").rename(zoo / "m")
+    (moved / "zoo").rmdir()
+    out = moved / "out"
+    for flags in (["--check"], []):
+        assert build(zoo, out, *flags, defaults=True).counts == {"unchanged": 2}
+    assert tree(out) == before and config_of(out / CASE) == str(moved / "rules.toml")
+    assert "--negative" in build(zoo, out, "--no-negative", "--check", expect=1).stdout
+    build(zoo, out, "--only", CASE, "--no-negative")  # a trial on a part is not remembered
+    assert build(zoo, out).counts == {"built": 1, "unchanged": 1} and tree(out) == before
+    (out / ".fixturegen.json").unlink()
+    assert build(zoo, out, "--config", moved / "rules.toml").counts == {"unchanged": 2}
+    (moved / "rules.toml").write_text('model = [{match = "m", cases = 2}]\nbuild.negative = false')
+    build(zoo, out)
+    assert not list(out.rglob("negative")) and (out / CASE / "v2").exists()
+    (out / ".fixturegen.json").write_text("<<<<<<< HEAD")
+    assert ".fixturegen.json is damaged" in build(zoo, out, expect=2).stderr
+
+
+@pytest.mark.parametrize("remembered", [True, False])
+def test_another_folder_takes_nothing_from_the_first(project, tmp_path, remembered):
     zoo, out = project
+    data_zoo.model(zoo / "n")
     build(zoo, out, *FLAGS)
-    said = {key: r["message"] for key, r in build(zoo, out, "--check", expect=1).results.items()}
-    assert said[CASE].startswith(
-        "it was built with --format v2 and with --negative and with --scalars-as-1d, and this run "
-        "is with --format ort and without --negative and without --scalars-as-1d "
-        "([build] formats, negative, scalars_as_1d)"
-    )
-    assert "--copy-model" in said["m/model.onnx"]
-    only_one = build(zoo, out, *FLAGS, "--no-negative", "--check", expect=1).stdout
-    assert "--negative" in only_one and "--format" not in only_one
-    assert "without --thorough" in build(zoo, out, *FLAGS, "--thorough", "--check", expect=1).stdout
+    if not remembered:
+        (out / ".fixturegen.json").unlink()
+    before = tree(out)
+    assert build(zoo / "m", out, expect=1).results["m"]["code"] == "name-clash"
+    for name in ("m", "own"):
+        data_zoo.model(tmp_path / "other" / name)
+    run = build(tmp_path / "other", out, "--format=ort", expect=1)
+    assert run.statuses == {"m": "failed", "own/synthetic_0": "built"}
+    both = tree(out)
+    assert before.items() < both.items()
+    assert build(zoo, out).counts == {"unchanged": 2} and tree(out) == both
+    copy = shutil.copytree(zoo, tmp_path / "copy")
+    assert build(copy, out, "--check").counts == {"unchanged": 2}
+    shutil.rmtree(zoo / "n")
+    build(zoo, out)
+    assert {path.parent.name for path in out.glob("*/manifest.json")} == {"m", "own"}
+
+
+def test_a_tree_cannot_bring_its_own_code(project):
+    zoo, out = project
+    out.mkdir()
+    rules(out, 'model = [{match = "other", library = "ops.so"}]')
+    build(zoo, out, "--config", out / "fixturegen.toml")
+    assert "library-not-allowed" in build(zoo, out, expect=2).stderr
+
+
+def test_without_a_format_tritons_configs_count_and_names_may_clash(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    for version in (1, 2):
+        triton_zoo.scale(zoo / f"repo/net/{version}/model.onnx")
+    triton_zoo.config(zoo / "repo/net", batch=2)
+    triton_zoo.running_sum(zoo / "repo/sum")
+    triton_zoo.save(zoo / "repo/lone/1/model.onnx", SCALAR)
+    triton_zoo.config(zoo / "repo/lone", batch=0, dims="1")
+    for name in ("a/b", "a_b"):
+        data_zoo.model(zoo / name)
+    assert build(zoo, out, "--strict").statuses["repo/net/1"] == "skipped"
+    manifest = json.loads((out / "repo/net/2/manifest.json").read_bytes())
+    assert (manifest["served_as"]["name"], manifest["signature"]["max_batch_size"]) == ("net", 2)
+    for fixture in fixturegen.open_fixtures(out):
+        wanted = "v2" if fixture.model == "repo/sum/1" else "ort"
+        assert {exchange.format for exchange in fixture.exchanges} == {wanted}
+    assert "built" not in build(zoo, out, "--check").counts
+    triton_zoo.scale(zoo / "repo/net/3/model.onnx")
+    build(zoo, out)
+    assert [path.name for path in (out / "repo/net").iterdir()] == ["3"]
 
 
 def test_thorough_is_a_key_too(project):
     zoo, out = project
     assert len(build(zoo, out, defaults=True).results) > 1
-    assert "with --thorough" in build(zoo, out, "--no-thorough", "--check", expect=1).stdout
+    assert "with a suite" in build(zoo, out, "--no-thorough", "--check", expect=1).stdout
     rules(zoo, "[build]\nthorough = false\n")
     assert [result.id for result in fixturegen.build(zoo, out).results] == [CASE]
 
@@ -80,9 +144,11 @@ def test_a_wrong_key_is_refused(project, text, mention):
 
 def test_a_route_concerns_only_the_formats_that_use_one(project):
     zoo, out = project
-    build(zoo, out)
+    build(zoo, out, "--format=ort")
     before = tree(out)
     rules(zoo, ROUTE)
+    build(zoo, default := out.with_name("default"), "--strict")
+    assert {"request.pb", "json/request.json"} <= tree(default / CASE).keys()
     run = build(zoo, out)
     assert run.counts == {"unchanged": 1} and "--format json" in run.report["warnings"][0]
     build(zoo, out, "--force")

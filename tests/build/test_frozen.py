@@ -1,63 +1,79 @@
-"""Trees and configs that were stored with a release must open, whole, in every later one."""
+"""Trees, recordings and configs of a release must open, whole, in every later one.
 
-import os
+format-1 was written by ff6dd4e, and format-2 by 16ce523.
+"""
+
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
 from fixturegen import open_fixtures
 from fixturegen.store.manifest import read_manifest
-from tests.support.cli import COMMAND, ROOT, build, fixturegen, reported
+from tests.support.cli import ROOT, build, fixturegen, reported
 from tests.support.decode import read_case
 from tests.support.servers import serving
 
-FROZEN = ROOT / "tests/frozen/format-1"
-ZOO, OUT, CONFIG = FROZEN / "zoo", FROZEN / "out", FROZEN / "zoo/fixturegen.toml"
+FROZEN = ROOT / "tests/frozen"
+CASES = {"format-1/out": 3, "format-2/out": 8, "format-2/tensors": 1, "format-2/own-json": 2}
 
 
-def test_the_tree_opens_whole():
-    fixtures = open_fixtures(OUT)
-    assert [fixture.id for fixture in fixtures] == [
-        "lookup/synthetic_0",
-        "lookup/synthetic_1",
-        "pair/test_data_set_0",
-    ]
+@pytest.mark.parametrize("name", CASES)
+def test_it_opens_whole(name):
+    fixtures = open_fixtures(out := FROZEN / name)
+    assert len(fixtures) == CASES[name]
+    assert all(read_manifest(path).intact for path in out.rglob("manifest.json"))
     for fixture in fixtures:
         named = {name for sent in fixture.exchanges for name in (sent.request, sent.response)}
         stored = {fixture.path / name: fixture.read(name) for name in named - {None}}
         assert stored == {path: path.read_bytes() for path in fixture.path.rglob("*.*")}
-    assert np.array_equal(read_case(fixtures[2].path)[1]["total"], [[11.5, 18, 43]])
-    assert "11.5" in fixturegen("inspect", fixtures[2].path).stdout
+    listing = fixturegen("inspect", out)
+    assert not listing.stderr and all(fixture.model in listing.stdout for fixture in fixtures)
+    assert "curl" in fixturegen("inspect", fixtures[-1].path).stdout
+    assert reported("diff", out, out).counts == {"unchanged": len(fixtures)}
 
 
-def test_it_replays_against_its_models_under_its_config():
-    with serving(OUT, "--zoo", ZOO) as server:
-        for url in (server.http, server.grpc):
-            assert set(reported("replay", OUT, url, "--config", CONFIG).counts) == {"passed"}
+def test_its_values_are_read_rightly():
+    case = FROZEN / "format-1/out/pair/test_data_set_0"
+    assert np.array_equal(read_case(case)[1]["total"], [[11.5, 18, 43]])
+    assert "11.5" in fixturegen("inspect", case).stdout
 
 
-def test_a_build_finds_it_up_to_date(tmp_path):
-    out = shutil.copytree(OUT, tmp_path / "out")
-    run = build(ZOO, out, "--format=ort", "--format=v2", "--negative", "--check")
-    assert run.counts == {"unchanged": 3, "skipped": 1, "xfailed": 1}
-    assert run.report["warnings"] == []
+@pytest.mark.parametrize("name", CASES)
+def test_it_is_served_and_replayed(name):
+    """A built tree against its models, and a recording against its own answers."""
+    out = FROZEN / name
+    zoo = out.with_name("zoo") if out.name == "out" else None
+    flags = ("--config", zoo / "fixturegen.toml") if zoo else ()
+    with serving(out, *(("--zoo", zoo) if zoo else ())) as server:
+        for url in (server.http,) if out.name == "own-json" else (server.http, server.grpc):
+            run = reported("replay", out, url, *flags)
+            assert set(run.counts) == {"passed"}
+            assert all(any(f.id in key for key in run.results) for f in open_fixtures(out))
 
 
-@pytest.mark.parametrize("path", sorted(OUT.glob("*/manifest.json")), ids=lambda p: p.parent.name)
-def test_keys_that_were_added_since_do_not_enter_its_checksums(path):
-    assert read_manifest(path).intact
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_build_without_flags_keeps_every_file_and_diff_finds_the_same_answers(name, tmp_path):
+    old = FROZEN / name / "out"
+    out = shutil.copytree(old, tmp_path / "out")
+    build(old.with_name("zoo"), out, defaults=True)
+    assert all((out / path.relative_to(old)).exists() for path in old.rglob("*"))
+    assert {read_manifest(path).format_version for path in out.rglob("manifest.json")} == {3}
+    results = reported("diff", old, out, expect=1).results
+    # Inputs that were made up may differ, and suites are new.
+    own = [r for key, r in results.items() if key.endswith(("/rows", "/test_data_set_0"))]
+    assert [result["status"] in ("passed", "unchanged") for result in own] == [True], own
+    assert "removed" not in {result["code"] for result in results.values()}
 
 
-def test_a_better_guess_at_inputs_does_not_fail_its_check(tmp_path):
+def test_a_better_guess_at_inputs_fails_no_check(tmp_path):
     """This synthesis has changed as much as it can: it makes nothing at all."""
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nsys.modules['fixturegen.cases.synthesis'] = None\n"
     )
     changed = {"PYTHONPATH": str(tmp_path)}
-    flags = ("--format=ort", "--format=v2", "--negative", "--only=lookup")
-    assert build(ZOO, OUT, *flags, "--check", env=changed).counts == {"unchanged": 2}
-    arguments = [*COMMAND, "build", ZOO, tmp_path / "out", *flags]
-    done = subprocess.run(arguments, env=os.environ | changed, capture_output=True, text=True)
-    assert "fixturegen.cases.synthesis" in done.stdout
+    given = FROZEN / "format-1/zoo", tmp_path / "out", "--only=lookup"
+    build(*given)
+    assert build(*given, "--check", env=changed).counts == {"unchanged": 2}
+    with pytest.raises(AssertionError, match=r"fixturegen\.cases\.synthesis"):
+        build(*given, "--force", env=changed)

@@ -73,14 +73,28 @@ def test_a_file_that_goes_takes_its_cases_along(project):
 
 
 @pytest.mark.parametrize("slip", ["x\n4\nfive\n", LFS_POINTER])
-def test_a_group_that_fails_keeps_its_fixtures_while_they_fit_the_model(project, slip):
+def test_a_group_that_fails_keeps_its_fixtures(project, slip):
     zoo, out = project
     before = tree(out)
     (zoo / "m/rows.csv").write_text(slip)
     assert list(codes(build(zoo, out, expect=1))) == ["m/rows"] and tree(out) == before
-    data_zoo.model(zoo / "m", GRAPH.format("Exp"))
-    build(zoo, out, expect=1)
-    assert written_cases(out) == set(OTHER)
+
+
+@pytest.mark.parametrize("rule", [RULE.replace('"m"', '"n"'), RULE.replace("*", "o*"), None])
+def test_a_rule_that_stopped_matching_keeps_its_fixtures(project, rule):
+    zoo, out = project
+    before = tree(out)
+    rules(zoo, rule) if rule else (zoo / "fixturegen.toml").unlink()
+    assert codes(build(zoo, out, expect=1)) == {"m": "no-data"} and tree(out) == before
+
+
+def test_fewer_made_up_cases_must_be_meant(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    data_zoo.model(zoo / "m")
+    for match, cases, code, left in (("m", 3, 0, 3), ("typo", 3, 1, 3), ("m", 2, 0, 2)):
+        rules(zoo, f'model = [{{match = "{match}", cases = {cases}}}]')
+        build(zoo, out, expect=code)
+        assert len(written_cases(out)) == left
 
 
 def test_a_model_that_is_not_fetched_keeps_its_groups(project):

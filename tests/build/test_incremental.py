@@ -104,12 +104,17 @@ def test_a_manifest_cannot_point_pruning_out_of_the_tree(project, tmp_path):
     assert (tmp_path / "precious").exists()
 
 
-def test_a_failed_case_loses_its_fixture_and_is_tried_again(project):
+def test_a_failed_case_keeps_its_fixture_until_a_rule_excuses_it(project):
     zoo, out = project
+    before = tree(out)
     zoos.Model(zoo / "opset17/a").record({"pixels": X}, {"scores": X}, "second")
     for _ in range(2):
         assert build(zoo, out, expect=1).statuses == {A0: "unchanged", A1: "failed", B: "unchanged"}
-    require_clean(zoo, out, expect=1)
+    assert tree(out) == before
+    # A green run must leave nothing behind that is out of date.
+    rules(zoo, f'xfail = [{{match = "{A1}", during = "build", reason = "known"}}]')
+    build(zoo, out)
+    require_clean(zoo, out)
 
 
 def test_check_names_each_drift_and_writes_nothing(project, tmp_path):
@@ -158,8 +163,22 @@ def test_copies_load_where_they_are_and_follow_their_originals(project):
     assert rebuilt(build(zoo, out, "--copy-model")) == {"opset17/weighted": "vocab.txt changed"}
     assert (copy / "vocab.txt").read_text() == "two"
     assert build(zoo, out, "--copy-model").counts == {"unchanged": 3}
-    build(zoo, out)
+    build(zoo, out, "--no-copy-model")
     require_clean(zoo, out)
+
+
+def test_no_credential_is_copied(project):
+    zoo, out = project
+    token, beside = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3o", zoo / "opset17/a"
+    (beside / "credentials.json").write_text("{}")
+    (beside / "deploy.sh").write_text(f"export HF_TOKEN={token}\n")
+    (beside / "notes.txt").write_text("none yet")
+    assert "deploy.sh is not copied" in build(zoo, out, "--copy-model", "--strict").stderr
+    assert build(zoo, out, "--check").counts == {"unchanged": 3}
+    assert (out / "opset17/a/notes.txt").exists()
+    (beside / "notes.txt").write_text(f"log in with {token}")
+    build(zoo, out)
+    assert {path.name for path in out.glob("opset17/a/*.*")} == {"manifest.json", "model.onnx"}
 
 
 def test_a_newer_format_is_refused_and_left_alone(project):
@@ -184,7 +203,7 @@ def test_a_selection_hides_no_fault_and_an_unreadable_folder_prunes_nothing(proj
     shutil.rmtree(zoo / "opset17")
     (zoo / "opset17").symlink_to("unmounted")
     assert build(zoo, out, "--only", B, expect=1).results["opset17"]["code"] == "unreadable"
-    assert written_cases(out) == {A1, B}
+    assert written_cases(out) == {A0, A1, B}
 
 
 def test_fixtures_that_no_manifest_lists_are_named_and_kept(project):

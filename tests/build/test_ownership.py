@@ -10,6 +10,7 @@ from tests.record.servers import json_server, lines_file
 from tests.support import data_zoo, zoos
 from tests.support.cli import build, fixturegen, tree
 from tests.support.data_zoo import write
+from tests.support.decode import written_cases
 from tests.support.zoos import FIRST_SET, LFS_POINTER, W, X, negate, rules
 
 BOTH = ("--format=ort", "--format=v2")
@@ -86,7 +87,7 @@ def test_a_file_of_the_user_serves_as_a_copy_but_is_never_removed(tmp_path):
     zoos.Model(zoo / "opset17/same").record({"pixels": X}, {"scores": X * X})
     assert codes(build(zoo, out, "--copy-model", expect=1))["same"] == "foreign-file"
     link(later, out / later.relative_to(zoo))  # a copy of ours has become the only one
-    build(zoo, out)
+    build(zoo, out, "--no-copy-model")
     assert [path.stat().st_ino for path in mine] == inodes and later.read_bytes() == W.tobytes()
     assert not list(out.rglob("model.onnx"))
 
@@ -118,10 +119,47 @@ def test_what_is_not_fetched_costs_no_fixture(tmp_path):
     failed = {n.split("/")[1]: r["code"] for n, r in run.results.items() if r["code"]}
     assert failed == {name: harm[2] for name, harm in harms.items()} | {"archive": "lfs-pointer"}
     assert tree(out) == before
-    # A fixture that is known to be out of date goes all the same.
-    (zoo / "opset17/data/weights/gain.bin").write_bytes(X.tobytes())
-    build(zoo, out, "--only", "*/data", expect=1)
-    assert not (out / "opset17/data").exists()
+
+
+def test_only_a_model_of_which_nothing_is_left_is_pruned(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    nested = ("emptied", "dvc", "as_a_whole", "module/net", "deleted", "v1", "v1.5", "grown")
+    for name in nested:
+        data_zoo.model(zoo / name)
+    for name in ("a", "b", "pointer", "deleted"):
+        write(zoo / f"flat/{name}.onnx", (zoo / "dvc/model.onnx").read_bytes())
+    build(zoo, out)
+    for name in ("emptied/model.onnx", "dvc/model.onnx", "flat/pointer.onnx", "flat/deleted.onnx"):
+        (zoo / name).unlink()
+    for name in ("as_a_whole", "module/net", "deleted", "v1"):
+        shutil.rmtree(zoo / name)
+    for name in ("dvc/model.onnx.dvc", "as_a_whole.dvc", "flat/pointer.onnx.dvc"):
+        write(zoo / name, "outs: []")
+    shutil.copy(zoo / "grown/model.onnx", zoo / "grown/small.onnx")
+    kept = {"emptied", "dvc", "as_a_whole", "module/net", "flat/pointer"}
+    run = build(zoo, out, expect=1)
+    failed = {name: r["code"] for name, r in run.results.items() if r["status"] == "failed"}
+    assert failed == dict.fromkeys(kept, "missing-model")
+    models = {case.rpartition("/")[0] for case in written_cases(out)}
+    assert models == kept | {"v1.5", "flat/a", "flat/b", "grown/model", "grown/small"}
+    rules(zoo, 'skip = [{match = "dvc", reason = "retired"}]')
+    for name in kept - {"dvc"}:
+        shutil.rmtree(out / name)
+    build(zoo, out)
+    assert not (out / "dvc").exists()
+
+
+def test_a_data_set_that_is_not_fetched_keeps_its_fixture(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    sets = {name: negate(zoo, name).folder / FIRST_SET for name in ("emptied", "dvc", "deleted")}
+    build(zoo, out)
+    for folder in sets.values():
+        shutil.rmtree(folder)
+    sets["emptied"].mkdir()
+    write(sets["dvc"].with_suffix(".dvc"), "outs: []")
+    said = codes(build(zoo, out, expect=1))
+    assert said == {"emptied": "no-data", "dvc": "no-data", "deleted": None}
+    assert [name for name in sets if (out / "opset17" / name / FIRST_SET).exists()] == [*sets][:2]
 
 
 def test_a_machine_that_is_too_small_costs_no_fixture(tmp_path):
@@ -149,7 +187,7 @@ def test_a_recording_is_left_alone(tmp_path):
     assert clash["code"] == "name-clash" and "fixturegen record" in clash["message"]
     assert tree(out / "doubler") == recording
     write(out / "doubler/manifest.json", b"<<<<<<< HEAD\n" + recording["manifest.json"])
-    run = build(zoo, out, expect=1)
+    run = build(zoo, out, "--format=ort", expect=1)
     assert run.results["doubler"]["code"] == "foreign-file" and "Remove it" not in run.said
 
 

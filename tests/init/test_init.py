@@ -15,10 +15,9 @@ ODD = 'it\'s "é" #1'
 def test_from_init_to_a_reviewed_change(tmp_path):
     retrained(tmp_path / "my models", 1)
     build, replay = fixturegen("init", "my models", cwd=tmp_path).stdout.splitlines()[-2:]
-    assert shlex.split(replay)[:3] == ["fixturegen", "replay", "fixtures"]
-    assert shlex.split(replay)[-2:] == ["--config", "my models/fixturegen.toml"]
+    assert shlex.split(replay) == ["fixturegen", "replay", "fixtures", "http://127.0.0.1:8000"]
     cases = reported(*shlex.split(build)[1:], cwd=tmp_path).counts["built"]
-    assert cases > 1 and len(list(tmp_path.glob("fixtures/net/*/v2/request.json"))) == cases
+    assert cases > 1 and len(list(tmp_path.glob("fixtures/net/*/request.json"))) == cases
     commit(tmp_path)
     fixturegen("diff", "git:HEAD", "fixtures", cwd=tmp_path)
     retrained(tmp_path / "my models", 1.25)
@@ -45,7 +44,7 @@ def test_the_rules_fit_the_zoo(tmp_path):
     (zoo / "broken.onnx").write_bytes(b"")
     assert "broken.onnx is empty" in fixturegen("init", zoo).stderr
     text = (zoo / "fixturegen.toml").read_text("utf-8")
-    assert tomllib.loads(text) == {"build": {"formats": ["v2"], "thorough": True}}
+    assert tomllib.loads(text) == {}
     assert "## input  ids: int64[b,seq]" in text
 
     rules = tomllib.loads(re.sub("(?m)^# ?", "", text))

@@ -30,7 +30,8 @@ def recorded(folder, role, values):
 )
 def test_make_fixtures_on_the_corpus(tmp_path, flag, right, failed):
     zoo, out, report = corpus(), tmp_path / "it's $out here", tmp_path / "report.json"
-    command = ["make", "fixtures", f"ZOO={zoo}", f"OUT={out}", f"ARGS=-q --json {report} {flag}"]
+    flags = f"-q --no-thorough --json {report} {flag}"
+    command = ["make", "fixtures", f"ZOO={zoo}", f"OUT={out}", f"ARGS={flags}"]
     assert bool(subprocess.run(command, cwd=ROOT).returncode) == bool(failed)
     results = json.loads(report.read_text())["results"]
     assert [r["id"].split("/")[1] for r in results if r["status"] == "failed"] == failed

@@ -15,7 +15,7 @@ def test_a_full_disk_leaves_whole_files_and_a_rerun_finishes(tmp_path):
     for name in "abc":
         zoos.large(tmp_path / "zoo", name)
     build(tmp_path / "zoo", tmp_path / "clean")
-    run = f"{shlex.join(COMMAND)} build zoo disk/out -j1 2>&1"
+    run = f"{shlex.join(COMMAND)} build zoo disk/out --no-thorough -j1 2>&1"
     script = f"""
         mkdir disk && mount -t tmpfs -o size=15m tmpfs disk || exit 1
         {run}; echo "first $?"; cp -r disk/out partial
