@@ -20,11 +20,12 @@ def as_asked(served: Served, stored: Fixture) -> Case | None:
     lowered = unlifted(case, signature)
     reason = refusal(served, lowered.inputs, lowered.outputs)
     takes = {port.name for port in signature.inputs + signature.overridable}
+    in_v2 = any(sent.format == v2.FORMAT.name for sent in stored.exchanges)
     if not {port.name for port in signature.inputs} <= case.inputs.keys() <= takes:
         reason = "its config lists other inputs"
     elif case.outputs.keys() != {port.name for port in signature.tensor_outputs}:
         reason = "its config lists other outputs"
-    elif not all(tensor.shape for tensor in (*case.inputs.values(), *case.outputs.values())):
+    elif in_v2 and not all(t.shape for t in (*case.inputs.values(), *case.outputs.values())):
         reason = "it holds a scalar"
     elif served.config.takes_sequences and not case.turn:
         reason = "it is no part of a sequence"

@@ -73,12 +73,17 @@ class ServedOnnx:
         firsts = (state.initial_file for state in config.states if state.initial_file)
         self.files = [config.file, *weights, *firsts]
         complete = config.inputs and config.outputs
-        declared = own.signature if complete else _inferred(own)
+        session = _inferred(own)
+        declared = session if session and not complete else own.signature
         size = config.max_batch_size or (0 if complete else _completed_batch(declared))
         self._batched = size > 0
         self.max_rows = (1 if config.sequence_batching else size) if size else None
         both = PortCheck(os.path.join(repository, config.config), own.path, size)
         self.inputs, self.outputs = self._wire(both, declared)
+        if session and any(both.refusals(config, session)):
+            # Triton's session is optimised, which is slow but may settle more sizes.
+            for fault in both.refusals(config, _inferred(own, tuned=True) or session):
+                raise fault
         self.initial = {
             state.input.name: initial_value(state, repository, self._batched)
             for state in config.states
@@ -89,7 +94,7 @@ class ServedOnnx:
             self.fixed_dims |= {dim: 1 for dim in rows if isinstance(dim, str)}
         reshaped = [name for name, wired in self.inputs.items() if wired.inner != wired.outer]
         self.graph = replace(_behind_reshapes(own, reshaped), signature=self._signature(size))
-        self.warnings = both.warnings + self._doubts()
+        self.warnings = self._doubts()
 
     def _wire(
         self, both: PortCheck, declared: Signature
@@ -106,9 +111,9 @@ class ServedOnnx:
                 raise Unsupported("sequence-id", problem, "Add a [[skip]] rule")
         asked = [port for port in declared.inputs if port.name not in supplied]
         inputs = [both.wired("input", listed, takes) for listed in config.inputs]
-        inputs = inputs or [both.completed("input", port) for port in asked]
+        inputs = inputs or [both.completed(port) for port in asked]
         outputs = [both.wired("output", listed, declared.outputs) for listed in config.outputs]
-        outputs = outputs or [both.completed("output", port) for port in declared.outputs]
+        outputs = outputs or [both.completed(port) for port in declared.outputs]
         by_name = {wired.port.name: wired for wired in inputs if wired.port.name not in supplied}
         for port in asked:
             if port.name not in by_name:
@@ -140,20 +145,14 @@ class ServedOnnx:
         )
 
     def _doubts(self) -> list[str]:
-        doubts = [
-            f'Triton cannot load "{self.config.name}", as its output "{port.name}" is no tensor. '
-            "`fixturegen variant --no-zipmap` mends a classifier"
-            for port in self.own.signature.outputs
-            if not port.is_tensor
+        if any(control.kind == "START" for control in self.config.controls):
+            return []
+        return [
+            f'the state "{state.input.name}" is taken to start as zeros, but Triton leaves it '
+            "undefined. Give it an initial_state"
+            for state in self.config.states
+            if state.initial_dims is None
         ]
-        if not any(control.kind == "START" for control in self.config.controls):
-            doubts += [
-                f'the state "{state.input.name}" is taken to start as zeros, but Triton leaves it '
-                "undefined. Give it an initial_state"
-                for state in self.config.states
-                if state.initial_dims is None
-            ]
-        return doubts
 
     def supplied(self, moment: Moment) -> Tensors:
         """The inputs that come from the server."""
@@ -189,12 +188,12 @@ def _behind_reshapes(graph: Graph, inputs: list[str]) -> Graph:
     return replace(graph, model=model)
 
 
-def _inferred(graph: Graph) -> Signature:
-    """Triton completes a config from a session's shapes."""
+def _inferred(graph: Graph, *, tuned: bool = False) -> Signature | None:
+    """Triton checks and completes a config by a session's shapes."""
     try:
-        return Runtime(graph, names_only=True).inferred
+        return Runtime(graph, names_only=not tuned, tuned=tuned).inferred
     except EngineError:
-        return graph.signature
+        return None
 
 
 def _completed_batch(declared: Signature) -> int:

@@ -45,11 +45,16 @@ def _holds_onnx(folder: Folder) -> bool:
 
 class Repository:
     def __init__(
-        self, shown: str, listing: Callable[[str], Folder | None], read: Callable[[str], bytes]
+        self,
+        shown: str,
+        listing: Callable[[str], Folder | None],
+        read: Callable[[str], bytes],
+        warnings: list[str],
     ) -> None:
         """`listing` gives a model's folder, and `read` a file, by their paths in the repository."""
         self._shown, self._listing, self._read = shown, cache(listing), read
         self._config = cache(self._parsed)
+        self._warnings = warnings
 
     def _path(self, name: str) -> str:
         return os.path.join(self._shown, name, CONFIG_FILE)
@@ -64,7 +69,13 @@ class Repository:
     def _parsed(self, name: str) -> Any:
         present = CONFIG_FILE in self._folder(name).files
         data = self._read(f"{name}/{CONFIG_FILE}") if present else None
-        return parse_config(self._path(name), data)
+        config, unknown = parse_config(self._path(name), data)
+        self._warnings += [
+            f'{self._path(name)} has the unknown key "{key}". Unless a later release has it, '
+            "Triton will not load this model"
+            for key in dict.fromkeys(unknown)
+        ]
+        return config
 
     def stated_name(self, name: str) -> str:
         return str(self._config(name).name)
@@ -110,6 +121,10 @@ class Repository:
             problem = f"Triton would load {os.path.join(self._shown, file)}, which does not exist"
             remedy = f"Add it, or set default_model_filename. {suggestion(parts[-1], folder.files)}"
             raise folder.fault or Fault("missing-model", problem, remedy)
+        for port in config.output:
+            labels = port.label_filename
+            if labels and "/" not in labels and labels not in self._folder(name).files:
+                raise invalid(path, f'names the labels "{labels}", which do not lie beside it')
         return described(config, path, name, version, file)
 
     def _require_onnx(self, name: str, version: Folder) -> None:

@@ -66,7 +66,7 @@ class _RepositoryWalk:
         self._shown = os.path.join(archive or "", path)
         self._lone_name = lone_name
         self._packed_configs = cache(self._unpack_configs)
-        self._repository = Repository(self._shown, listing, self._read)
+        self._repository = Repository(self._shown, listing, self._read, zoo.warnings)
 
     def _unpack_configs(self, archive: str) -> dict[str, bytes]:
         from fixturegen.zoo.archive import files_named

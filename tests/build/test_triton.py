@@ -59,7 +59,7 @@ def incomplete_models(repo):
     unknown = 'from_the_future [ { deep [ { a: [1, 2] }, { b: "]" } ] } ]'
     config(repo / "saved_on_windows", 1, more=unknown)
     file = repo / "saved_on_windows/config.pbtxt"
-    file.write_bytes(b"\xef\xbb\xbf# caf\xe9\r\n" + file.read_bytes().replace(b"\n", b"\r\n"))
+    file.write_bytes(b"# caf\xe9\r\n" + file.read_bytes().replace(b"\n", b"\r\n"))
     triton.chain(repo / "from_git", "pinned", "pinned")
     (repo / "from_git/1").rmdir()
     config(repo / "tokenizer", head='backend: "python"')
@@ -123,6 +123,14 @@ def test_names_and_versions(built):
         "only_backend/1",
     }
     assert not any((out / model).exists() for model in unserved)
+
+
+def test_a_key_of_a_later_triton_and_a_config_that_is_shipped_along_only_warn(built, tmp_path):
+    assert any('key "from_the_future"' in warning for warning in built[0].report["warnings"])
+    scale(tmp_path / "zoo/net/model.onnx")
+    config(tmp_path / "zoo/net")
+    run = build(tmp_path / "zoo", tmp_path / "out")
+    assert run.counts == {"built": 1} and "no version folder" in run.report["warnings"][0]
 
 
 def test_other_backends_are_listed_with_the_command_that_records_them(built):
@@ -191,6 +199,19 @@ WRONG = {
     "name": ({"more": 'name: "other"'}, CONFIG, '"other"', '"name"'),
     "version": ({"more": SPECIFIC}, CONFIG, "[6, 7]", "[1]"),
     "file": ({"more": 'default_model_filename: "a.onnx"'}, "missing-model", "a.onnx", "model.onnx"),
+    "optional": ({"inputs": [port("x", "3", more="optional: true")]}, MISMATCH, "no initializer"),
+    "loose_input": ({"inputs": [port("x", "-1")]}, MISMATCH, "float32[-1,-1]", "dims: [3]"),
+    "loose_output": ({"outputs": [port("y", "-1")]}, MISMATCH, "float32[-1,-1]", "dims: [3]"),
+    "no_dims": ({"dims": ""}, CONFIG, '"x" no dims'),
+    "twice": ({"inputs": [port("x", "3")] * 2}, CONFIG, '"x" twice'),
+    "scalar": ({"batch": 0, "inputs": [port("x", "1", more="reshape {}")]}, CONFIG, "empty resh"),
+    "decoupled": ({"more": "model_transaction_policy { decoupled: true }"}, CONFIG, "decoupled"),
+    "preferred": ({"more": "dynamic_batching { preferred_batch_size: [4, 16] }"}, CONFIG, "16"),
+    "labels": ({"outputs": [port("y", "3", more='label_filename: "l.txt"')]}, CONFIG, "l.txt"),
+    "bom": ({"head": "\ufeff" + triton.ONNX}, CONFIG, "byte order mark"),
+    "nested_slip": ({"more": "version_policy: { al {} }"}, CONFIG, "version_policy.al", '"all"'),
+    "slip_in_a_list": ({"more": "instance_group [ {}, { cuont: 2 } ]"}, CONFIG, 'mean "count"'),
+    "misplaced": ({"more": "preferred_batch_size: [4]"}, CONFIG, "dynamic_batching.preferred"),
     "syntax": ({"more": "input [ {"}, CONFIG, "syntax/config.pbtxt"),
 }
 
@@ -212,10 +233,17 @@ def refused(tmp_path_factory):
     write(repo / "short/initial_state/first.bin", bytes(8))
     triton.running_sum(repo / "undefined", "")
     triton.controlled(repo / "by_id", "n = Cast<to = 1>(id) y = Add(x, n)")
-    triton.save(repo / "one_row/1/model.onnx", "(float[b,3] x) => (float[1,3] y) "
+    triton.save(repo / "one_row/1/model.onnx", "(float[b,3] x) => (float[rows,3] y) "
                 "{ y = ReduceMax<axes = [0]>(x) }")  # fmt: skip
     config(repo / "one_row")
-    write(repo / "one_row/1/test_data_set_0/input_0.pb", tensor_bytes(X))
+    scale(repo / "fixed_output/1/model.onnx", "batch,tokens")
+    config(repo / "fixed_output", dims="20")
+    text = "(float[b,3] x, float[n,3] w) => (float[b,3] y) <float[1,3] w = {1, 2, 3}>"
+    for name, optional in (("batched_weight", "true"), ("required_weight", "false")):
+        triton.save(repo / name / "1/model.onnx", text + " { y = Add(x, w) }")
+        config(repo / name, inputs=[port("x", "3"), port("w", "3", more=f"optional: {optional}")])
+    scale(repo / "no_version/model.onnx")
+    config(repo / "no_version")
     triton.chain(repo / "circle", "good", "circle")
     triton.chain(repo / "too_many", "good", "good", batch=9)
     triton.chain(repo / "narrow", "good", "good", dims="2")
@@ -233,7 +261,11 @@ def refused(tmp_path_factory):
         ("rigid_unlisted", MISMATCH, ["max_batch_size 8", "float32[1,3]"]),
         ("unlisted", MISMATCH, ['"sum"', "float32[b,3]"]),
         ("short", MISMATCH, ["float32[1,3]", "8 bytes"]),
-        ("one_row", "run-failed", ["float32[1,3]", "2 rows"]),
+        ("one_row", MISMATCH, ["float32[1,3]", "first axis"]),
+        ("fixed_output", MISMATCH, ['output "y" float32[-1,20]', "dims: [-1]"]),
+        ("batched_weight", MISMATCH, ['"w" optional', "batches of 8"]),
+        ("required_weight", MISMATCH, ['"w" required', "an initializer"]),
+        ("no_version", "missing-model", ["no version folder"]),
         ("circle", CONFIG, ["circle -> circle"]),
         ("too_many", MISMATCH, ["9 rows", '"good" 8']),
         ("narrow", MISMATCH, ["float32[batch,2]", "float32[batch,3]"]),
@@ -313,7 +345,7 @@ def test_a_rule_may_repeat_a_size_of_the_config_but_not_contradict_it(tmp_path):
     rules = {"same": "tokens = 20, batch = 1", "other": "tokens = 5", "rows": "batch = 2"}
     for name in rules:
         scale(repo / name / "1/model.onnx", "batch,tokens")
-        config(repo / name, 1, "20")
+        config(repo / name, 1, "20", outputs=[port("y", "-1")])
     text = (f'[[model]]\nmatch = "{name}/1"\ndims = {{ {d} }}\n' for name, d in rules.items())
     write(repo / "fixturegen.toml", "".join(text))
     run = build(repo, tmp_path / "out", V2, expect=1)

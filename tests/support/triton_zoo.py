@@ -84,7 +84,8 @@ def common_models(repo):
     scale(repo / "one_at_a_time/1/model.onnx")
     config(repo / "one_at_a_time", 1)
     scale(repo / "fixed_length/1/model.onnx", "batch,tokens")
-    config(repo / "fixed_length", 4, "20", "dynamic_batching { max_queue_delay_microseconds: 9 }")
+    queue = "dynamic_batching { max_queue_delay_microseconds: 9 }"
+    config(repo / "fixed_length", 4, "20", queue, outputs=[port("y", "-1")])
     scale(repo / "reshaped/1/model.onnx", "batch")
     x, y = ([port(name, "1", more="reshape: { shape: [ ] }")] for name in "xy")
     config(repo / "reshaped", inputs=x, outputs=y)
