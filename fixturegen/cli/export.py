@@ -7,7 +7,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
-_TRITON = "fixturegen export triton build/fixtures build/triton --zoo sample_zoo"
+_TRITON = "fixturegen export triton build/fixtures build/triton"
 _PERF_ANALYZER = "fixturegen export perf-analyzer build/fixtures build/perf"
 _PROTOS = "fixturegen export protos build/protos"
 
@@ -24,7 +24,7 @@ def command() -> None:
 @_out
 @_dest
 @click.option(
-    "--zoo", type=click.Path(), help="The models, unless OUT was built with --copy-model."
+    "--zoo", type=click.Path(), help="The models.  [default: OUT's copies, or else its zoo]"
 )
 @options.timeout("Seconds to load each model.")
 @options.config
@@ -43,8 +43,7 @@ def _triton(
     from fixturegen.export.sources import Sources
     from fixturegen.export.triton import export_triton
 
-    report = export_triton(out, dest, sources=Sources(zoo, config), only=only, timeout=timeout)
-    return _with_idle_config(report, zoo, config)
+    return export_triton(out, dest, sources=Sources(out, zoo, config), only=only, timeout=timeout)
 
 
 @command.command("perf-analyzer", epilog=options.examples(_PERF_ANALYZER))
@@ -68,14 +67,10 @@ def _perf_analyzer(
     from fixturegen.export.perf_analyzer import export_perf_analyzer
     from fixturegen.export.sources import Sources
 
-    sources = Sources(zoo, config) if zoo else None
+    sources = Sources(out, zoo, config) if zoo else None
     report = export_perf_analyzer(
         out, dest, sources=sources, only=only, validation_data=validation_data
     )
-    return _with_idle_config(report, zoo, config)
-
-
-def _with_idle_config(report: Report, zoo: str | None, config: str | None) -> Report:
     if zoo or not config:
         return report
     warning = "--config is not read without --zoo, as its rules only choose among a zoo's models"

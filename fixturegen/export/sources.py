@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 from fixturegen.config.load import zoo_config
 from fixturegen.config.lookup import Config
@@ -14,19 +15,32 @@ from fixturegen.engines.originals import Originals, changed_file, copied_model, 
 from fixturegen.formats.stored import StoredModel
 from fixturegen.store.hashing import StatCache, stamp_of
 from fixturegen.store.manifest import Hashes
+from fixturegen.store.origins import config_of, existing_path, read_origins
 from fixturegen.zoo.found import ZooModel, is_ort_file
 
 
 class Sources:
-    """The models of a zoo or, without one, the copies in the built tree."""
+    """The models of the given zoo, or else the tree's copies, or else the zoo that it remembers."""
 
-    def __init__(self, zoo: str | None, config: str | None) -> None:
-        self._originals = None if zoo is None else Originals(zoo, zoo_config(config, zoo))
+    def __init__(self, out: str, zoo: str | None, config: str | None) -> None:
+        self._out, self._zoo, self._config = out, zoo, config
+        self._originals = cache(lambda zoo, config: Originals(zoo, zoo_config(config, zoo)))
+        if zoo is not None:
+            self._originals(zoo, config)  # a zoo that is none stops the run, not one model
+
+    def _originals_of(self, model: StoredModel) -> Originals | None:
+        if self._zoo is not None:
+            return self._originals(self._zoo, self._config)
+        if not copied_model(model.manifest):
+            for origin in read_origins(self._out)[model.manifest.zoo :][:1]:
+                if zoo := existing_path(self._out, origin.zoo):
+                    return self._originals(zoo, self._config or config_of(model.folder))
+        return None
 
     @contextmanager
     def proven(self, model: StoredModel) -> Iterator[ZooModel]:
-        if self._originals:
-            found = self._originals.of(model.manifest)
+        if originals := self._originals_of(model):
+            found = originals.of(model.manifest)
             hashes = source_hashes(found, model.manifest)
         else:
             found = _copy(model)
@@ -40,7 +54,8 @@ class Sources:
         with self.proven(model) as found, ExitStack() as stack:
             _require_plain(model, found)
             opened = stack.enter_context(open_model(replace(found, triton=None), Config()))
-            copies, copied = model.manifest.copies, () if self._originals else opened.files
+            copies = model.manifest.copies
+            copied = () if self._originals_of(model) else opened.files
             with _unchanged({os.path.join(found.folder, n): copies.get(n, "") for n in copied}):
                 yield opened.graph
 
@@ -60,7 +75,7 @@ def _require_plain(model: StoredModel, found: ZooModel) -> None:
 def _copy(model: StoredModel) -> ZooModel:
     if name := copied_model(model.manifest):
         return ZooModel(model.id, str(model.folder), name)
-    problem = f"{model.folder} holds fixtures, but not their model"
+    problem = f"{model.folder} holds fixtures, but not their model, and its zoo is not found"
     raise Fault("missing-model", problem, "Add --zoo ZOO, or build with --copy-model")
 
 

@@ -1,22 +1,25 @@
 """A Triton model repository, with each fixture's inputs as warm-up."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import partial
 
+from fixturegen.cases.reproduce import unlifted
 from fixturegen.children.child import Child, Died
 from fixturegen.children.launch import Launcher
 from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import Report
 from fixturegen.core.tensor import FileSpan
-from fixturegen.engines.graph import Graph
+from fixturegen.core.wording import first_few
+from fixturegen.engines.base import EngineError
+from fixturegen.engines.graph import Graph, load_graph
 from fixturegen.export.destination import Files
 from fixturegen.export.models import Warnings, export_models, triton_case
 from fixturegen.export.sources import Sources
 from fixturegen.export.triton_config import Ports, Shapes, config_text, warmup_text
-from fixturegen.formats.stored import StoredModel
+from fixturegen.formats.stored import StoredModel, stored_case
 from fixturegen.formats.v2_tensors import raw_pieces
 from fixturegen.store.fixtures import Fixture
 from fixturegen.zoo.found import MODEL_FILE
@@ -31,11 +34,13 @@ def export_triton(
     out: str, dest: str, *, sources: Sources, only: Iterable[str], timeout: float
 ) -> Report:
     with closing(Child(Launcher(quiet=True))) as child:
-        files = partial(_files, sources, partial(_shapes, child, timeout))
-        return export_models(out, dest, only, "triton", files)
+        return export_models(out, dest, only, "triton", partial(_files, sources, child, timeout))
 
 
-def _shapes(child: Child, seconds: float, graph: Graph) -> Shapes:
+def _loaded(
+    child: Child, seconds: float, graph: Graph, foreign: Sequence[Fixture]
+) -> tuple[Shapes, set[str]]:
+    """Its shapes, and the names of those cases of another version that it cannot run."""
     for port in graph.signature.outputs:
         if not port.is_tensor:
             # The backend checks every output, listed or not, and its refusal stops the server.
@@ -43,36 +48,60 @@ def _shapes(child: Child, seconds: float, graph: Graph) -> Shapes:
             remedy = graph.zipmap_remedy(port.name) or "Export the model with plain tensors"
             raise Unsupported("triton-cannot-load", problem, remedy)
     try:
-        return child.call(Shapes, graph.path, seconds=seconds)
+        shapes = child.call(Shapes, graph.path, seconds=seconds)
+        unfit = child.call(_unfit, graph.path, foreign, seconds=seconds) if foreign else set()
     except Died as death:
         remedy = "Raise --timeout" if death.code == "timeout" else "Mend the model"
         problem = f"loading {graph.path} as Triton would {death.problem}"
         raise Fault(death.code, problem, f"{remedy}, or leave it out with --only") from death
+    return shapes, unfit
+
+
+def _unfit(path: str, fixtures: Sequence[Fixture]) -> set[str]:
+    from fixturegen.engines.runtime import Runtime
+
+    graph, unfit = load_graph(path), set()
+    runtime, signature = Runtime(graph), graph.signature
+    for fixture in fixtures:
+        inputs = unlifted(stored_case(fixture), signature).inputs
+        try:
+            runtime.run(inputs, [port.name for port in signature.outputs])
+        except EngineError:
+            unfit.add(fixture.case)
+    return unfit
 
 
 def _files(
     sources: Sources,
-    shapes_of: Callable[[Graph], Shapes],
+    child: Child,
+    seconds: float,
     name: str,
     versions: Sequence[StoredModel],
     warnings: Warnings,
 ) -> Files:
-    numbers = [int(model.version) for model in versions]
+    numbers, newest = [int(model.version) for model in versions], versions[-1]
     declared: list[Ports] = []
-    warmups = []
+    warmups, left_out = [], set[str]()
     for number, model in zip(numbers, versions, strict=True):
         if model.manifest.maker != "build":
             problem = f"{model.id} was recorded from a server, so there is no model to export"
             raise Unsupported("missing-model", problem, "Leave it out with --only")
         with sources.graph(model) as graph:
-            shapes, ports = shapes_of(graph), Ports()
+            # Every version runs the one warm-up, and does not load if a request of it fails.
+            foreign = () if model is newest else newest.fixtures
+            shapes, unfit = _loaded(child, seconds, graph, foreign)
             yield from _model_files(f"{name}/{number}", graph)
+        if unfit:
+            left_out |= unfit
+            text = f"cannot run {first_few(sorted(unfit), 3)}, so the warm-up goes without"
+            warnings.append((newest, f"version {number} {text}"))
+        ports = Ports()
         for index, fixture in enumerate(model.fixtures):
             case = triton_case(model, fixture)
             ports |= shapes.declare("input", case.inputs) | shapes.declare("output", case.outputs)
             if _sends_scalars(model, fixture, case):
                 warnings.append((model, _SCALARS))
-            if model is versions[-1] and case.inputs:
+            if model is newest and case.inputs and fixture.case not in left_out:
                 # Numbered, as a tensor's name need not make a file name.
                 files = {key: f"{index}_{i}.bin" for i, key in enumerate(case.inputs)}
                 warmups.append(warmup_text(fixture.case, case.inputs, files))

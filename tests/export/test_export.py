@@ -151,6 +151,7 @@ def test_what_triton_cannot_hold_is_named_and_left_out(tmp_path):
     }
     assert [path.name for path in dest.glob("[!.]*")] == ["good"]
     assert codes(export("perf-analyzer", out, dest)) == {"complex": "unsupported-type"}
+    zoo = zoo.rename(tmp_path / "moved")
     assert "--zoo" in export("triton", out, dest, "--only", "good", expect=1).said
     assert "no-fixtures" in export("triton", out, dest, "--zoo", zoo, "--only=zero", expect=1).said
 

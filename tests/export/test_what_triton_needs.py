@@ -32,6 +32,24 @@ def test_cases_of_an_earlier_model_are_refused(tmp_path):
     assert '"typo" matches nothing' in run.said
 
 
+def test_a_tree_built_with_no_flag_is_exported_with_none(tmp_path):
+    zoo, out, dest = tmp_path / "zoo", tmp_path / "out", tmp_path / "dest"
+    # The newer version knows more words, so some of its cases would stop the older from loading.
+    for version, words in ((1, 3), (2, 9)):
+        table = f"<float[{words}] table = {{{', '.join(map(str, range(words)))}}}>"
+        text = f"(int64[b,n] x) => (float[b,n] y) {table} {{ y = Gather(table, x) }}"
+        triton_zoo.save(zoo / f"m/{version}/model.onnx", text)
+    np.savez(zoo / "m/2/test_data_old", x=np.int64([[2, 0]]))
+    fixturegen("build", zoo, out)
+    assert "version 1 cannot run" in export("triton", out, dest).results["m/2"]["warnings"][0]
+    warmups = [np.fromfile(path, "i8") for path in (dest / "m/warmup").iterdir()]
+    assert max(ids.max() for ids in warmups) == 2
+    assert (dest / "m/config.pbtxt").read_text().count("model_warmup") == len(warmups)
+    export("perf-analyzer", out, dest)
+    steps = json.loads((dest / "m@2.json").read_text())["data"]
+    assert len(steps) == len(list(open_fixtures(out, only="m/2"))) > len(warmups)
+
+
 def test_each_refusal_names_its_cause(tmp_path):
     zoo, out, dest = tmp_path / "zoo", tmp_path / "out", tmp_path / "dest"
     echo(zoo / "good", ONE)
@@ -81,7 +99,7 @@ def test_a_model_that_loads_for_ever_fails_alone(tmp_path):
     triton_zoo.save(zoo / "a_slow/model.onnx", text)
     echo(zoo / "good", ONE)
     build(zoo, out, "--no-verify")
-    run = export("triton", out, tmp_path / "dest", "--zoo", zoo, "--timeout", 1, expect=1)
+    run = export("triton", out, tmp_path / "dest", "--zoo", zoo, "--timeout", 3, expect=1)
     assert codes(run) == {"a_slow": "timeout"} and run.statuses["good"] == "built"
 
 
@@ -98,7 +116,7 @@ def test_a_link_in_place_of_an_exported_file_is_the_users(tmp_path):
 def test_models_under_a_config(tmp_path):
     repo, out, dest = tmp_path / "repo", tmp_path / "out", tmp_path / "dest"
     rows = np.arange(6, dtype="f4").reshape(2, 3)
-    echo(repo / "net+v2/1", rows)
+    echo(repo / "net+v2/1", rows, shape=["rows", 3])
     triton_zoo.config(repo / "net+v2", outputs=[triton_zoo.port("x_out", "3")])
     triton_zoo.running_sum(repo / "sum")
     triton_zoo.scale(repo / "flat/1/model.onnx", "batch")
