@@ -1,13 +1,14 @@
 """The [[endpoint]] table: how a server's own JSON carries a model's tensors."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from fixturegen.config.rules import Rule
 from fixturegen.core.errors import nearest
+from fixturegen.core.secrets import is_variable
 
 PLACEHOLDERS = ("$inputs", "$rows", "$texts")
 ONE_INPUT = "$inputs."
@@ -50,6 +51,11 @@ def is_placeholder(text: str) -> bool:
     return text in PLACEHOLDERS or text.startswith(ONE_INPUT)
 
 
+def sends_texts(rules: Sequence[EndpointRule]) -> bool:
+    requests = [rule.request for rule in rules if rule.request]
+    return bool(requests) and "$texts" in _strings(msgspec.json.decode(requests[-1]))
+
+
 def _require_template(request: str) -> None:
     try:
         texts = list(_strings(msgspec.json.decode(request)))
@@ -59,7 +65,7 @@ def _require_template(request: str) -> None:
             f"`request` is not JSON ({error}). A placeholder has double quotes too: {example}"
         ) from error
     for text in texts:
-        unknown = text.startswith("$") and not is_placeholder(text)
+        unknown = text.startswith("$") and not (is_placeholder(text) or is_variable(text))
         if unknown and (close := nearest(text.partition(".")[0], PLACEHOLDERS)):
             raise ValueError(f'`request` holds "{text}". Is that meant to be "{close}"?')
     if not any(map(is_placeholder, texts)):

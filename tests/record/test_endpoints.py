@@ -15,6 +15,7 @@ from fixturegen import assert_response, open_fixtures
 from tests.record.servers import json_server
 from tests.support.cli import build, fixturegen, reported
 from tests.support.servers import serving
+from tests.support.triton_zoo import save
 from tests.support.zoos import add_model, declare, f32, i64, negate, rules
 
 BIG = 2**53 + 1
@@ -212,6 +213,31 @@ def test_texts_go_to_a_server_that_tokenises(tmp_path):
     assert server.calls[-1].body == {"texts": ['café "au" lait', "$inputs"]}
 
 
+def test_rows_hold_plain_numbers_and_nulls(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    body = "{ gap = IsNaN(age) known = Where(gap, ids, age) y = Add(known, ids) }"
+    save(zoo / "net/model.onnx", f"(float[n,1] age, float[n,k] ids) => (float[n,k] y) {body}")
+    np.savez(zoo / "net/test_data_0", age=f32([[3.5], [np.nan]]), ids=f32([[1], [2]]))
+    rule = """path = "/p"\nrequest = '"$rows"'\noutputs = { y = "/*/y" }"""
+    rules(zoo, f'[[endpoint]]\nmatch = "net"\n{rule}')
+    for flags in ((), ("--check",)):
+        build(zoo, out, "--format=json", *flags)
+    rows = json.loads((out / "net/test_data_0/json/request.json").read_text())
+    assert rows == [{"age": 3.5, "ids": [1]}, {"age": None, "ids": [2]}]
+    with serving(out, "--zoo", zoo) as server:
+        rows = [{"age": None, "ids": [4]}, {"age": 1, "ids": [4]}]
+        assert post(f"{server.http}/p", rows) == [{"y": [8]}, {"y": [5]}]
+
+
+def test_mlflow_may_leave_its_one_tensor_unnamed(tmp_path):
+    negate(tmp_path / "zoo")
+    rules(tmp_path / "zoo", '[[endpoint]]\nmatch = "**"\npreset = "mlflow"')
+    build(tmp_path / "zoo", tmp_path / "out", "--format=json")
+    for wrap, code in ((lambda y: y, 0), (lambda y: {"scores": y}, 0), (lambda y: {"z": y}, 1)):
+        with json_server(lambda c, w=wrap: {"predictions": w(negated(c.body["inputs"]))}) as server:
+            fixturegen("replay", tmp_path / "out", server.url, expect=code)
+
+
 def test_a_model_that_its_rule_does_not_fit_says_why(tmp_path):
     endpoints = {
         "none": ("", "no-endpoint"),
@@ -219,6 +245,11 @@ def test_a_model_that_its_rule_does_not_fit_says_why(tmp_path):
         "input": ("preset = 'mlflow'\nrequest = '\"$inputs.pixel\"'", "invalid-endpoint"),
         "output": ("preset = 'mlflow'\noutputs = { score = '' }", "invalid-endpoint"),
         "texts": ("preset = 'mlflow'\nrequest = '\"$texts\"'", "no-texts"),
+        "secret": (
+            'preset = "mlflow"\nrequest = \'{"x": "$inputs", "api_key": "k"}\'',
+            "holds-credential",
+        ),
+        "variable": ('preset = "mlflow"\nrequest = \'["$inputs", "${FIXTUREGEN_SECRET}"]\'', None),
         "nan": ("preset = 'mlflow'", "unsupported-value"),
         "fine": ("preset = 'mlflow'", None),
     }

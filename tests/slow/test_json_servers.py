@@ -21,10 +21,25 @@ DIGITS = ROOT / "sample_zoo/opset17/digits_cnn"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "ORT_DISABLE_TELEMETRY": "1"}
 SIZES = '[[model]]\nmatch = "digits"\ncases = 2\ndims.batch = [1, 5]\n'
 SAVE = """
-import sys, mlflow.onnx, onnx
-mlflow.onnx.save_model(
-    onnx.load(sys.argv[1]), sys.argv[2], pip_requirements=[], save_as_external_data=False
-)
+import sys, mlflow.onnx, mlflow.pyfunc, numpy as np, onnx, onnxruntime
+from mlflow.models import ModelSignature
+from mlflow.types import Schema, TensorSpec
+
+class Bare(mlflow.pyfunc.PythonModel):
+    def predict(self, context, model_input, params=None):
+        return onnxruntime.InferenceSession(path).run(None, {"pixels": model_input})[0]
+
+path, folder, signature = sys.argv[1:]
+model = onnx.load(path)
+shape = [dim.dim_value or -1 for dim in model.graph.input[0].type.tensor_type.shape.dim]
+spec = TensorSpec(np.dtype("float32"), shape, "pixels" if signature == "named" else None)
+options = {"pip_requirements": []}
+if signature != "none":
+    options["signature"] = ModelSignature(Schema([spec]))
+if signature == "unnamed":
+    mlflow.pyfunc.save_model(folder, python_model=Bare(), **options)
+else:
+    mlflow.onnx.save_model(model, folder, save_as_external_data=False, **options)
 """
 
 
@@ -86,8 +101,9 @@ def check(folder, server, port, path):
     return recording, run
 
 
-def test_mlflow(python, tmp_path):
-    call(python, "-c", SAVE, DIGITS / "model.onnx", "saved", cwd=tmp_path, env=QUIET)
+@pytest.mark.parametrize("signature", ["none", "named", "unnamed"])
+def test_mlflow(python, tmp_path, signature):
+    call(python, "-c", SAVE, DIGITS / "model.onnx", "saved", signature, cwd=tmp_path, env=QUIET)
     [port] = free_ports(1)
     command = [python.with_name("mlflow"), "models", "serve", "--model-uri", tmp_path / "saved"]
     command += ["--env-manager", "local", "--host", HOST, "--port", port]

@@ -8,14 +8,17 @@ import numpy as np
 
 from fixturegen.config.endpoint_rule import ONE_INPUT, is_placeholder
 from fixturegen.core.case import Case
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Fault, Unsupported, suggestion
-from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.secrets import VARIABLE, masked_url, secrets_in_document
+from fixturegen.core.signature import Signature
+from fixturegen.core.tensor import Tensor
 from fixturegen.formats import format_named
 from fixturegen.formats.base import Encoded, Piece, Request, Target
 from fixturegen.formats.json import layout
-from fixturegen.formats.json.documents import ANY, Path, parse, pointer_to
-from fixturegen.formats.json.endpoints import merged
+from fixturegen.formats.json.documents import ANY, Path, parse, parts_of, pointer_to
+from fixturegen.formats.json.endpoints import MLFLOW_REPLY, merged
 from fixturegen.formats.json.layout import JsonLayout, Slot
 from fixturegen.formats.json.slots import document_of, nested
 from fixturegen.tensors.arrays import flat_pieces
@@ -24,7 +27,7 @@ _ELSEWHERE = "Test this case in another format, or add a [[skip]] rule"
 
 
 def encode(case: Case, target: Target) -> Encoded:
-    rule = merged(target.endpoints, case.outputs)
+    rule = merged(target.endpoints, case.inputs, case.outputs)
     if not rule or not (rule.path or rule.request or rule.outputs):
         raise Unsupported(
             "no-endpoint",
@@ -37,9 +40,17 @@ def encode(case: Case, target: Target) -> Encoded:
     if case.turn:
         problem = "its server keeps state by sequence, which an [[endpoint]] cannot name"
         raise Unsupported("unsupported-value", problem, _ELSEWHERE)
-    template = _Template(case)
-    request = template.filled(parse(rule.request), ())
-    slots = [_slot("output", name, at, case.outputs) for name, at in rule.outputs.items()]
+    if secrets_in_document(body := parse(rule.request)):
+        raise Fault(
+            "holds-credential",
+            "the [[endpoint]] rule's `request` holds a credential, which is never stored",
+            f'Write "${{{VARIABLE}}}" in its place, and export that variable for replay',
+        )
+    template = _Template(case, target.signature)
+    request = template.filled(body, ())
+    slots = [template.slot("output", name, at) for name, at in rule.outputs.items()]
+    if len(case.outputs) == 1 and not any(given.outputs for given in target.endpoints):
+        slots = [replace(slots[0], or_at=MLFLOW_REPLY)]
     try:
         response = document_of(case.outputs, slots)
     except ValueError as error:
@@ -51,15 +62,21 @@ def encode(case: Case, target: Target) -> Encoded:
     if unsent := {name: t for name, t in case.inputs.items() if name not in template.slots}:
         kept = format_named("ort").encode_request(Request(unsent, ()), "pb", target)
         files[layout.UNSENT] = kept[0]
-    places = JsonLayout(rule.ready, tuple(template.slots.values()), tuple(slots))
-    return Encoded(files, [layout.exchange_at(rule.path)], layout=msgspec.to_builtins(places))
+    places = JsonLayout(
+        rule.ready and masked_url(rule.ready), tuple(template.slots.values()), tuple(slots)
+    )
+    exchange = layout.exchange_at(masked_url(rule.path))
+    return Encoded(files, [exchange], layout=msgspec.to_builtins(places))
 
 
 class _Template:
     """Fills in a rule's `request`, and notes where each input went."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, signature: Signature | None) -> None:
         self.case = case
+        ports = signature.inputs + signature.overridable + signature.outputs if signature else ()
+        # By the model's shape: a free axis stays a list even where it has one value.
+        self._columns = {port.name for port in ports if port.shape and port.shape[1:] == (1,)}
         self.slots: dict[str, Slot] = {}
 
     def filled(self, value: Any, path: Path) -> Any:
@@ -78,11 +95,11 @@ class _Template:
         return self._input(value.removeprefix(ONE_INPUT), path)
 
     def _input(self, name: str, path: Path) -> Any:
-        self.slots[name] = _slot("input", name, pointer_to(path), self.case.inputs)
+        self.slots[name] = slot = self.slot("input", name, pointer_to(path))
         if 0 in (tensor := self.case.inputs[name]).shape[:-1]:
             problem = f'input "{name}" is {tensor}, and empty lists cannot show that shape'
             raise Unsupported("unsupported-value", problem, _ELSEWHERE)
-        return nested(tensor)
+        return nested(tensor, slot)
 
     def _rows(self, path: Path) -> list[dict[str, Any]]:
         inputs = self.case.inputs
@@ -98,27 +115,31 @@ class _Template:
         if not self.case.texts:
             raise Unsupported(
                 "no-texts",
-                'the request has "$texts", but this case was not made from a text file',
+                'the request has "$texts", but this case was not made from texts',
                 'Set data = "FILE.txt" in a [[model]] rule, or add a [[skip]] rule for the case',
             )
         return list(self.case.texts)
 
+    def slot(self, role: str, name: str, pointer: str) -> Slot:
+        tensors = self.case.inputs if role == "input" else self.case.outputs
+        if name not in tensors:
+            raise _invalid(f'the case has no {role} "{name}"', suggestion(name, tensors))
+        tensor, in_rows = tensors[name], parts_of(pointer).count(ANY) == 1
+        nullable = in_rows and role == "input" and tensor.type.inexact
+        if obstacle := _obstacle(tensor, nullable):
+            problem = f'{role} "{name}" holds {obstacle}, which JSON cannot carry portably'
+            raise Unsupported("unsupported-value", problem, _ELSEWHERE)
+        column = in_rows and name in self._columns and tensor.shape[1:] == (1,)
+        return Slot(name, pointer, tensor.type.name, tensor.shape, column, nullable)
 
-def _slot(role: str, name: str, pointer: str, tensors: Tensors) -> Slot:
-    if name not in tensors:
-        raise _invalid(f'the case has no {role} "{name}"', suggestion(name, tensors))
-    tensor = tensors[name]
-    if obstacle := _obstacle(tensor):
-        problem = f'{role} "{name}" holds {obstacle}, which JSON cannot carry portably'
-        raise Unsupported("unsupported-value", problem, _ELSEWHERE)
-    return Slot(name, pointer, tensor.type.name, tensor.shape)
 
-
-def _obstacle(tensor: Tensor) -> str | None:
+def _obstacle(tensor: Tensor, nullable: bool) -> str | None:
     if tensor.type is STRING:
         return None if tensor.is_utf8 else "strings that are not UTF-8"
     if tensor.type.kind == "complex" or tensor.type.bits < 8:
         return f"{tensor.type.name} values"
+    if nullable:  # msgspec writes NaN as null
+        return "infinity" if any(np.isinf(piece).any() for piece in flat_pieces(tensor)) else None
     if tensor.type.inexact and not all(np.isfinite(piece).all() for piece in flat_pieces(tensor)):
         return "NaN or infinity"
     return None

@@ -19,13 +19,19 @@ Mark = Literal["changing", "ignored"]
 """A field is checked for its type alone, or not at all."""
 
 
-class Slot(Struct, frozen=True):
+class Slot(Struct, frozen=True, omit_defaults=True):
     """A tensor's place in a document."""
 
     name: str
     pointer: str
     type: str
     shape: tuple[int, ...]
+    column: bool = False
+    """It has one value for each row, which may stand without a list around it."""
+    nullable: bool = False
+    """A null stands for NaN."""
+    or_at: str | None = None
+    """Where it is if a list stands there, in place of the object that `pointer` leads into."""
 
     def __post_init__(self) -> None:
         if self.type not in BY_NAME:

@@ -1,12 +1,15 @@
 """Takes tensors out of a document, and puts them into one."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 from jsonpointer import JsonPointer, JsonPointerException
 
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_NAME, ElementType
 from fixturegen.core.limits import RANK
 from fixturegen.core.mismatch import Mismatch
@@ -37,6 +40,10 @@ def read_all(document: Any, slots: Iterable[Slot]) -> Tensors:
 
 def read(document: Any, slot: Slot) -> Tensor:
     """The slot gives the type, and the nesting gives the shape."""
+    if slot.or_at is not None:
+        with suppress(Unfit):
+            if isinstance(_at(document, parts_of(slot.or_at), (), slot), list):
+                slot = replace(slot, pointer=slot.or_at)
     values, shape = [_at(document, parts_of(slot.pointer), (), slot)], list[int]()
     while values and list in set(map(type, values)):
         lengths = {len(value) if isinstance(value, list) else None for value in values}
@@ -46,6 +53,10 @@ def read(document: Any, slot: Slot) -> Tensor:
         values = list(chain.from_iterable(values))
     if not values and slot.shape[: len(shape)] == tuple(shape):
         shape = list(slot.shape)  # an empty list cannot show the axes inside it
+    if slot.column and len(shape) == 1:
+        shape.append(1)
+    if slot.nullable:
+        values = [math.nan if value is None else value for value in values]
     element = BY_NAME[slot.type]
     try:
         return from_values(element, tuple(shape), _of_type(values, element))
@@ -85,9 +96,11 @@ def _of_type(values: list[Any], element: ElementType) -> list[Any]:
     return list(map(int, values))
 
 
-def nested(tensor: Tensor) -> Any:
+def nested(tensor: Tensor, slot: Slot) -> Any:
     """A float gets the digits of the equal float64, which every reader rounds back to it."""
     array = to_array(tensor)
+    if slot.column and array.shape[1:] == (1,):
+        array = array[:, 0]
     return (array.astype("f8") if tensor.type.inexact else array).tolist()
 
 
@@ -98,7 +111,7 @@ def document_of(tensors: Tensors, slots: Iterable[Slot]) -> Any:
         parts = parts_of(slot.pointer)
         if parts.count(ANY) > len(tensors[slot.name].shape):
             raise ValueError(f'"{slot.pointer}" has more `*` than "{slot.name}" has axes')
-        root = _put(root, parts, _Placed(nested(tensors[slot.name])), slot)
+        root = _put(root, parts, _Placed(nested(tensors[slot.name], slot)), slot)
     return _unwrapped(root)
 
 
