@@ -81,6 +81,13 @@ class Memory(Struct):
                 require_trusted(config, self.out)
         return config
 
+    def lost_config(self, config: Config) -> list[str]:
+        """A warning, as the rules that shaped the fixtures would else lapse unnoticed."""
+        origin = self.origins[self.number]
+        if config.path or not (stored := origin.config or origin.found_config):
+            return []
+        return [f"{self.out} was built under {stored} (from there), which is gone. Give --config"]
+
     def updated(self, given: str | None, config: Config, options: Options) -> list[Origin]:
         """With this run's zoo, config and settings. A run on a part changes none for the whole."""
         old = self.origins[self.number]

@@ -102,6 +102,7 @@ class _Build:
         self.foreign = {name: each for name, each in manifests.items() if name not in self.old}
         """Recordings, and the models of other zoos."""
         self.remarks = Remarks(config, options, self.foreign.values())
+        self.remarks.warnings += memory.lost_config(config)
         self.pruning = Pruning(path, zoo, config, tree.out)
         guard = Guard(tree.out, self.cache, self._files_read)
         self.publisher = Publisher(tree, guard, console, options.check)

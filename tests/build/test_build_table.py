@@ -64,6 +64,8 @@ def test_out_remembers_its_settings_and_config_wherever_the_checkout_lies(tmp_pa
     (moved / "rules.toml").write_text('model = [{match = "m", cases = 2}]\nbuild.negative = false')
     build(zoo, out)
     assert not list(out.rglob("negative")) and (out / CASE / "v2").exists()
+    (moved / "rules.toml").unlink()
+    assert "../rules.toml" in build(zoo, out, "--check", expect=1).report["warnings"][0]
     (out / ".fixturegen.json").write_text("<<<<<<< HEAD")
     assert ".fixturegen.json is damaged" in build(zoo, out, expect=2).stderr
 
