@@ -1,7 +1,8 @@
 """Makes whole requests of the batches that a reader finds in a user's file."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from typing import Any
 
 from fixturegen.cases import stepping
 from fixturegen.cases.carry import find_carry
@@ -24,9 +25,11 @@ def drafts_from(
     source: Source,
     companions: Mapping[str, str],
     read: Callable[[Intake], Iterator[Batch]],
+    own_keys: Mapping[str, Any] = {},
+    neighbours: Sequence[str] = (),
 ) -> Iterator[tuple[Draft, Batch]]:
     recipe, signature = shop.recipe(source), shop.model.graph.signature
-    rule = recipe.rule
+    rule = replace(recipe.rule, **own_keys)
     ports = {port.name: _sized(port, rule) for port in signature.inputs + signature.overridable}
     rules = shop.model.config.model_rules(shop.model.found.id)
     meant = frozenset(name for rule in rules if is_literal(rule.match) for name in rule.columns)
@@ -66,6 +69,7 @@ def drafts_from(
             shop.model.max_batch,
             lambda: _sample_rates(shop),
             runs,
+            neighbours,
         )
     )
     first = list(islice(batches, 2))

@@ -11,6 +11,7 @@ from fixturegen.config.endpoint_rule import EndpointRule
 from fixturegen.config.lookup import Config, Rules
 from fixturegen.core.errors import UsageError, nearest, suggestion
 from fixturegen.core.limits import CONFIG_BYTES
+from fixturegen.core.text import decode_text, unfenced
 
 FILE_NAME = "fixturegen.toml"
 _TABLES: dict[str, type[msgspec.Struct]] = {
@@ -79,11 +80,11 @@ def _load(path: str) -> Config:
             data = file.read(CONFIG_BYTES + 1)
         if len(data) > CONFIG_BYTES:
             raise invalid("a config may have 1 MiB at most", "Use globs to merge rules")
-        document = tomllib.loads(data.decode("utf-8-sig"))
+        document = tomllib.loads(re.sub("\r+\n?", "\n", unfenced(decode_text(data))))
     except OSError as error:
         raise invalid(f"cannot read it: {error.strerror}", "Check the path") from error
-    except UnicodeDecodeError as error:
-        raise invalid("it is not UTF-8 text", "Save it with the encoding UTF-8") from error
+    except UnicodeError as error:
+        raise invalid(f"it {error}", "Save it again as text") from error
     except RecursionError as error:
         raise invalid("its values are nested too deeply", _SEE_DOCS) from error
     except ValueError as error:

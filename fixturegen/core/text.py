@@ -1,5 +1,7 @@
 """Turns the bytes of any text file of the user's into text."""
 
+import re
+
 # What editors, spreadsheets and shells save in. Among more, a short file gets a far-fetched one.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
@@ -24,3 +26,9 @@ def decode_text(data: bytes) -> str:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeError as error:
         raise UnicodeError(f"is damaged: {error}") from error
+
+
+def unfenced(text: str, blank: str = "\n") -> str:
+    """Without the ``` lines around what was pasted from a chat. Lines keep their numbers."""
+    found = re.fullmatch(r"```\w*\r?\n(.*\n)```\s*", text, re.S)
+    return blank + found[1] if found else text

@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -13,7 +14,8 @@ from fixturegen.core import limits
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensor, Tensors, describe
-from fixturegen.tensors.arrays import Array, from_array
+from fixturegen.inputs.exact import Misfit, from_numpy
+from fixturegen.tensors.arrays import Array, dtype_of, from_array
 
 _BATCH = re.compile(r"batch(_?size)?", re.I)
 _EXCERPT_CHARACTERS = 80
@@ -34,6 +36,8 @@ class Intake(Struct, frozen=True):
     sample_rates: Callable[[], list[int]]
     """Those that the model itself shows that it takes."""
     runs: Callable[[Tensors], bool]
+    neighbours: Sequence[str]
+    """The model's files of this kind just before and after these, which must agree with them."""
 
 
 class Batch(Struct, frozen=True):
@@ -45,6 +49,24 @@ class Batch(Struct, frozen=True):
     warnings: Sequence[str] = ()
     windows: Sequence["Batch"] | None = None
     """For a recording, what the later steps get."""
+
+
+Row = tuple[int, Sequence[Any]]
+"""Its number in the file, and its cells."""
+
+
+class Table(Struct, frozen=True):
+    path: str
+    header: Sequence[str]
+    rows: Callable[[Sequence[int]], Iterable[Row]]
+    """Given the columns that are needed."""
+    most_rows: int
+    unit: str = "line"
+    nested: frozenset[str] = frozenset()
+    """The columns whose cells are lists."""
+    separator: str | None = None
+    """Set if people typed the cells, so that a number may stand for a text. A workbook's is ""."""
+    warnings: Sequence[str] = ()
 
 
 def fixed_size(port: Port, axis: int) -> int | None:
@@ -110,7 +132,28 @@ def fixed_batch(port: Port, row_rank: int) -> int | None:
     return 1 if port.shape is not None and len(port.shape) <= row_rank else fixed_size(port, 0)
 
 
-def shaped(path: str, rows: Array, port: Port) -> Tensor:
+def stacked(paths: Sequence[str], arrays: Iterable[Array]) -> Array:
+    """One batch of the batches of one that these files became."""
+    parts: list[Array] = []
+    for path, array in zip(paths, arrays, strict=True):
+        require_within(path, array.nbytes * len(paths), limits.DATA_BYTES, "bytes in its batch")
+        parts.append(array)
+        if array.shape != parts[0].shape:
+            problem = f"{path} becomes {list(array.shape)}, and {paths[0]} {list(parts[0].shape)}"
+            raise mismatch(f"{problem}, so they cannot share a batch", "Set batch = 1, or a size")
+    return np.concatenate(parts)
+
+
+def typed(path: str, array: Array, port: Port) -> Array:
+    try:
+        return from_numpy(array, port.element)
+    except Misfit as misfit:
+        at = [int(index) for index in np.unravel_index(misfit.index, array.shape)]
+        problem = f'{path}: "{port.name}" at {at} does not fit its input: {misfit.problem}'
+        raise mismatch(problem, misfit.remedy) from None
+
+
+def shaped(path: str, rows: Array, port: Port, may_round: bool = False) -> Tensor:
     """Rows as an input. Flat rows fill its other axes in order; any others must fit as they are."""
     shape = rows.shape
     if port.shape is not None and len(port.shape) == rows.ndim - 1 and len(rows) == 1:
@@ -129,4 +172,6 @@ def shaped(path: str, rows: Array, port: Port) -> Tensor:
         given = describe(port.element.name, shape)
         problem = f'{path} gives {given} for input "{port.name}", which is {port}'
         raise mismatch(problem, "Make the data fit that shape, with `columns` or `prepare`")
+    if rows.dtype != (dtype := dtype_of(port.element)):
+        rows = rows.astype(dtype) if may_round else typed(path, rows, port)
     return from_array(np.ascontiguousarray(rows).reshape(shape))

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from types import NoneType
 from typing import Any
@@ -12,12 +13,20 @@ import numpy as np
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.tensors.arrays import Array, dtype_of
 
-_WHOLE = re.compile(r"[+-]?[0-9]{1,400}")
-_DECIMAL = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?|nan|inf(inity)?)", re.I)
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?[0-9])([0-9]{{0,400}}|[1-9][0-9]{{0,2}}"
+        rf"([{other} '])([0-9]{{2,3}}\2)*[0-9]{{3}})"
+        rf"(?P<rest>([{mark}][0-9]*)?(e[+-]?[0-9]{{1,4}})?)"
+    )
+    for mark, other in (".,", ",.")
+}
+_TYPED = "\u2212\u2019\xa0\u202f\u2009" + "".join(map(chr, range(0xFF0B, 0xFF1A)))
+_PLAIN = str.maketrans(_TYPED, "-'   +,-./0123456789", "$€£¥")
+_GAPS = ("", "na", "n/a", "#n/a", "#na", "<na>", "null", "none", "?", "\\n")
+_WORDS = dict.fromkeys(_GAPS) | {"true": True, "false": False}
 # Not other whole numbers than 0 and 1, as those may not be rounded.
-_SHORT_DECIMALS = re.compile(r"(?:(?:-?[0-9]{1,30}\.[0-9]{1,30}|[01]?);)*+")
-_COMMA = re.compile(r"[+-]?[0-9.\s']*,[0-9][0-9.,]*(e[+-]?[0-9]+)?", re.I)
-_TRUTH = {"true": True, "false": False}
+_SHORT_DECIMALS = re.compile(r"(?:(?:-?[0-9]{1,30}\.[0-9]{1,30}|[01]);)*+")
 _SPREADSHEET_DIGITS = 11  # from here on, a spreadsheet saves an id as 1.23457E+11
 
 
@@ -28,41 +37,82 @@ class Misfit(ValueError):
         self.index, self.problem, self.remedy = index, problem, remedy
 
 
-def from_cells(cells: Sequence[str], element: ElementType) -> Array:
-    """From the text of a table's cells."""
+def _plain(cell: str) -> str:
+    """With the sign first, where accountants write (5) or 5-."""
+    text = cell.translate(_PLAIN).strip().lower()
+    if text[-1:] in ("-", ")") and (found := re.fullmatch(r"\((.+)\)|(.+)-", text)):
+        return f"-{found[1] or found[2]}"
+    return text
+
+
+def decimal_marks(blocks: Iterable[Mapping[int, Sequence[Any]]], separator: str) -> dict[int, str]:
+    """Each column's, where its own cells tell, or else the other columns or the separator do."""
+    marks: dict[int, str] = {}
+    signs: dict[int, set[str]] = defaultdict(set)
+    for block in blocks:
+        for column in block.keys() - marks.keys():
+            for text in (_plain(c) for c in dict.fromkeys(block[column]) if isinstance(c, str)):
+                fitting = [mark for mark, number in _NUMBER.items() if number.fullmatch(text)]
+                if len(fitting) == 1:
+                    marks[column] = fitting[0]
+                    break
+                if fitting:  # 980, or 1.200
+                    mark = text[-4:-3].strip("+-0123456789 '")
+                    signs[column] |= {mark or "whole", "padded" if mark and text[-1] == "0" else ""}
+        if len(marks) == len(block):
+            break
+    told = set(marks.values())
+    for column, seen in signs.items():
+        # Where commas part the cells, a decimal comma needs quotes, so points are the custom.
+        usual = told or ({"."} if separator == "," and "," not in seen else set())
+        # A program that wrote 1.2 as 1.200 would have written 980 as 980.000.
+        if len(usual) == 1 and not seen >= {"whole", "padded", *usual}:
+            marks.setdefault(column, min(usual))
+    return marks
+
+
+def from_cells(cells: Sequence[Any], element: ElementType, mark: str | None) -> Array:
+    """From texts, and from the values that a workbook has among them."""
     if element is STRING:
-        return np.array(cells, object)
-    if element.inexact and (plain := _plain_floats(cells)) is not None:
-        return from_numpy(plain, element)
-    return from_values([_parsed(i, cell.strip(), element) for i, cell in enumerate(cells)], element)
+        return np.array([cell_text(cell) for cell in cells], object)
+    quick = element.inexact and mark == "." and set(map(type, cells)) == {str}
+    joined = ";".join(cells) + ";" if quick else ""
+    if joined.count(";") == len(cells) and _SHORT_DECIMALS.fullmatch(joined):
+        return from_numpy(np.array([float(cell) for cell in cells]), element)
+    values = [_value(at, c, element, mark) if type(c) is str else c for at, c in enumerate(cells)]
+    return from_values(values, element)
 
 
-def _plain_floats(cells: Sequence[str]) -> Array | None:
-    """The quick way, for cells that need no look at their spelling."""
-    if not _SHORT_DECIMALS.fullmatch(";".join(cells) + ";"):
-        return None
-    try:
-        return np.array([float(cell or "nan") for cell in cells])
-    except ValueError:
-        return None
+def cell_text(cell: Any) -> str:
+    whole = type(cell) is float and cell.is_integer() and abs(cell) < 1e15
+    return str(int(cell) if whole else cell)
 
 
-def _parsed(index: int, cell: str, element: ElementType) -> Any:
-    if not cell:
-        return None
-    if _WHOLE.fullmatch(cell):
-        return int(cell)
-    if _DECIMAL.fullmatch(cell):
-        # As a float, a number that is out of range would pass for 0 or infinity.
-        quick = element.inexact and 0 < abs(number := float(cell)) < math.inf
-        return number if quick else Decimal(cell)
-    if cell.lower() in _TRUTH:
-        return _TRUTH[cell.lower()]
-    if _COMMA.fullmatch(cell):
-        problem = f'"{cell[:60]}" has a decimal comma, or a comma between thousands'
-        raise Misfit(index, problem, "Save numbers with a decimal point and no grouping: 1234.5")
-    remedy = "Write a plain number such as 1234.5, or leave the cell empty if it is missing"
-    raise Misfit(index, f'"{cell[:60]}" is not a number', remedy)
+def _value(index: int, cell: str, element: ElementType, mark: str | None) -> Any:
+    if (text := _plain(cell)) in _WORDS:
+        return _WORDS[text]
+    if not (found := _NUMBER[mark or "."].fullmatch(text)):
+        if re.fullmatch("[+-]?(nan|inf(inity)?)", text):
+            return float(text)
+        if any(number.fullmatch(text) for number in _NUMBER.values()):
+            problem = f'"{cell[:60]}" does not go with the column\'s decimal mark, "{mark or "."}"'
+            raise Misfit(index, problem, "Write all its numbers in one way")
+        remedy = "Write a plain number such as 1234.5, or leave the cell empty if it is missing"
+        raise Misfit(index, f'"{cell[:60]}" is not a number', remedy)
+    doubtful = mark is None or (not element.inexact and found["rest"] == f"{mark}000")
+    if doubtful and re.fullmatch(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}", text):
+        small, large = f"{float(text.replace(',', '.')):g}", re.sub("[.,]", "", text)
+        problem = f'"{cell}" may be {small}, or {large} with a mark between thousands'
+        raise Misfit(index, problem, f"Write {text}0 for the first, or {large} for the second")
+    if found[2]:
+        text = text.replace(found[2], "")
+    if not found["rest"]:
+        return int(text)
+    # As a float, a number that is out of range would pass for 0 or infinity.
+    text = text.replace(",", ".")
+    return (
+        number if element.inexact and 0 < abs(number := float(text)) < math.inf else Decimal(text)
+    )
 
 
 def from_values(values: Sequence[Any], element: ElementType) -> Array:

@@ -10,8 +10,12 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from fixturegen.inputs.batches import Batch, Intake
 
-TOKENIZER, PREPROCESSOR = "tokenizer.json", "preprocessor_config.json"
-TOKENIZER_CONFIG, MODEL_CONFIG = "tokenizer_config.json", "config.json"
+TOKENIZER, MODEL_CONFIG = "tokenizer.json", "config.json"
+TOKENIZER_FILES = (
+    *(TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", MODEL_CONFIG),
+)
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", MODEL_CONFIG)
 SCRIPT = "prepare"
 
 
@@ -20,7 +24,7 @@ class Kind(Struct, frozen=True):
     """In this package. It has `read(path, intake)`, or `read(paths, intake)` if `one_row`."""
     suffixes: tuple[str, ...]
     companions: tuple[str, ...] = ()
-    """Files near the model that say how to read this kind."""
+    """Files near the model that say how to read this kind. One of the first two must exist."""
     one_row: bool = False
     """A file is one row, so a batch is several files."""
     key: str | None = None
@@ -31,15 +35,14 @@ class Kind(Struct, frozen=True):
         yield from reader(paths if self.one_row else paths[0], intake)
 
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm")
+_PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 KINDS = (
-    Kind("text", (".txt",), (TOKENIZER, TOKENIZER_CONFIG, MODEL_CONFIG), key="tokenizer"),
-    Kind("delimited", (".csv", ".tsv"), key="columns"),
-    Kind("json_lines", (".jsonl", ".ndjson"), key="columns"),
-    Kind("parquet", (".parquet",), key="columns"),
+    Kind("text", (".txt",), TOKENIZER_FILES, key="tokenizer"),
+    Kind("table", (".csv", ".tsv", *_WORKBOOKS, ".jsonl", ".ndjson", ".parquet"), key="columns"),
     Kind("logged", (".npz",)),
-    Kind("photos", _PICTURES, (PREPROCESSOR,), one_row=True),
-    Kind("audio", (".wav", ".flac"), (PREPROCESSOR,), one_row=True),
+    Kind("photos", _PICTURES, PROCESSOR_FILES, one_row=True),
+    Kind("audio", (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aiff"), PROCESSOR_FILES, True),
 )
 PREPARED = Kind("prepared", ())
 

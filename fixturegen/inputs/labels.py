@@ -2,20 +2,22 @@
 
 import ast
 import csv
-import io
 import json
 import re
 import unicodedata
 import warnings
 from collections.abc import Iterable
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
 
 from fixturegen.config.rules import ModelRule
-from fixturegen.core import limits, sniff
-from fixturegen.core.errors import Fault, suggestion, unreadable
+from fixturegen.core import limits
+from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.text import decode_text, unfenced
+from fixturegen.inputs.files import read_bytes
 from fixturegen.store.manifest import TopClass
 from fixturegen.tensors.arrays import to_array
 
@@ -32,25 +34,14 @@ class _Pairs(list[tuple[Any, Any]]):
 def read_labels(path: str) -> dict[int, str]:
     """Class names by index."""
     try:
-        with open(path, "rb") as file:
-            data = file.read(limits.LABELS_BYTES + 1)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    sniff.require_content(path, data)
-    if len(data) > limits.LABELS_BYTES:
-        raise Fault("too-large", f"{path} is over 16 MiB, the limit for labels", "Check the path")
-    try:
-        text = data.decode("utf-8-sig")
-        if "\0" in text:
-            raise UnicodeError
+        text = unfenced(decode_text(read_bytes(path, limits.LABELS_BYTES)), "")
         # "[PAD]" and "[0] cat" start a file of lines, not a list.
         structured = re.match(r"""\s*(\{|\[\s*["'\[{]|\[[^\]]*,)""", text)
         if structured or path.lower().endswith(".json"):
             return _indexed(_entries(_parsed(text.strip())))
-        return _indexed(_rows(text) if path.lower().endswith(".csv") else _lines(text))
-    except UnicodeError as error:
-        remedy = "Save it with the encoding UTF-8"
-        raise Fault("invalid-labels", f"{path} is not UTF-8 text", remedy) from error
+        # Not splitlines(), which also breaks at characters that a label may hold.
+        lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
+        return _indexed(_rows(lines) if path.lower().endswith((".csv", ".tsv")) else _lines(lines))
     except (ValueError, csv.Error) as error:
         raise Fault("invalid-labels", f"{path} is no list of labels: {error}", _FORMS) from error
 
@@ -88,59 +79,39 @@ def _entries(document: Any) -> Iterable[tuple[Any, Any]]:
     return [(k, v[1] if type(v) is list and len(v) == 2 else v) for k, v in document]
 
 
-def _rows(text: str) -> Iterable[tuple[Any, Any]]:
-    delimiter = max(",;\t", key=lambda mark: len(re.findall(rf'(?m)^[\d" ]+{mark}', text)))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = [[cell.strip() for cell in row if cell.strip()] for row in reader]
-    widths = {len(row) for row in rows} - {0}
-    if widths == {2}:
-        return [(row[0], row[1]) for row in rows if row]
-    if widths != {1}:
+def _rows(lines: list[str]) -> Iterable[tuple[Any, Any]]:
+    """A column of labels, with or without one of indices. What stands above those is a heading."""
+    for mark in ",;\t":
+        cells = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+        rows = [kept for row in cells if (kept := [cell.strip() for cell in row if cell.strip()])]
+        for index in (0, 1):
+            body = list(dropwhile(lambda row: not row[index:] or not row[index].isdecimal(), rows))  # noqa: B023
+            if body and all(len(row) == 2 for row in body):
+                return [(row[index], row[1 - index]) for row in body]
+    rows = list(csv.reader(line.rstrip(",;") for line in lines))
+    if any(len(row) > 1 for row in rows):
         raise ValueError("a table needs a label, or an index and a label, in every row")
-    return _lines("\n".join(" ".join("".join(row).split()) for row in rows))
+    return _lines(["".join(row) for row in rows])
 
 
-def _lines(text: str) -> Iterable[tuple[Any, Any]]:
-    # Not splitlines(), which also breaks at characters that a label may hold.
-    lines = [line.strip() for line in re.split(r"\r*\n|\r", text.rstrip())]
-    found = [_NUMBERED.fullmatch(line) for line in lines if line]
-    numbered = [match for match in found if match]
-    marked = all(re.search(r":\s|\t", match[2]) for match in numbered)
-    if len(numbered) == len(found) and (marked or _are_indices(numbered)):
-        return [(match[1], match[3]) for match in numbered]
-    mostly = {"0", "1"} <= {match[1] for match in numbered} and 2 * len(numbered) > len(found)
-    if mostly and len(numbered) < len(found) and (marked or not _are_amounts(numbered)):
-        stray = next(line for line in lines if line and not _NUMBERED.fullmatch(line))
-        raise ValueError(f"line {lines.index(stray) + 1} has no index, but the others do")
+def _lines(lines: list[str]) -> Iterable[tuple[Any, Any]]:
+    found = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    numbers, every = [int(match[1]) for match in found], list(range(len(found)))
+    marked = all(re.search(r":\s|\t", match[2]) for match in found)
+    # Without their numbers, "0 mg" and "1 mg" would be no names.
+    counted = sorted(numbers) == every and 2 * len({match[3] for match in found}) > len(found) + 1
+    whole = len(found) == sum(map(bool, lines))
+    # Ratings are listed from the best down, and indices seldom are.
+    if whole and (marked or (counted and (numbers != every[::-1] or not found[0][2].isspace()))):
+        return [(match[1], match[3]) for match in found]
+    if counted and 2 * len(found) > len(lines):
+        raise ValueError(
+            f'it can be read in two ways: "{found[0][0][:60]}" may be a name, or the index and the '
+            "name of a class. Write a JSON list, or start every line with its index and a colon"
+        )
     if "" in lines:
         raise ValueError(f"line {lines.index('') + 1} is blank, and may or may not be a class")
     return enumerate(lines)
-
-
-def _are_amounts(numbered: list[re.Match[str]]) -> bool:
-    """Whether the words are a unit that needs its number, as in "5 mg" or "1 star, 2 stars"."""
-    words = [(int(match[1]), match[3].split()[0].lower()) for match in numbered]
-    plurals = {word + end for number, word in words if number == 1 for end in ("s", "es")}
-    agreeing = sum(word in plurals for _, word in words)
-    alike = len({match[3].lower() for match in numbered}) == 1
-    return len(words) > 1 and (alike or 2 * agreeing >= len(words) - 1)
-
-
-def _are_indices(numbered: list[re.Match[str]]) -> bool:
-    """For numbers that no colon or tab sets off, so that they may be part of the names."""
-    numbers = [int(match[1]) for match in numbered]
-    in_range = {number for number in numbers if number < len(numbers)}
-    if 0 not in in_range or 2 * len(in_range) <= len(numbers) or _are_amounts(numbered):
-        return False
-    # Ratings are listed from the best down, and indices seldom are.
-    spaced = all(match[2].isspace() for match in numbered)
-    if spaced and numbers == sorted(numbers, reverse=True) != sorted(numbers):
-        first = numbered[0]
-        raise ValueError(
-            f'it can be read in two ways: "{first[0][:60]}" may be the name of class 0, or name '
-            f"class {first[1]}. Write a JSON list, or put a colon after each index"
-        )
-    return True
 
 
 def _indexed(entries: Iterable[tuple[Any, Any]]) -> dict[int, str]:

@@ -101,10 +101,10 @@ def companions(kind: Kind, model: ZooModel, rule: ModelRule, config: Config) -> 
         return Companions(named={SCRIPT: str(rule.prepare).rpartition(":")[0]})
     if rule.tokenizer and TOKENIZER in kind.companions:
         file = rule.tokenizer.replace("\\", "/")
-        file = posixpath.join(file, TOKENIZER) if os.path.isdir(config.resolve(file)) else file
-        beside = {name: posixpath.join(posixpath.dirname(file), name) for name in kind.companions}
+        folder = file if os.path.isdir(config.resolve(file)) else posixpath.dirname(file)
+        beside = {name: posixpath.join(folder, name) for name in kind.companions}
         named = {n: path for n, path in beside.items() if os.path.lexists(config.resolve(path))}
-        return Companions(named=named | {TOKENIZER: file})
+        return Companions(named=named if folder == file else named | {TOKENIZER: file})
     return (
         Companions(packed=kind.companions)
         if model.archive
@@ -113,13 +113,13 @@ def companions(kind: Kind, model: ZooModel, rule: ModelRule, config: Config) -> 
 
 
 def _near(names: Sequence[str], model: ZooModel) -> dict[str, str]:
-    """Those of these that lie in the nearest folder with the first, from the model's upward."""
+    """Those that lie in the nearest folder with one of the first two, from the model's upward."""
     own_folder = posixpath.basename(model.id) == os.path.basename(model.folder)
     # Up to the zoo, but at least one: Hugging Face keeps a model in onnx/, below these files.
     for level in range(max(model.id.count("/") + own_folder, 1) + 1 if names else 0):
         paths = {name: "../" * level + name for name in names}
         found = {n: p for n, p in paths.items() if os.path.lexists(os.path.join(model.folder, p))}
-        if names[0] in found:
+        if found.keys() & names[:2]:
             return found
     return {}
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from fixturegen.core import limits
 from fixturegen.core.errors import nearest
 from fixturegen.core.signature import Port
@@ -17,8 +15,8 @@ from fixturegen.inputs.batches import (
     mismatch,
     place_of,
     require_within,
+    typed,
 )
-from fixturegen.inputs.exact import Misfit, from_numpy
 from fixturegen.tensors.arrays import Array, from_array
 
 
@@ -37,19 +35,19 @@ def batches(
         problem = f"{label} holds {held or 'nothing'}, and the model's inputs are {names}"
         raise mismatch(problem, "Name each array after its input")
     ports = {name: port for name, port in intake.ports.items() if name in arrays}
-    typed = {name: _typed(label, arrays[name], port) for name, port in ports.items()}
-    require_within(label, sum(a.nbytes for a in typed.values()), limits.DATA_BYTES, "bytes")
+    cast = {name: typed(label, arrays[name], port) for name, port in ports.items()}
+    require_within(label, sum(a.nbytes for a in cast.values()), limits.DATA_BYTES, "bytes")
     unused = [_surplus(place_of(path, part), key, intake) for key in surplus]
-    by_row = _by_row(typed, ports)
+    by_row = _by_row(cast, ports)
     if not by_row:
-        tensors = {name: _fitted(label, typed[name], port) for name, port in ports.items()}
+        tensors = {name: _fitted(label, cast[name], port) for name, port in ports.items()}
         yield Batch(tensors, [place_of(path, part)], warnings=unused)
         return
-    count = len(typed[by_row[0]])
+    count = len(cast[by_row[0]])
     require_within(label, count, limits.DATA_ROWS, "rows")
     for rows, warnings in deal(label, count, fixed_size(ports[by_row[0]], 0), intake):
         tensors = {
-            name: _fitted(label, typed[name][rows] if name in by_row else typed[name], port)
+            name: _fitted(label, cast[name][rows] if name in by_row else cast[name], port)
             for name, port in ports.items()
         }
         provenance = [place_of(path, f"{part} row {row}".strip()) for row in rows]
@@ -80,15 +78,6 @@ def _surplus(place: str, key: str, intake: Intake) -> str:
     close = nearest(key, intake.ports)
     hint = f'. Did you mean "{close}"?' if close else ""
     return f'{place} holds "{key}", which is no input of the model, so it is left out{hint}'
-
-
-def _typed(label: str, array: Array, port: Port) -> Array:
-    try:
-        return from_numpy(array, port.element)
-    except Misfit as misfit:
-        at = [int(index) for index in np.unravel_index(misfit.index, array.shape)]
-        problem = f'{label}: "{port.name}" at {at} does not fit its input: {misfit.problem}'
-        raise mismatch(problem, misfit.remedy) from None
 
 
 def _fitted(label: str, array: Array, port: Port) -> Tensor:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Extent = tuple[int, int]
 """Height, then width."""
 
-_MAX_PIXELS = 80_000_000
+MAX_PIXELS = 80_000_000
 _BILINEAR = 2  # in Pillow, which may not be installed
 # Listed, as Pillow hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
@@ -112,11 +112,11 @@ def read_picture(path: str, mode: str, *, over_white: bool = True) -> "Image":
     checked_head(path)
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as opened:
-            if opened.width * opened.height > _MAX_PIXELS:
+            if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return _converted(ImageOps.exif_transpose(opened) or opened, mode, over_white)
     except Image.DecompressionBombError as error:
-        problem = f"{path} has more than {_MAX_PIXELS:,} pixels"
+        problem = f"{path} has more than {MAX_PIXELS:,} pixels"
         raise Fault("too-large", problem, "Scale it down") from error
     except Exception as error:  # Pillow's decoders raise errors of many kinds
         cause = str(error)
@@ -161,22 +161,15 @@ def _sizes(size: Extent, rule: InputRule, frame: _Frame) -> tuple[Extent, Extent
     return resize or size, crop or resize or size
 
 
-def require_pixels(*sizes: Extent) -> None:
-    for height, width in sizes:
-        if height * width > _MAX_PIXELS:
-            problem = f"a picture would have {height}x{width} pixels; the limit is {_MAX_PIXELS:,}"
-            raise Fault("too-large", problem, "Use one whose sides are more alike")
-
-
 def _require_fit(
     resized: Extent, cropped: Extent, shape: tuple[int, ...], element: ElementType, port: Port
 ) -> None:
     size = element.byte_size(math.prod(shape))
-    if math.prod(resized) > _MAX_PIXELS or size > limits.SYNTHETIC_BYTES:
+    if math.prod(resized) > MAX_PIXELS or size > limits.SYNTHETIC_BYTES:
         raise Fault(
             "too-large",
             f'input "{port.name}" would be {describe(element.name, shape)}, cut from '
-            f"{resized[0]}x{resized[1]} pixels; the limits are 256 MiB and {_MAX_PIXELS:,} pixels",
+            f"{resized[0]}x{resized[1]} pixels; the limits are 256 MiB and {MAX_PIXELS:,} pixels",
             "Set a smaller `resize`, as [height, width]",
         )
     if cropped[0] > resized[0] or cropped[1] > resized[1]:

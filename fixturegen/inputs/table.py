@@ -2,22 +2,24 @@
 
 import math
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
 
 from fixturegen.core import limits
-from fixturegen.core.elements import ElementType
-from fixturegen.core.errors import Fault, nearest, suggestion
+from fixturegen.core.elements import STRING
+from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Port
+from fixturegen.inputs import records, sheets
 from fixturegen.inputs.batches import (
     EXCERPT_ROWS,
     Batch,
     Intake,
+    Row,
+    Table,
     deal,
     fixed_batch,
     mismatch,
@@ -25,59 +27,46 @@ from fixturegen.inputs.batches import (
     require_within,
     shaped,
 )
-from fixturegen.inputs.exact import Misfit, from_values
+from fixturegen.inputs.exact import Misfit, decimal_marks, from_cells, from_values
+from fixturegen.inputs.sheets import folded
 from fixturegen.tensors.arrays import Array
 
-Row = tuple[int, Sequence[Any]]
-"""Its number in the file, and its cells in the order of the columns asked for."""
-ColumnsByInput = Mapping[str, list[int]]
+ColumnsByInput = dict[str, list[int]]
 """The columns of each input."""
 
 _NO_NAME = re.compile(r"(Unnamed: [0-9.]+)?")
+_BESIDE_TOKENS = re.compile(r"mask|position|type_ids|use_cache", re.I)
 _EXCERPT_CELLS = 30
 _BLOCK_ROWS = 4096  # so that a large table is never held as Python objects
-
-
-class Table(Struct, frozen=True):
-    path: str
-    header: Sequence[str]
-    rows: Callable[[Sequence[int]], Iterable[Row]]
-    """Given the columns that are needed."""
-    most_rows: int
-    unit: str = "line"
-    nested: frozenset[str] = frozenset()
-    """The columns whose cells are lists."""
-    convert: Callable[[Sequence[Any], ElementType], Array] = from_values
-
-
-def folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
-
-def wanted_columns(intake: Intake) -> set[str]:
-    """The folded names that would be read, if the table had them."""
-    stated = (_listed(names) for names in intake.rule.columns.values())
-    return {folded(name) for names in (intake.ports, *stated) for name in names}
 
 
 def _listed(names: str | list[str]) -> list[str]:
     return [names] if isinstance(names, str) else names
 
 
-def batches(table: Table, intake: Intake) -> Iterator[Batch]:
+def _load(path: str, intake: Intake) -> Table:
+    if (suffix := path.rpartition(".")[2].lower()) in ("jsonl", "ndjson", "parquet"):
+        return records.parquet(path) if suffix == "parquet" else records.json_lines(path)
+    width = _width(intake.open_ports[0]) if len(intake.open_ports) == 1 else None
+    stated = (name for names in intake.rule.columns.values() for name in _listed(names))
+    wanted = {*map(folded, (*stated, *(() if (width or 1) > 1 else intake.ports)))}
+    return (sheets.delimited if suffix in ("csv", "tsv") else sheets.workbook)(path, wanted, width)
+
+
+def read(path: str, intake: Intake) -> Iterator[Batch]:
+    table = _load(path, intake)
     choice = _choose(table, intake)
     arrays, provenance = _read(table, choice, intake)
     sizes = (fixed_batch(intake.ports[name], array.ndim - 1) for name, array in arrays.items())
     fixed = next(filter(None, sizes), None)
-    doubts = _made_up(table, choice, intake)
     for rows, warnings in deal(table.path, len(provenance), fixed, intake):
         tensors = {n: shaped(table.path, a[rows], intake.ports[n]) for n, a in arrays.items()}
-        yield Batch(tensors, [provenance[row] for row in rows], warnings=doubts + warnings)
+        yield Batch(tensors, [provenance[row] for row in rows], (), [*table.warnings, *warnings])
 
 
 def _choose(table: Table, intake: Intake) -> ColumnsByInput:
     stated = {name: _listed(names) for name, names in intake.rule.columns.items()}
-    choice = {}
+    choice: ColumnsByInput = {}
     for name, port in intake.ports.items():
         if name in stated:
             choice[name] = [_stated_column(table, column, name) for column in stated[name]]
@@ -86,7 +75,14 @@ def _choose(table: Table, intake: Intake) -> ColumnsByInput:
             several = (_width(port) or 1) > 1 and table.header[found] not in table.nested
             if not anothers and not (several and len(intake.open_ports) == 1):
                 choice[name] = [found]
-    return choice or _all_columns(table, intake)
+    choice = choice or _all_columns(table, intake)
+    for port in intake.open_ports:
+        follows = (table.nested or intake.rule.steps) and _BESIDE_TOKENS.search(port.name)
+        if port.name not in choice and not follows:
+            close = suggestion(port.name, (table.header[at] for at in _named(table)))
+            remedy = f"{close}\nName its column in `columns`, or give it values in an `inputs` rule"
+            raise mismatch(f'{table.path} has no column for input "{port.name}"', remedy)
+    return choice
 
 
 def _column(table: Table, name: str) -> int | None:
@@ -107,6 +103,8 @@ def _stated_column(table: Table, column: str, name: str) -> int:
 
 def _width(port: Port) -> int | None:
     """How many values a row has. A lone fixed axis may be the batch too, so it counts as open."""
+    if port.shape and len(port.shape) == 1 and not isinstance(port.shape[0], int):
+        return 1
     sizes = [size for size in (port.shape or ())[1:] if isinstance(size, int)]
     return math.prod(sizes) if port.shape and 0 < len(sizes) == len(port.shape) - 1 else None
 
@@ -125,28 +123,31 @@ def _all_columns(table: Table, intake: Intake) -> ColumnsByInput:
     if len(fitting) != 1 or not named:
         inputs = ", ".join(f'"{port.name}" ({port})' for port in intake.ports.values())
         columns = ", ".join(f'"{table.header[at][:60]}"' for at in named[:20])
-        problem = (
-            f"{table.path} has {len(named)} column(s), {columns}, which fit no input: {inputs}"
-        )
+        problem = f"{table.path} has the column(s) [{columns}], which fit no input: {inputs}"
         raise mismatch(problem, 'Name them in the [[model]] rule: columns = { input = ["a", "b"] }')
     for column in (table.header[at] for at in named):
         if re.fullmatch(r"(?i)[+-]?[.,]?[0-9][0-9.,]*(e[+-]?[0-9]+)?", column):
             problem = f'{table.path} seems to have no header, as a column is called "{column}"'
             raise mismatch(problem, "Put a row of names first, or list these in `columns`")
         _column(table, column)
+    own = [folded(table.header[at]) for at in named]
+    for path in intake.neighbours:
+        theirs = []
+        with suppress(Fault):  # which that file's own case reports
+            other = _load(path, intake)
+            theirs = [folded(other.header[at]) for at in _named(other)]
+        if len(theirs) == len(own) and any(n in own and n != own[i] for i, n in enumerate(theirs)):
+            problem = f"{table.path} has its columns in the order {own}, and {path} {theirs}"
+            remedy = f"List them in the model's order: columns.{fitting[0].name} = {own}"
+            raise mismatch(f"{problem}. The model may take either", remedy)
     return {fitting[0].name: named}
 
 
-def _made_up(table: Table, choice: ColumnsByInput, intake: Intake) -> list[str]:
-    """A warning for each input that gets no column, while a column is left over."""
-    used = {at for columns in choice.values() for at in columns}
-    spare = [table.header[at] for at in _named(table) if at not in used]
-    return [
-        f'input "{port.name}" is made up. If column "{nearest(port.name, spare) or spare[0]}" '
-        "or another is meant for it, set `columns`"
-        for port in intake.open_ports
-        if spare and port.name not in choice
-    ]
+def _blocks(table: Table, columns: Sequence[int]) -> Iterator[tuple[list[Row], dict[int, Any]]]:
+    """Some rows, and their cells by column."""
+    rows = iter(table.rows(columns))
+    while block := list(islice(rows, _BLOCK_ROWS)):
+        yield block, dict(zip(columns, zip(*(row for _, row in block), strict=True), strict=True))
 
 
 def _read(
@@ -154,16 +155,18 @@ def _read(
 ) -> tuple[dict[str, Array], list[str]]:
     used = list(dict.fromkeys(at for columns in choice.values() for at in columns))
     blocks: dict[str, list[Array]] = {name: [] for name in choice}
-    row_shapes: dict[int, tuple[int, ...]] = {}
+    shapes: dict[int, tuple[int, ...]] = {}
     provenance: list[str] = []
     shown = _EXCERPT_CELLS if table.most_rows <= EXCERPT_ROWS else 0
-    rows, size = iter(table.rows(used)), 0
-    while block := list(islice(rows, _BLOCK_ROWS)):
+    numeric = [at for n in choice if intake.ports[n].element is not STRING for at in choice[n]]
+    marks, size = {}, 0
+    if table.separator is not None and numeric:
+        marks = decimal_marks((cells for _, cells in _blocks(table, numeric)), table.separator)
+    for block, cells in _blocks(table, used):
         numbers = [number for number, _ in block]
-        cells = dict(zip(used, zip(*(row for _, row in block), strict=True), strict=True))
         for name, columns in choice.items():
             port = intake.ports[name]
-            parts = [_typed(table, at, numbers, cells[at], port, row_shapes) for at in columns]
+            parts = [_typed(table, at, numbers, cells[at], port, shapes, marks) for at in columns]
             if len({part.shape for part in parts}) > 1:
                 problem = f'{table.path}: the columns of input "{name}" hold lists of unequal shape'
                 raise mismatch(problem, "Join them with a `prepare` function")
@@ -187,6 +190,7 @@ def _typed(
     cells: Sequence[Any],
     port: Port,
     row_shapes: dict[int, tuple[int, ...]],
+    marks: dict[int, str],
 ) -> Array:
     shape: tuple[int, ...] = ()
     try:
@@ -198,7 +202,9 @@ def _typed(
                     problem = f"it has the shape {list(cell.shape)}, and the first {list(shape)}"
                     raise Misfit(index * (math.prod(shape) or 1), problem, "Pad them to one shape")
             cells = [value for cell in lists for value in cell.reshape(-1).tolist()]
-        return table.convert(cells, port.element).reshape(len(numbers), *shape)
+        if table.separator is None and port.element is STRING:
+            return from_values(cells, STRING).reshape(len(numbers), *shape)
+        return from_cells(cells, port.element, marks.get(column)).reshape(len(numbers), *shape)
     except Misfit as misfit:
         number = numbers[misfit.index // (math.prod(shape) or 1)]
         where = f'{table.path} {table.unit} {number}, column "{table.header[column]}"'

@@ -10,6 +10,7 @@ from fixturegen.core import limits
 from fixturegen.core.port_names import LENGTHS, POSITIONS
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
+from fixturegen.inputs import pretrained
 from fixturegen.inputs.batches import (
     EXCERPT_ROWS,
     Batch,
@@ -17,111 +18,104 @@ from fixturegen.inputs.batches import (
     deal,
     fixed_batch,
     fixed_size,
-    mismatch,
     only_input,
     place_of,
     require_within,
     shaped,
 )
-from fixturegen.inputs.exact import Misfit, from_numpy
-from fixturegen.inputs.files import read_lines
-from fixturegen.inputs.kinds import TOKENIZER
-from fixturegen.inputs.tokenizer import Tokenized, Tokenizer
+from fixturegen.inputs.files import read_rows
+from fixturegen.tensors.arrays import Array
 
+_BLOCK_TEXTS = 1024  # so that a large file's tokens are never held as Python objects
 _ROLES = {
     "padding": re.compile(r"pad.*mask", re.I),
-    "mask": re.compile(r"(attention|attn|input|src|^)_?masks?(:0)?$", re.I),
-    "types": re.compile(r"type_?ids|token_?type|segment", re.I),
+    "attention_mask": re.compile(r"(attention|attn|input|src|^)_?masks?(:0)?$", re.I),
+    "token_type_ids": re.compile(r"type_?ids|token_?type|segment", re.I),
     "positions": POSITIONS,
     "lengths": LENGTHS,
 }
 
 
 def read(path: str, intake: Intake) -> Iterator[Batch]:
-    lines = read_lines(path)
-    texts = [text for _, text in lines]
+    # Not splitlines(), which also breaks at characters that a sentence may hold.
+    numbered = enumerate(re.split("\r\n?|\n", read_rows(path)), 1)
+    lines = [(number, line.rstrip(" \t")) for number, line in numbered if line.strip()]
     quoted = len(lines) <= EXCERPT_ROWS
     provenance = [place_of(path, f"line {n}", text if quoted else "") for n, text in lines]
+    return batches(path, [text for _, text in lines], provenance, intake)
+
+
+def batches(
+    path: str, texts: Sequence[str], provenance: Sequence[str], intake: Intake
+) -> Iterator[Batch]:
     if strings := [port for port in intake.open_ports if port.type == "string"]:
         port, tokens = only_input(strings, intake, path, "text"), None
     else:
-        tokens = _Tokens(path, intake)
-        port, encoded = tokens.ids, tokens.encode(texts)
+        tokens = _Tokens(path, texts, intake)
+        port = tokens.ids
     for rows, warnings in deal(path, len(texts), fixed_batch(port, bool(tokens)), intake):
         chosen = tuple(texts[row] for row in rows)
         if tokens:
-            tensors = tokens.tensors([encoded[row] for row in rows])
+            counts = [tokens.counts[row] for row in rows]
+            tensors = tokens.tensors(chosen, max(counts))
+            if cut := [row for row in rows if tokens.counts[row] > tokens.room]:
+                what = f"{len(set(cut))} text(s) are cut to {tokens.room} tokens, of {max(counts)}"
+                warnings.append(f"{what} at most. The first is {provenance[cut[0]]}")
         else:
             tensors = {port.name: shaped(path, np.array(chosen, object), port)}
         yield Batch(tensors, [provenance[row] for row in rows], chosen, warnings)
 
 
-class _Tokens:
-    """Tokenizes as transformers does with padding=True and truncation=True."""
+def _blocks(texts: Sequence[str]) -> Iterator[list[str]]:
+    return (list(texts[at : at + _BLOCK_TEXTS]) for at in range(0, len(texts), _BLOCK_TEXTS))
 
-    def __init__(self, path: str, intake: Intake) -> None:
+
+class _Tokens:
+    def __init__(self, path: str, texts: Sequence[str], intake: Intake) -> None:
         self._path, self._intake = path, intake
         self.ids, self._roles = _inputs(path, intake)
         self._width = fixed_size(self.ids, -1)
-        if TOKENIZER not in intake.companions:
-            problem = f"{path} needs a tokenizer, and no {TOKENIZER} lies beside or above the model"
-            raise mismatch(problem, "Put it there, or set `tokenizer` in the [[model]] rule")
-        self._tokenizer = Tokenizer(intake.companions)
-        # A decoder goes on from the end of each row, so padding must not stand there.
-        self._pads_left = self._tokenizer.pads_left or bool(intake.rule.steps)
+        self._tokenizer = pretrained.tokenizer(intake.companions)
+        if intake.rule.steps:  # a decoder goes on from the end of each row
+            self._tokenizer.inner.padding_side = "left"
+        whole = (self._tokenizer(block, padding=False)["input_ids"] for block in _blocks(texts))
+        self.counts = [len(ids) for block in whole for ids in block]
+        self.room = self._width or self._longest_that_runs()
 
-    def encode(self, texts: Sequence[str]) -> list[Tokenized]:
-        encoded = self._tokenizer.encode(texts, self._width or self._tokenizer.limit)
-        if self._width or not encoded:
-            return encoded
-        longest = max((ids for ids, _ in encoded), key=len)
-        growth = (self._intake.rule.steps or 1) - 1
-        needed = min(len(longest) + growth, self._tokenizer.limit)
+    def _longest_that_runs(self) -> int:
+        """Not every model comes with a file that states its limit, but its graph knows it."""
+        own, growth = self._tokenizer.inner, (self._intake.rule.steps or 1) - 1
+        least = int(own.num_special_tokens_to_add()) + 1
+        needed = min(max(self.counts, default=0) + growth, int(own.model_max_length))
+        token = int(own.pad_token_id == 0)  # any but the padding, which may take no position
 
         def fails(length: int) -> bool:
-            """One token throughout, so that only the length can be at fault."""
-            row = np.resize(longest[:1], length), np.zeros(length, "i8")
-            return not self._intake.runs(self.tensors([row] * (fixed_batch(self.ids, 1) or 1)))
+            ones = np.ones((fixed_batch(self.ids, 1) or 1, length), "i8")
+            return not self._intake.runs(self._fed(ones * token, ones, ones * 0))
 
-        # Not every model comes with a file that states its limit, but its graph knows it.
-        least = self._tokenizer.shortest
         if fails(needed) and not fails(least):
             needed = bisect_left(range(needed), True, lo=least, key=fails) - 1
-        room = max(needed - growth, least)
-        return self._tokenizer.encode(texts, room) if room < len(longest) else encoded
+        return max(needed - growth, least)
 
-    def tensors(self, rows: Sequence[Tokenized]) -> Tensors:
-        width = self._width or max(len(ids) for ids, _ in rows)
-        size = 8 * len(rows) * width * (len(self._roles) + 1)
+    def tensors(self, texts: Sequence[str], longest: int) -> Tensors:
+        width = self._width or min(longest, self.room)
+        size = 8 * len(texts) * width * len(self._roles)
         require_within(self._path, size, limits.DATA_BYTES, "bytes of tensors")
-        lengths = np.array([len(ids) for ids, _ in rows])
-        mask = np.arange(width) < lengths[:, None]
-        mask = mask[:, ::-1] if self._pads_left else mask
-        ids, types = np.full(mask.shape, self._tokenizer.pad_id), np.zeros(mask.shape, "i8")
-        ids[mask], types[mask] = (np.concatenate(part) for part in zip(*rows, strict=True))
-        starts = width - lengths if self._pads_left else np.zeros_like(lengths)
-        arrays = {
-            "mask": mask.astype("i8"),
-            "padding": (~mask).astype("i8"),
-            "types": types,
-            "positions": np.maximum(np.arange(width) - starts[:, None], 0),
-            "lengths": lengths,
-        }
-        tensors = {}
-        for port, values in (
-            (self.ids, ids),
-            *((p, arrays[role]) for p, role in self._roles.items()),
-        ):
-            try:
-                tensors[port.name] = shaped(self._path, from_numpy(values, port.element), port)
-            except Misfit as misfit:
-                problem = f'the tokens of {self._path} do not fit "{port.name}": {misfit.problem}'
-                raise mismatch(problem, "Check that the tokenizer is this model's") from None
-        return tensors
+        options = {"padding": "max_length", "truncation": True, "max_length": width}
+        options |= {"return_attention_mask": True, "return_token_type_ids": True}
+        parts = [self._tokenizer(block, **options) for block in _blocks(texts)]
+        keys = "input_ids", "attention_mask", "token_type_ids"
+        return self._fed(*(np.concatenate([part[key] for part in parts]) for key in keys))
+
+    def _fed(self, ids: Array, mask: Array, types: Array) -> Tensors:
+        arrays = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+        arrays |= {"padding": 1 - mask, "lengths": mask.sum(axis=1)}
+        arrays["positions"] = np.maximum(np.arange(ids.shape[1]) - mask.argmax(1)[:, None], 0)
+        return {p.name: shaped(self._path, arrays[role], p) for p, role in self._roles.items()}
 
 
 def _inputs(path: str, intake: Intake) -> tuple[Port, dict[Port, str]]:
-    """The input for the ids, and what each input that goes with them takes."""
+    """The input for the ids, and what it and each input that goes with it take."""
     ports = [port for port in intake.open_ports if not re.search("decoder|encoder_", port.name)]
     roles = {}
     for port in ports:
@@ -132,4 +126,5 @@ def _inputs(path: str, intake: Intake) -> tuple[Port, dict[Port, str]]:
     whole = [p for p in ports if p.element.kind in ("int", "uint") and p.shape != ()]
     whole = [port for port in whole if port not in roles]
     named = [port for port in whole if re.search("(?i)input_?ids|word_?ids|token|^ids$", port.name)]
-    return only_input(named or whole, intake, path, "text or token ids"), roles
+    ids = only_input(named or whole, intake, path, "text or token ids")
+    return ids, {ids: "input_ids"} | roles

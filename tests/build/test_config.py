@@ -28,7 +28,7 @@ def test_skips_show_their_reasons_and_a_windows_file_works(tmp_path):
         match = "opset17/gone"
         reason = "old"
     """
-    (zoo / "FixtureGen.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    (zoo / "FixtureGen.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     run = build(zoo, tmp_path / "out")
     assert run.counts == {"built": 1, "skipped": 2}
     assert "SKIPPED opset17/café\n  déjà cassé" in run.stdout
@@ -53,11 +53,11 @@ def test_xfail_excuses_a_failure_and_fails_a_pass(tmp_path):
     assert written_cases(tmp_path / "out") == {f"opset17/later/{FIRST_SET}"}
 
 
-def test_the_suggested_tolerance_passes_and_later_rules_win_per_key(tmp_path):
+def test_later_tolerance_rules_win_per_key(tmp_path):
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     zoos.recorded(zoo, NEG, NEG_IN, OFF)
     said = build(zoo, out, expect=1).stdout
-    assert "3 of 3 values differ" in said and "atol = 0.25 would pass" in said
+    assert "3 of 3 values differ" in said and "would pass" not in said
     rules(zoo, 'tolerance = [{match = "**", rtol = 0.002, atol = 0}, {match = "**", atol = 0.25}]')
     build(zoo, out)
     record = json.loads((out / "opset17/net/manifest.json").read_text())["cases"][FIRST_SET]
@@ -116,7 +116,7 @@ BAD = [
     ('[[skip]]\nmatch = "opset8\\mnist"', ["line 2", "single quotes"]),
     ("a = " + "[" * 5000, ["nested"]),
     ("#" * 2**21, ["1 MiB"]),
-    ("skip = []".encode("utf-16"), ["UTF-8"]),
+    (bytes(range(256)), ["not text"]),
 ]
 
 

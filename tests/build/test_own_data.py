@@ -28,6 +28,8 @@ WEIGHTS_FIRST = """(float[2,3,1,1] w, float[n,3,2,2] x) => (float[n,2,2,2] y)
 <float[2,3,1,1] w = {1,2,3,4,5,6}> { y = Conv(x, w) }"""
 PCM = np.arange(-5, 5, dtype="i2") * 1000
 WAVE = echo(x="float[n,t]", sr="int64", lengths="int64[n]")
+CLIP = '{"image_processor_type": "CLIPImageProcessor"}'
+WHISPER = '{"feature_extractor_type": "WhisperFeatureExtractor", "sampling_rate": 16000}'
 SCRIPT = """
 import numpy as np
 def cases(path):
@@ -72,12 +74,23 @@ def sound(samples=PCM, rate=8000, kind="WAV"):
     return saved(soundfile.write, samples, rate, format=kind)
 
 
+def tone(rate):
+    return np.sin(np.arange(rate // 4) * 2 * np.pi * 440 / rate) / 2
+
+
 def add_texts(zoo):
     files = {"lines.txt": LINES, "tokenizer.json": tokenizer()}
     zoo.add("strings", echo(text="string[n,1]"), {"lines.txt": LINES})
     zoo.add("bert", BERT, files)
     settings = json.dumps({"model_max_length": 4, "padding_side": "left", "pad_token": "</s>"})
-    zoo.add("settings", BERT, files | {"tokenizer_config.json": settings})
+    zoo.add("settings", BERT, files | {"tokenizer_config.json": settings.encode("utf-16")})
+    early = {"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0}
+    cutting = json.dumps(json.loads(tokenizer()) | {"truncation": early})
+    zoo.add("uncut", BERT, files | {"tokenizer.json": cutting})
+    lower = {"tokenizer_config.json": '{"tokenizer_class": "BertTokenizer"}'}
+    vocabulary = {"vocab.txt": "[PAD]\r\n[UNK]\r\n[CLS]\r\n[SEP]\r\n[MASK]\r\na\r\n"}
+    zoo.add("lowered", BERT, {"lines.txt": "A"} | lower | vocabulary)
+    zoo.add("no_words", BERT, {"lines.txt": "A"} | lower)
     zoo.add("fixed_length", echo(ids="int32[1,4]", mask="float[1,4]"), files)
     zoo.add("unstated_limit", FOUR_PLACES, files)
     zoo.add("elsewhere", BERT, {"lines.txt": LINES}, 'tokenizer = "bert/tokenizer.json"')
@@ -85,8 +98,6 @@ def add_texts(zoo):
     zoo.add("bad_tokenizer", BERT, files | {"tokenizer.json": "{}"})
     zoo.add("no_ids", echo(x="float[n,3]"), files)
     zoo.add("float_limit", BERT, files | {"tokenizer_config.json": '{"model_max_length": 4.0}'})
-    flagged = json.dumps(json.loads(tokenizer()) | {"padding": True})
-    zoo.add("padding_flag", BERT, files | {"tokenizer.json": flagged})
     zoo.add("time_major", echo(input_ids="int64[seq,batch]"), files)
     zoo.add("idle_columns", BERT, files, 'columns = { input_ids = "text" }')
     table = {"rows.csv": "text,k\na b,1", "tokenizer.json": tokenizer()}
@@ -125,15 +136,28 @@ def add_pictures(zoo):
     for name, kind in {"described": "ViTImageProcessor", "unknown": "NewImageProcessor"}.items():
         settings = json.dumps({"image_processor_type": kind, "size": 2})
         zoo.add(name, PICTURES, files | {"preprocessor_config.json": settings})
+    nested = {"image_processor": {"image_processor_type": "ViTImageProcessor", "size": 2}}
+    zoo.add("nested", PICTURES, files | {"processor_config.json": json.dumps(nested)})
+    zoo.add("by_hand", PICTURES, files | {"preprocessor_config.json": '{"size": 2}'})
+    sliver = {"a.png": png(RED, (1, 9000)), "preprocessor_config.json": CLIP}
+    zoo.add("sliver", PICTURES, sliver)
 
 
 def add_sounds(zoo):
     stereo = sound(np.stack([PCM[:6], 3 * PCM[:6]], axis=1), kind="FLAC")
     zoo.add("calls", WAVE, {"a.wav": sound(), "b.flac": stereo}, "batch = 2", "?.*")
     zoo.add("pcm", echo(x="int16[1,1,4]"), {"a.wav": sound()})
-    zoo.add("ruled_rate", WAVE, {"a.wav": sound()}, "inputs.sr.values = 16000")
-    settings = json.dumps({"sampling_rate": 16000})
-    zoo.add("stated_rate", WAVE, {"a.wav": sound(), "preprocessor_config.json": settings})
+    studio, config = {"a.wav": sound(tone(44100), 44100)}, "preprocessor_config.json"
+    zoo.add("ruled_rate", WAVE, studio, "inputs.sr.values = 16000")
+    zoo.add("stated_rate", WAVE, studio | {config: '{"sampling_rate": 16000}'})
+    zoo.add("mp3", WAVE, {"a.mp3": sound(tone(16000), 16000, "MP3")})
+    zoo.add("two_rates", echo(x="float[n,t]"), studio | {"b.wav": sound()}, data="*.wav")
+    zoo.add(
+        "normalised",
+        WAVE,
+        {"a.wav": sound(), config: '{"do_normalize": true, "sampling_rate": 8000}'},
+    )
+    zoo.add("whisper", echo(input_features="float[n,80,3000]"), studio | {config: WHISPER})
     zoo.add("features", echo(x="float[n,80,t]"), {"a.wav": sound()})
     zoo.add("noise", WAVE, {"a.wav": "not a recording"})
 
@@ -153,7 +177,8 @@ def lists(zoo, case):
 
 def test_text(zoo):
     assert lists(zoo, "strings/lines") == {"text": [["a b c"], ["b"]]}
-    assert lists(zoo, "elsewhere/lines") == lists(zoo, "bert/lines")
+    assert lists(zoo, "lowered/lines")["input_ids"] == [[2, 5, 3]]
+    assert lists(zoo, "elsewhere/lines") == lists(zoo, "uncut/lines") == lists(zoo, "bert/lines")
     assert lists(zoo, "bert/lines") == {
         "input_ids": [[0, 4, 5, 6, 1], [0, 5, 1, 2, 2]],
         "attention_mask": [[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]],
@@ -165,6 +190,9 @@ def test_text(zoo):
 
 
 def test_text_is_cut_to_the_limit_of_the_model(zoo):
+    for case in ("settings/lines", "unstated_limit/lines", "fixed_length/lines_0"):
+        assert "cut to 4 tokens" in zoo.warnings(case) and "line 1" in zoo.warnings(case)
+    assert not zoo.warnings("bert/lines") and not zoo.warnings("fixed_length/lines_1")
     assert lists(zoo, "settings/lines")["input_ids"] == [[0, 4, 5, 1], [1, 0, 5, 1]]
     assert lists(zoo, "settings/lines")["position_ids"] == [[0, 1, 2, 3], [0, 0, 1, 2]]
     assert lists(zoo, "unstated_limit/lines")["input_ids"] == [[0, 4, 5, 1], [0, 5, 1, 2]]
@@ -197,7 +225,7 @@ def test_pictures(zoo):
     assert zoo.cases("two") == ["a", "c"] and colours("two/a") == [[1, 0, 0], [0, 0, 1]]
     assert colours("ruled/a") == [list(BLUE), list(RED), list(BLUE)]
     assert record(zoo.out / "ruled/a")["provenance"] == ["a.png", "b.PNG", "c.png"]
-    assert colours("described/a") == [[1, -1, -1]]
+    assert colours("described/a") == colours("nested/a") == colours("by_hand/a") == [[1, -1, -1]]
 
 
 def test_recordings(zoo):
@@ -207,13 +235,29 @@ def test_recordings(zoo):
     assert "the rest is left out" in zoo.warnings("pcm/a")
 
 
+def test_a_recording_gets_the_rate_of_the_model(zoo):
+    for name, error in {"ruled_rate": 1e-3, "stated_rate": 1e-3, "mp3": 0.05}.items():
+        arrays = stored(zoo.out / name / "a")
+        assert arrays["sr"] == 16000 and arrays["x"].shape == (1, 4000)
+        np.testing.assert_allclose(arrays["x"][0, 500:-500], tone(16000)[500:-500], atol=error)
+    for case in ("two_rates/a", "two_rates/b"):
+        assert_refused(zoo.run, zoo.out, case, "data-mismatch", "44100 Hz", "8000 Hz")
+
+
+def test_a_recording_is_prepared_as_the_folder_says(zoo):
+    normal = stored(zoo.out / "normalised/a")["x"][0]
+    np.testing.assert_allclose(normal, (PCM - PCM.mean()) / PCM.std(), rtol=1e-4)
+    bands = stored(zoo.out / "whisper/a")["input_features"][0, :, 10]
+    assert bands.argmax() == 11  # they lie 37.2 Hz apart, so this one is at 447 Hz
+
+
 REFUSED = {
     "no_tokenizer": ("data-mismatch", "tokenizer.json"),
     "bad_tokenizer": ("invalid-data", "tokenizer.json"),
     "no_ids": ("data-mismatch", "float32[n,3]"),
-    "padding_flag": ("invalid-data", "`padding`"),
+    "no_words": ("data-mismatch", "tokenizer.json"),
     "time_major": ("data-mismatch", "rows first", "int64[seq,batch]"),
-    "stray_key": ("data-mismatch", "`mean`"),
+    "stray_key": ("invalid-data", "image_processor_type"),
     "zero_std": ("data-mismatch", "`image_std`"),
     "lossy": ("data-mismatch", "[1, 1]", "16777217"),
     "narrow": ("data-mismatch", "int32 cannot hold"),
@@ -224,9 +268,8 @@ REFUSED = {
     "cased": ("prepare-failed", 'Did you mean "cases"'),
     "raises": ("prepare-failed", "prep.py line 7", "ValueError", "in.dat"),
     "unequal": ("data-mismatch", "c.png", "share a batch"),
-    "unknown": ("data-mismatch", "NewImageProcessor"),
-    "ruled_rate": ("data-mismatch", "8000 Hz", "16000 Hz"),
-    "stated_rate": ("data-mismatch", "8000 Hz", "16000 Hz"),
+    "unknown": ("invalid-data", "preprocessor_config.json"),
+    "sliver": ("too-large", "a.png", "pixels"),
     "features": ("data-mismatch", "prepare"),
     "noise": ("invalid-data", "a.wav"),
 }
@@ -240,10 +283,6 @@ def test_refused(zoo, name):
 def test_a_key_that_needs_data_is_not_passed_over(zoo):
     for case in ("unnamed/data", "idle_columns/columns", "idle_tokenizer/tokenizer"):
         assert zoo.run.results[case]["code"] == "no-data"
-
-
-def test_an_input_is_not_made_up_in_silence_beside_a_spare_column(zoo):
-    assert 'input "input_ids" is made up. If column "text"' in zoo.warnings("idle_tokenizer/rows")
 
 
 def test_a_change_rebuilds_its_own_cases_alone(tmp_path):
@@ -271,17 +310,24 @@ def test_a_change_rebuilds_its_own_cases_alone(tmp_path):
     zoo.build("--allow-library", "--check")
 
 
-@pytest.mark.parametrize(
-    ("library", "extra", "file"),
-    [
-        ("tokenizers", "text", "a.txt"),
-        ("pyarrow", "tables", "a.parquet"),
-        ("soundfile", "audio", "a.wav"),
-    ],
-)
-def test_a_missing_library_names_its_extra(tmp_path, library, extra, file):
+LIBRARIES = {"txt": "transformers", "parquet": "tables", "xlsx": "tables", "wav": "audio"}
+
+
+def test_only_a_file_that_needs_a_library_imports_it_and_names_its_extra(tmp_path):
     zoo = DataZoo(tmp_path)
-    zoo.add("m", echo(ids="int64[n,t]", x="float[n,t]"), {file: "a", "tokenizer.json": "{}"})
-    hidden = write(tmp_path / f"hidden/{library}.py", "raise ImportError").parent
-    run = zoo.build(env={"PYTHONPATH": str(hidden)}, expect=None)
-    assert run.code and f'".[{extra}]"' in run.said
+    zoo.add("table", PICTURES, {"a.jsonl": json.dumps({"x": [0] * 12})})
+    zoo.add("picture", PICTURES, {"a.png": png(RED)})
+    zoo.add("strings", echo(text="string[n]"), {"a.txt": "a", "b.csv": "text\nb"}, data="?.*")
+    for library in ("chardet", "transformers", "pyarrow", "python_calamine", "soundfile", "soxr"):
+        mark = f"open({str(tmp_path / 'imported')!r}, 'a').close()\nraise ImportError"
+        hidden = {"PYTHONPATH": str(write(tmp_path / f"hidden/{library}.py", mark).parent)}
+    zoo.build(env=hidden)
+    assert not (tmp_path / "imported").exists()
+
+    for suffix in LIBRARIES:
+        files = {f"a.{suffix}": "a", "tokenizer.json": "{}"}
+        zoo.add(suffix, echo(ids="int64[n,t]", x="float[n,t]"), files)
+    run = zoo.build(env=hidden, expect=1)
+    assert (tmp_path / "imported").exists()
+    for suffix, extra in LIBRARIES.items():
+        assert_refused(run, zoo.out, suffix, "missing-extra", f'".[{extra}]"')

@@ -4,6 +4,7 @@ import io
 import json
 
 import numpy as np
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -32,7 +33,34 @@ def parquet(columns):
     return file.getvalue()
 
 
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+CELLS = [["ID", "Code", "Spend"], [str(BIG), "007", 1.5], [-2], [3, 'é, "a"', "-1000"]]
 FORMS = {
+    "titled.csv": "Sales\nCode,,\nBy,me\n\n" + CLEAN,
+    "hinted.csv": "sep=:\r\n" + separated(":"),
+    "pasted.csv": f"```csv\n{CLEAN}```\n",
+    "joined.csv": CLEAN.replace("-2,", "ID,Code,Spend\n-2,"),
+    "short_header.csv": CLEAN.replace("\n", ",,\n").replace("spend,,", "spend"),
+    "latin.csv": CLEAN.encode("cp1252"),
+    "unicode.tsv": separated("\t").encode("utf-16"),
+    "german.csv": separated(";").replace("1.5", "1,5").replace("-1e3", "-1.000"),
+    "accounts.csv": CLEAN.replace("-1e3", '"($1,000.00)"').replace("-2,,", "\u22122,,#N/A"),
+    "listed.jsonl": f"[{json_lines(ROWS | {'id': [str(BIG), -2, 3]}).replace('}', '},', 2)}]",
+    "book.xlsx": workbook(
+        notes=[["code"], ["x"]],
+        hidden=CELLS[:2],
+        rows=[[], ["Sales"], *([None, *r] for r in CELLS)],
+    ),
     "clean.csv": CLEAN,
     "windows.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old_mac.csv": CLEAN.replace("\n", "\r"),
@@ -49,14 +77,19 @@ FORMS = {
 }
 HEAD = "id,code,spend\n1,a,1\n"
 REFUSED = {
-    "comma.csv": ("id;code;spend\n1;a;1,5", 'line 2, column "spend"', "decimal comma"),
+    "mixed.csv": ("id;code;spend\n1;a;1,5\n2;b;2.5", 'line 3, column "spend"', "decimal mark"),
     "bare_comma.csv": (HEAD + "2,b,1,5", "line 3 has 4", "decimal comma"),
-    "thousands.csv": ("id;code;spend;tax\n1;a;1.250;0,5", 'column "spend"', "thousands"),
+    "thousands.csv": ("id;code;spend\n1;a;1.250", 'column "spend"', "1.25, or 1250"),
+    "beside_whole.csv": (HEAD + "2,b,1.200", "1.2, or 1200"),
+    "quoted.csv": (HEAD + '2,b,"1,234"', "1.234, or 1234"),
+    "summed.csv": ("code,id,spend\na,1,1\nTotal,1,1", "line 3", "sums"),
+    "lacking.csv": ("id,code,Spends\n1,a,2", 'no column for input "spend"', '"Spends"'),
+    "two_sheets.xlsx": (workbook(May=CELLS, June=CELLS), '"May"', '"June"'),
+    "word.xlsx": (workbook(a=[[], *CELLS, [4, "d", "many"]]), 'row 6, column "Spend"'),
+    "blank.xlsx": (workbook(), "fit no input"),
+    "binary.csv": (bytes(range(256)), "not text"),
     "short.csv": (HEAD + "2,b", "line 3 has 2"),
-    "title.csv": ("Sales\n\n" + HEAD, "title", "line 3"),
-    "wide_title.csv": ("Sales;;\n" + HEAD.replace(",", ";"), "title", "line 2"),
-    "apt_title.csv": ("Code,,\n" + HEAD, "title", "line 2"),
-    "word.csv": (HEAD + '2,"b\nc",1\n\n3,d,n/a', 'line 6, column "spend"', '"n/a"'),
+    "word.csv": (HEAD + '2,"b\nc",1\n\n3,d,5%', 'line 6, column "spend"', '"5%"'),
     "underscore.csv": (HEAD + "1_0,a,1", "not a number"),
     "no_id.csv": (HEAD + ",b,1", 'line 3, column "id"', "empty"),
     "grouped.csv": (HEAD + "2.000,b,1", "thousands"),
@@ -69,24 +102,25 @@ REFUSED = {
     "rounded.csv": (HEAD + "2,b,16777217", "exactly"),
     "twice.csv": ("id,code,spend,spend\n1,a,1,2", "columns 3 and 4"),
     "folded.csv": ("id,code,Spend,SPEND\n1,a,1,2", "columns 3 and 4"),
-    "joined.csv": (HEAD + HEAD, "line 3 repeats the header"),
+    "rejoined.csv": (HEAD + "code,id,spend\n", "line 3 repeats the header"),
     "quote.csv": (HEAD + '2,"b,1\n3,c,1', "line 3", "quote"),
-    "latin.csv": ((HEAD + "2,é,1").encode("latin-1"), "line 3", "UTF-8"),
-    "utf16.csv": (HEAD.encode("utf-16-le"), "UTF-8"),
     "no_rows.csv": ("id,code,spend\n", "no rows"),
     "others.csv": ("a,b\n1,2", "fit no input", "columns ="),
     "long.csv": (HEAD + "\n" * 1_000_000, "1,000,000"),
-    "text.jsonl": (json_lines(ROWS | {"id": [1, "2", 3]}), 'line 2, column "id"', "text"),
+    "text.jsonl": (json_lines(ROWS | {"id": [1, "b", 3]}), 'line 2, column "id"', "not a number"),
     "number.jsonl": (json_lines(ROWS | {"code": ["a", 7, "c"]}), "7 is not text"),
     "lacking.jsonl": ('{"id": 1, "code": ""}\n' + json_lines(ROWS), 'line 1 has no column "spend"'),
     "cut.jsonl": (json_lines(ROWS)[:-3], "line 3 is not a JSON object"),
     "doubles.parquet": (parquet(ROWS | {"id": [1.0, 2.0, 1e17]}), "row 3", "lost digits"),
     "cut.parquet": (parquet(ROWS)[:-9], "Parquet"),
-    "sheet.xlsx": ("PK", ".csv", "prepare"),
+    "sheet.xlsx": ("PK", "not a workbook"),
+    "sheet.numbers": ("PK", ".csv", "prepare"),
 }
 FIVE = "a,b,c\n" + "".join(f"{n},{n}.5,-{n}\n" for n in range(1, 6))
 FIVE_ROWS = np.array([[n, n + 0.5, -n] for n in range(1, 6)], "f4")
 WHOLE = {
+    "titled": ("Sales,,\n" + FIVE, ""),
+    "decimal_commas": (FIVE.replace(",", ";").replace(".", ","), ""),
     "all": (FIVE, ""),
     "named_like_the_input": (FIVE.replace("a,", "x,"), ""),
     "pandas_index": ("," + FIVE.replace("\n", "\n0,")[:-2], ""),
@@ -97,7 +131,6 @@ WIDE_REFUSED = {
     "headless": (FIVE[6:], "", "no header"),
     "savetxt": ("1.0e+00,2.0e+00,3.0e+00\n4.0e+00,5.0e+00,6.0e+00", "", "no header"),
     "word_like_the_input": (FIVE + "1,x,3", "", 'line 7, column "b"'),
-    "titled": ("Sales,,\n" + FIVE, "", "title"),
     "misspelt": (FIVE, 'columns = { x = ["a", "bb", "c"] }', 'Did you mean "b"'),
     "too_few": (FIVE, 'columns = { x = ["a", "b"] }', "float32[5,2]"),
     "no_such_input": (FIVE, 'columns = { xx = "a" }', 'Did you mean "x"'),
@@ -118,10 +151,16 @@ def zoo(tmp_path_factory):
     zoo.add("lists", WIDE, {"rows.jsonl": json_lines({"x": FIVE_ROWS.tolist()})})
     zoo.add("stored_lists", WIDE, {"rows.parquet": parquet({"x": FIVE_ROWS.tolist()})})
     zoo.add("ragged", WIDE, {"rows.jsonl": json_lines({"x": [[1, 2, 3], [1, 2]]})})
-    zoo.add("lone", echo(x="float[n]", on="bool[n]"), {"rows.csv": 'x\n1\n\n""\n2\n'})
+    zoo.add("lone", echo(x="float[n]"), {"rows.csv": 'x\n1\n\n""\n2,5\n'})
+    zoo.add("thousandths", WIDE, {"rows.csv": "a,b,c\n1.125,2.250,3"})
+    zoo.add("told_by_another", WIDE, {"rows.csv": "a;b;c\n1.125;0,5;2,250"})
+    zoo.add("crowded", echo(text="string[n]"), {"rows.csv": "note\na\ntext\nb, c\nN/A"})
+    zoo.add("codes", echo(code="string[n]"), {"rows.xlsx": workbook(a=[["code"], [7], [1.5]])})
+    zoo.add("orders", WIDE, {"a.csv": FIVE, "b.tsv": "c\ta\tb\n1\t2\t3"}, data="*.?sv")
+    zoo.add("rules", WIDE, {"a.csv": FIVE, "b.csv": FIVE}, 'columns.x = ["a", "b", "c"]')
+    zoo.add("rules", WIDE, keys='columns.x = ["c", "b", "a"]\nbatch = 4', data="b.csv")
     zoo.add("truth", echo(on="bool[n]"), {"rows.csv": "on\nTRUE\nfalse\n1\n"})
-    zoo.add("lacking", MIXED, {"rows.csv": "id,Spends\n1,2\n3,4\n5,6"}, 'inputs.code.fill = "z"')
-    zoo.add("summed", echo(x="float[n]"), {"rows.csv": "shop,x\nCork,1\nSligo,2\nTotal,3"})
+    zoo.add("lacking", MIXED, {"rows.csv": "id,Spend\n1,2\n3,4\n5,6"}, 'inputs.code.fill = "z"')
     zoo.build(expect=1)
     return zoo
 
@@ -163,15 +202,14 @@ def test_rows_are_dealt_into_cases(zoo):
 
 
 def test_a_table_of_one_column(zoo):
-    np.testing.assert_array_equal(stored(zoo.out / "lone/rows")["x"], [1, np.nan, 2])
+    np.testing.assert_array_equal(stored(zoo.out / "lone/rows")["x"], [1, np.nan, 2.5])
     assert stored(zoo.out / "truth/rows")["on"].tolist() == [True, False, True]
 
 
 def test_the_manifest_tells_where_each_value_came_from(zoo):
     case = zoo.out / "lacking/rows"
-    assert record(case)["inputs"] == {"id": "data", "code": "configured", "spend": "synthetic"}
+    assert record(case)["inputs"] == {"id": "data", "code": "configured", "spend": "data"}
     assert stored(case)["code"].tolist() == [["z"]] * 3 and stored(case)["spend"].shape == (3, 1)
-    assert '"Spends"' in zoo.warnings("lacking/rows")
     assert record(zoo.out / "gaps.csv/rows")["provenance"][0] == f"rows.csv line 7: {BIG}, 007, 1.5"
 
 
@@ -189,6 +227,23 @@ def test_a_bad_value_keeps_the_old_fixtures(tmp_path):
     assert sorted(path.name for path in (zoo.out / "m").glob("rows*")) == ["rows_0", "rows_1"]
 
 
-def test_a_row_of_sums_is_kept_and_named(zoo):
-    assert stored(zoo.out / "summed/rows")["x"].tolist() == [1, 2, 3]
-    assert "rows.csv line 4 is sent, but seems to hold sums" in zoo.warnings("summed/rows")
+def test_a_file_shows_its_decimal_mark(zoo):
+    assert stored(zoo.out / "thousandths/rows")["x"].tolist() == [[1.125, 2.25, 3]]
+    assert stored(zoo.out / "told_by_another/rows")["x"].tolist() == [[1125, 0.5, 2.25]]
+
+
+def test_a_text_stays_a_text(zoo):
+    assert stored(zoo.out / "crowded/rows")["text"].tolist() == ["b, c", "N/A"]
+    assert "line 3 is taken for the header" in zoo.warnings("crowded/rows")
+    assert stored(zoo.out / "codes/rows")["code"].tolist() == ["7", "1.5"]
+
+
+def test_files_that_are_fed_by_position_must_agree(zoo):
+    for case in ("a", "b"):
+        assert_refused(zoo.run, zoo.out, f"orders/{case}", "data-mismatch", "['c', 'a', 'b']")
+
+
+def test_each_rule_keeps_its_file_and_reads_it_in_its_own_way(zoo):
+    assert zoo.cases("rules") == ["a", "b_0", "b_1"]
+    np.testing.assert_array_equal(stored(zoo.out / "rules/a")["x"], FIVE_ROWS)
+    np.testing.assert_array_equal(stored(zoo.out / "rules/b_0")["x"], FIVE_ROWS[:4, ::-1])

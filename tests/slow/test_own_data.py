@@ -16,7 +16,8 @@ from tests.slow.environments import cached, call
 from tests.slow.real_models import QUIET, distilgpt2, hub_file, silero_vad, tools, tools_folder
 from tests.slow.test_photo import downloads  # noqa: F401
 from tests.support.cli import build
-from tests.support.data_zoo import assert_refused, model, stored, write
+from tests.support.data_zoo import model, stored, write
+from tests.support.own_data import echo
 
 JUDGES = Path(__file__).with_name("judges")
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -26,6 +27,7 @@ SENTENCES = [
     "On and on it goes. " * 120,
     "  Indented",
 ]
+TOKENIZERS = ("FacebookAI/roberta-base", "google-bert/bert-base-cased")
 PROMPTS = ["The capital of France is", "Once upon a time, in a small village by the sea, there"]
 PUBLISHED = (
     "microsoft/resnet-50",
@@ -33,19 +35,7 @@ PUBLISHED = (
     "facebook/dinov2-small",
     "facebook/detr-resnet-50",
 )
-CLASSES = [
-    "ViT",
-    "Siglip",
-    "DeiT",
-    "Beit",
-    "Blip",
-    "Segformer",
-    "CLIP",
-    "Bit",
-    "MobileNetV1",
-    "MobileNetV2",
-    "ConvNext",
-]
+TOKENS = dict.fromkeys(["input_ids", "attention_mask"], "int64[n,t]")
 PIXELS = "(float[n,3,h,w] pixel_values) => (float[n,3,1,1] y) { y = GlobalMaxPool(pixel_values) }"
 
 
@@ -58,23 +48,32 @@ def linked(path, original):
     path.symlink_to(original)
 
 
-def test_minilm_gets_the_tensors_of_transformers(tmp_path):
+def test_texts_get_the_tensors_of_transformers(tmp_path):
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     for file in ("onnx/model.onnx", "tokenizer.json", "tokenizer_config.json", "config.json"):
         linked(zoo / "minilm" / file, hub_file(MINILM, file))
     text = write(zoo / "sentences.txt", "\n".join(SENTENCES))
     rule(zoo, 'data = "sentences.txt"')
-    call(tools(), JUDGES / "tokens.py", zoo / "minilm", text, tmp_path / "tokens.npz", env=QUIET)
-    expected = dict(np.load(tmp_path / "tokens.npz"))
+    for repository in TOKENIZERS:
+        folder = model(zoo / repository.split("/")[1], echo(**TOKENS))
+        for file in ("tokenizer.json", "tokenizer_config.json", "config.json"):
+            linked(folder / file, hub_file(repository, file))
+    call(sys.executable, JUDGES / "tokens.py", zoo, text, env=QUIET)
+    expected = dict(np.load(tmp_path / "minilm.npz"))
     assert expected["input_ids"].shape == (4, 512) and len(expected) == 3
 
     def check():
-        build(zoo, out, "--strict")
+        run = build(zoo, out)
+        assert "cut to 512 tokens" in run.results["minilm/onnx/sentences"]["warnings"][0]
         arrays = stored(out / "minilm/onnx/sentences")
         for name, values in expected.items():
             np.testing.assert_array_equal(arrays[name], values, strict=True)
 
     check()
+    for name in (repository.split("/")[1] for repository in TOKENIZERS):
+        arrays, theirs = stored(out / name / "sentences"), np.load(tmp_path / f"{name}.npz")
+        for key in TOKENS:
+            np.testing.assert_array_equal(arrays[key], theirs[key], name, strict=True)
     # With no file that states the limit, the model itself shows it.
     tokenizer = json.loads((zoo / "minilm/tokenizer.json").read_bytes())
     for file in (zoo / "minilm").glob("*.json"):
@@ -106,15 +105,13 @@ def test_photos_become_the_pixels_of_transformers(tmp_path, downloads):  # noqa:
     cat.crop((0, 0, 449, 201)).convert("L").save(zoo / "photos/phone.jpg", exif=exif)
     for repository in PUBLISHED:
         shutil.copy(hub_file(repository, name), model(zoo / repository.split("/")[1], PIXELS))
-    for kind in CLASSES:  # what each class does by default, and with a lone number for its size
-        for folder, keys in {kind: {}, f"{kind}_sized": {"size": 97, "crop_size": 80}}.items():
-            settings = {"image_processor_type": f"{kind}ImageProcessor"} | keys
-            write(model(zoo / folder, PIXELS) / name, json.dumps(settings))
-    shutil.rmtree(zoo / "Siglip_sized")  # which transformers refuses
+    shutil.copy(
+        hub_file(PUBLISHED[1], "config.json"), zoo / "vit-base-patch16-224"
+    )  # names its class
     rule(zoo, 'data = "photos/*"\nbatch = 2')
-    call(sys.executable, JUDGES / "pixels.py", tools_folder(), zoo, env=QUIET)
+    call(sys.executable, JUDGES / "pixels.py", zoo, env=QUIET)
     run = build(zoo, tmp_path / "out", "--strict")
-    assert len(run.results) == len(PUBLISHED) + 2 * len(CLASSES) - 1
+    assert len(run.results) == len(PUBLISHED)
     for case in run.results:
         expected = np.load(tmp_path / f"{case.split('/')[0]}.npz")["pixel_values"]
         pixels = stored(tmp_path / "out" / case)["pixel_values"]
@@ -140,8 +137,10 @@ def test_silero_steps_equal_a_plain_loop(tmp_path):
     samples = save_voice(zoo / "call.wav", 16000)
     save_voice(zoo / "studio.wav", 44100)
     rule(zoo, 'data = "*.wav"\nsteps = 8\ninputs.input = { shape = [1, 512] }')
-    run = build(zoo, tmp_path / "out", expect=1)
-    assert_refused(run, tmp_path / "out", "vad/studio", "data-mismatch", "44100", "16000")
+    build(zoo, tmp_path / "out")
+    studio = stored(tmp_path / "out/vad/studio_step_7")
+    assert studio["sr"] == 16000
+    np.testing.assert_allclose(studio["input"][0], samples[7 * 512 :][:512], atol=0.05)
 
     session, state = onnxruntime.InferenceSession(silero_vad()), np.zeros((2, 1, 128), "f4")
     for step in range(8):

@@ -1,12 +1,15 @@
 """The user's own files, which a `data` rule names."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.sources.synthetic import Synthetic
-from fixturegen.config.lookup import Config
+from fixturegen.config.endpoint_rule import sends_texts
+from fixturegen.config.lookup import Config, merged
 from fixturegen.config.rules import ModelRule
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import is_literal
 from fixturegen.inputs import locate
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
     from fixturegen.cases.workshop import Workshop
     from fixturegen.inputs.batches import Batch
 
+_READING_KEYS = ("columns", "batch", "tokenizer", "prepare")
+
 
 class Data(Source, frozen=True):
     """One file, or the pictures or recordings of one batch."""
@@ -26,6 +31,9 @@ class Data(Source, frozen=True):
     kind: Kind = PREPARED
     companions: locate.Companions = locate.Companions()
     problem: Fault | None = None
+    own_keys: tuple[tuple[str, Any], ...] = ()
+    """Where a later rule with other `data` would overrule the one that names these files."""
+    neighbours: tuple[str, ...] = ()
 
     @property
     def is_group(self) -> bool:
@@ -46,7 +54,7 @@ class Data(Source, frozen=True):
 
     @property
     def settings(self) -> object:
-        return self.paths, self.problem and self.problem.code
+        return self.paths, self.problem and self.problem.code, *self.own_keys
 
     @property
     def fault(self) -> Fault | None:
@@ -61,53 +69,66 @@ class Data(Source, frozen=True):
         model = shop.model
         companions = self.companions.paths(model.found, model.config)
         paths = [model.config.resolve(path) for path in self.paths]
-        return drafts_from(shop, self, companions, lambda intake: self.kind.read(paths, intake))
+        read, near = partial(self.kind.read, paths), [*map(model.config.resolve, self.neighbours)]
+        return drafts_from(shop, self, companions, read, dict(self.own_keys), near)
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
-    if rule.data is None:
-        return [*found, *_without_data(model, rule, config)]
-    kept = [source for source in found if rule.cases or not isinstance(source, Synthetic)]
-    patterns = [rule.data] if isinstance(rule.data, str) else rule.data
-    files, faults = locate.data_files(patterns, config)
-    names = locate.case_names([*files, *faults])
+    rules = config.model_rules(model.id)
+    # A rule with a glob may set a key for other models, which have a use for it.
+    meant = [k for k in _READING_KEYS if any(getattr(r, k) and is_literal(r.match) for r in rules)]
+    if not rule.data:
+        fault = Fault(
+            "no-data", f"a rule sets `{'`, `'.join(meant)}`, but none sets `data`", "Add it"
+        )
+        texts = {"tokenizer", "batch"} if sends_texts(config.endpoint_rules(model.id)) else set()
+        return [*found, Data("data", problem=fault)] if {*meant} - texts else found
+    sources = _sources(rules, model, rule, config)
+    used = {source.kind.key for source in sources if source.paths}
+    for kind in KINDS:
+        if used and kind.key in meant and kind.key not in used:
+            what = f"`{kind.key}`, which is for {' '.join(kind.suffixes)} without `prepare`"
+            fault = Fault("no-data", f"a rule sets {what}, and `data` has none", "Take it out")
+            sources.append(Data(kind.key, problem=fault))
+    return [*(s for s in found if rule.cases or not isinstance(s, Synthetic)), *sources]
+
+
+def _sources(
+    rules: Sequence[ModelRule], model: ZooModel, rule: ModelRule, config: Config
+) -> list[Data]:
+    readings: dict[str, int] = {}
+    faults: dict[str, Fault] = {}
+    own_rules = {}
+    for at, naming in enumerate(rules):
+        if naming.data:
+            patterns = [naming.data] if isinstance(naming.data, str) else naming.data
+            files, problems = locate.data_files(patterns, config)
+            readings |= dict.fromkeys(files, at)
+            faults |= problems
+            own_rules[at] = merged([r for n, r in enumerate(rules) if n <= at or not r.data])
+    names = locate.case_names([*readings, *faults])
     sources = [Data(names[pattern], problem=fault) for pattern, fault in faults.items()]
-    by_kind: dict[Kind, list[str]] = {}
-    for file in files:
-        if kind := PREPARED if rule.prepare else kind_of(file):
-            by_kind.setdefault(kind, []).append(file)
+    groups: dict[tuple[int, Kind], list[str]] = {}
+    for file, at in readings.items():
+        if kind := PREPARED if own_rules[at].prepare else kind_of(file):
+            groups.setdefault((at, kind), []).append(file)
         else:
             sources.append(Data(names[file], problem=_unknown_kind(file)))
-    for kind, paths in by_kind.items():
-        companions = locate.companions(kind, model, rule, config)
-        size = _files_per_case(kind, paths, model, rule)
+    alike: dict[str, list[Data]] = {}
+    for (at, kind), paths in groups.items():
+        own = own_rules[at]
+        keys = {k: getattr(own, k) for k in _READING_KEYS if getattr(own, k) != getattr(rule, k)}
+        companions = locate.companions(kind, model, own, config)
+        size = _files_per_case(kind, paths, model, own)
         for start in range(0, len(paths), size):
             batch = tuple(paths[start : start + size])
-            sources.append(Data(names[batch[0]], batch, kind, companions))
-    for key in ("columns", "tokenizer"):
-        if by_kind and _is_meant(key, model, config) and all(kind.key != key for kind in by_kind):
-            sources.append(Data(key, problem=_idle_key(key)))
-    return [*kept, *sources]
-
-
-def _is_meant(key: str, model: ZooModel, config: Config) -> bool:
-    """A rule with a glob may set a key for other models, which have a use for it."""
-    rules = config.model_rules(model.id)
-    return any(getattr(rule, key) and is_literal(rule.match) for rule in rules)
-
-
-def _without_data(model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
-    for key in ("columns", "batch", "tokenizer", "prepare"):
-        if getattr(rule, key) and _is_meant(key, model, config):
-            problem = f"a rule sets `{key}`, but none sets `data`"
-            return [Data("data", problem=Fault("no-data", problem, "Add it, or take that out"))]
-    return []
-
-
-def _idle_key(key: str) -> Fault:
-    suffixes = " ".join(suffix for kind in KINDS if kind.key == key for suffix in kind.suffixes)
-    problem = f"a rule sets `{key}`, which is for {suffixes} without `prepare`, and `data` has none"
-    return Fault("no-data", problem, "Give it such a file, or take that key out")
+            source = Data(names[batch[0]], batch, kind, companions, own_keys=(*keys.items(),))
+            alike.setdefault(kind.module, []).append(source)
+    for chain in alike.values():
+        for at, source in enumerate(chain):
+            near = (*chain[max(at - 1, 0) : at], *chain[at + 1 : at + 2])
+            sources.append(replace(source, neighbours=tuple(other.paths[0] for other in near)))
+    return sources
 
 
 def _files_per_case(kind: Kind, paths: Sequence[str], model: ZooModel, rule: ModelRule) -> int:

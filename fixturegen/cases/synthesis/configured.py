@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fixturegen.cases.synthesis.fills import Cycle, Fill, Shape, Uniform, converted, value_within
+from fixturegen.cases.synthesis.fills import Cycle, Fill, Shape, Uniform, value_within
 from fixturegen.config.rules import InputRule
 from fixturegen.core.elements import STRING, ElementType
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port
+from fixturegen.inputs.exact import Misfit, from_values
 
 
 def read_rule(port: Port, rule: InputRule) -> tuple[Fill | None, Shape | None]:
@@ -66,20 +67,8 @@ def _exactly(values: list[Any], element: ElementType) -> Cycle:
 
 
 def _holds(element: ElementType, value: Any) -> bool:
-    """A decimal may round to the nearest float, as it does in any program. Nothing else may."""
-    if element is STRING or not isinstance(value, int | float):
-        return element is STRING and isinstance(value, str)
-    if isinstance(value, bool):
-        return element.kind == "bool"
-    if not element.inexact:
-        least, past = element.whole_range
-        return least <= value < past and value == int(value)
-    if isinstance(value, int) and abs(value) > 1e308:
+    try:
+        from_values([value], element)
+    except Misfit:
         return False
-    stored = float(converted([float(value)], element).real[0])
-    if isinstance(value, int) or math.isinf(value):
-        return stored == value
-    if math.isnan(value):
-        return math.isnan(stored)
-    # Further off than half a step of the coarsest type is an overflow or an underflow.
-    return abs(stored - value) <= abs(value) / 4
+    return True

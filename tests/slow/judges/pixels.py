@@ -1,14 +1,13 @@
-"""Saves each model's pixels as transformers prepares them. Arguments: SITE_PACKAGES ZOO."""
+"""Saves each model's pixels as transformers prepares them. Argument: ZOO."""
 
 import sys
 from pathlib import Path
 
-sys.path.insert(0, sys.argv[1])  # transformers lives in another environment than Pillow
 import numpy as np
 from PIL import Image, ImageOps
 from transformers import AutoImageProcessor
 
-zoo = Path(sys.argv[2])
+zoo = Path(sys.argv[1])
 photos = [
     ImageOps.exif_transpose(Image.open(p)).convert("RGB") for p in sorted(zoo.glob("photos/*"))
 ]

@@ -1,4 +1,4 @@
-"""Saves what transformers' tokenizer makes of a file's lines. Arguments: FOLDER TEXT NPZ."""
+"""Saves what each model's tokenizer makes of a file's lines. Arguments: ZOO TEXT."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 from transformers import AutoTokenizer
 
-folder, text, result = sys.argv[1:]
-tokenizer = AutoTokenizer.from_pretrained(folder)
-lines = Path(text).read_text("utf-8").splitlines()
-np.savez(result, **tokenizer(lines, padding=True, truncation=True, return_tensors="np"))
+zoo, text = map(Path, sys.argv[1:])
+lines = text.read_text("utf-8").splitlines()
+for file in zoo.glob("*/tokenizer.json"):
+    tokenizer = AutoTokenizer.from_pretrained(file.parent)
+    arrays = tokenizer(lines, padding=True, truncation=True, return_tensors="np")
+    np.savez(zoo.parent / f"{file.parent.name}.npz", **arrays)
