@@ -1,14 +1,15 @@
-"""Sets each output's tolerance from its own noise, type and scale.
+"""Runs a case in the ways that healthy servers do, and sets each output's tolerance from that.
 
-A case is run again as a server would run it, and once more with its inputs nudged. The first shows
-how far engines differ. The second shows how far small errors grow, and whether it sits on a tie.
+In float32, it is run as a server would run it, and once more with its inputs nudged. The first
+shows how far engines differ. The second shows how far small errors grow, and whether it sits on a
+tie. Then it is run in float16, also with larger errors than that has.
 """
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import Struct
@@ -18,25 +19,27 @@ from fixturegen.children.child import Died
 from fixturegen.core.copying import replace
 from fixturegen.core.elements import BY_NAME
 from fixturegen.core.tensor import Tensor, Tensors
-from fixturegen.core.tolerance import EXACT, Tolerance, default_tolerance
+from fixturegen.core.tolerance import Comparison, Tolerance, default_tolerance
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.flow import Flow
 from fixturegen.engines.model import Model
 from fixturegen.engines.probes import Probes
 from fixturegen.engines.uses import trace
-from fixturegen.tensors.arrays import Array, from_array, to_array, widened
-from fixturegen.tensors.compare import compare
+from fixturegen.formats.stored import digest
+from fixturegen.tensors import noise, statistics
+from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.tensors.ties import Fit, sort_out
 
 _NUDGE = 2**-17  # 64 steps of a float32
-_MARGIN = 32  # over the difference between two runs of one engine, for other engines
-_COARSE_MARGIN = 4  # over a nudge, and over differences so large that they are no rounding
-_FLOOR = 0.2  # of rtol, at the output's typical size
-_NEAR_ONE = 2**-24  # a float32's step below 1
-_MASKED_OUT = 1e30
-_FEW_COLUMNS = 32
 STEADY, _QUANTISED = 0.005, 0.1
 """Noise, as a share of an output's largest value."""
 _ROUNDING = re.compile("Quantize|Integer|QLinear|NBits|^Round$")
+_JUMPS = {"Resize", "Upsample", "Range", "Equal", "Unique", "LabelEncoder", "Binarizer"}
+_JUMPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
+# What float16's errors are multiplied by. A few values show their noise only in more runs.
+_GAINS, _MORE_GAINS, _FEW = (1, 4, -4), (-1.5, 2.5, -3), 16
+_INT8 = 32  # its step is 1/127 of a tensor's largest value, and float16's 1/1024 of each value
+_MOST_VALUES = 1 << 23  # of a reply or a request; measuring takes several copies in float64
 
 
 class Noise(Struct, frozen=True):
@@ -44,33 +47,54 @@ class Noise(Struct, frozen=True):
     worst: float
     """Of any output, as a share of its largest value. Infinite where a class or shape changes."""
     warnings: tuple[str, ...] = ()
+    in_half: Fit = Fit.STEADY
+    """Of the output that takes float16 worst."""
 
 
 class Calibration:
-    def __init__(self, probes: Probes, flow: Flow) -> None:
-        self.probes, self._flow = probes, flow
-        coarse = flow.computes_in_half or any(_ROUNDING.search(step.op) for step in flow.steps)
-        self.usable = _QUANTISED if coarse else STEADY
-        """More noise than this comes from a tie, and not from rounding."""
+    """Reads and loads nothing until it first measures."""
 
-    def measure(self, inputs: Tensors, outputs: Tensors, varying: Collection[str]) -> Noise:
+    def __init__(self, model: Model, probes: Probes) -> None:
+        self.probes, self._model = probes, model
+        self._known: dict[bytes, Noise] = {}
+
+    @property
+    def _flow(self) -> Flow:
+        return self._model.flow
+
+    @cached_property
+    def usable(self) -> float:
+        """More noise than this comes from a tie, and not from rounding."""
+        rounds = any(_ROUNDING.search(step.op) for step in self._flow.steps)
+        return _QUANTISED if rounds or self._flow.computes_in_half else STEADY
+
+    def measure(self, inputs: Tensors, outputs: Tensors, varying: Mapping[str, object]) -> Noise:
         """Of the outputs that are not `varying` by design. A crash or hang raises Died."""
         kept = {name: tensor for name, tensor in outputs.items() if name not in varying}
-        tuned = not self.probes.load_error(tuned=True)
-        served, nudged, warnings = outputs, outputs, []
-        try:
-            served = self.probes.run(inputs, tuned=True) if tuned else outputs
-        except EngineError as error:
-            warnings.append(f"ONNX Runtime fails on this case once it optimises the model\n{error}")
-        if changed := {name: t for name in inputs if (t := self._nudged(name, inputs[name]))}:
-            with suppress(EngineError):
-                nudged = self.probes.run({**inputs, **changed}, tuned=tuned)
-        tolerance, worst = {}, math.inf if warnings else 0.0
-        for name, tensor in kept.items():
+        if not kept or _too_large(inputs) or _too_large(kept):
+            return Noise({}, 0)
+        if (key := digest(inputs)) not in self._known:
+            self._known[key] = self._measure(inputs, kept)
+        return self._known[key]
+
+    def unsteadiness(self, inputs: Tensors, outputs: Tensors) -> float:
+        """`Noise.worst` alone, which takes fewer runs."""
+        *runs, warnings = self._in_float32(inputs, outputs)
+        shares = (noise.share(t, run[n], self._rtol(t)) for n, t in outputs.items() for run in runs)
+        return math.inf if warnings else max(shares, default=0.0)
+
+    def _measure(self, inputs: Tensors, outputs: Tensors) -> Noise:
+        served, nudged, warnings = self._in_float32(inputs, outputs)
+        gains = _GAINS + _MORE_GAINS * any(0 < t.size < _FEW for t in outputs.values())
+        rounded = self._rounded(inputs, gains)
+        # Classes have no noise to multiply, so only a run shows which of them int8 changes.
+        discrete = rounded and not all(tensor.type.inexact for tensor in outputs.values())
+        coarse = self._rounded(inputs, (_INT8, -_INT8)) if discrete else {}
+        tolerance, worst, in_half = {}, math.inf if warnings else 0.0, Fit.STEADY
+        for name, tensor in outputs.items():
             rtol = self._rtol(tensor)
-            gaps = [_gap(tensor, run[name], rtol) for run in (served, nudged)]
-            peak = _peak(tensor)
-            shares = [gap / peak if peak else math.inf if gap > _NEAR_ONE else 0 for gap in gaps]
+            runs = [served[name], nudged[name]]
+            shares = [noise.share(tensor, run, rtol) for run in runs]
             worst = max(worst, *shares)
             if shares[0] > self.usable:
                 warnings.append(
@@ -78,37 +102,88 @@ class Calibration:
                     "server may fail this case\nGive it other inputs, or a [[tolerance]] rule"
                 )
             # Room for a tie would let real faults through.
-            gaps = [
-                gap if share <= self.usable else 0 for gap, share in zip(gaps, shares, strict=True)
-            ]
-            tolerance[name] = _tolerance(tensor, rtol, peak, *gaps)
-        return Noise(tolerance, worst, tuple(warnings))
+            runs = [run for run, share in zip(runs, shares, strict=True) if share <= self.usable]
+            half = sort_out(tensor, {gain: run[name] for gain, run in rounded.items()})
+            int8 = sort_out(tensor, {g / _INT8: run[name] for g, run in coarse.items()})
+            in_half = max(in_half, half.fit)
+            magnified = [noise.scaled(tensor, run, _INT8) for run in half.runs]
+            limit = noise.measure(
+                tensor, {"float32": runs, "float16": half.runs, "int8": magnified}, rtol=rtol
+            )
+            wide = half if tensor.type.inexact else int8
+            tolerance[name] = replace(
+                limit,
+                float16=half.excusing(limit.float16),
+                int8=wide.excusing(half.excusing(limit.int8)),
+            )
+        return Noise(tolerance, worst, tuple(warnings), in_half)
+
+    def _in_float32(self, inputs: Tensors, outputs: Tensors) -> tuple[Tensors, Tensors, list[str]]:
+        tuned = not self.probes.load_error("tuned")
+        served, nudged, warnings = outputs, outputs, []
+        try:
+            served = self.probes.run(inputs, "tuned") if tuned else outputs
+        except EngineError as error:
+            warnings.append(f"ONNX Runtime fails on this case once it optimises the model\n{error}")
+        if changed := {name: t for name in inputs if (t := self._nudged(name, inputs[name]))}:
+            with suppress(EngineError):
+                nudged = self.probes.run({**inputs, **changed}, "tuned" if tuned else "plain")
+        return served, nudged, warnings
+
+    def _rounded(self, inputs: Tensors, gains: Sequence[float]) -> dict[float, Tensors]:
+        """None for a model that cannot be run that way. Its bounds then come from its scale."""
+        runs = {}
+        if self._flow.steps and not self._flow.computes_in_half:  # a server's model has no steps
+            with suppress(EngineError, Died):
+                for gain in gains:
+                    runs[gain] = self.probes.run(inputs, "rounded", gain)
+        return runs
 
     def of_given(
-        self, model: Model, inputs: Tensors, computed: Tensors, varying: Collection[str]
+        self, model: Model, inputs: Tensors, computed: Tensors, varying: Mapping[str, object]
     ) -> Noise:
         """For a case that stays, whatever the measurement shows."""
-        # A second run of a random model would store other values than a plain build does.
+        if _too_large(inputs):
+            return Noise({}, 0)
+        if known := self._known.get(digest(inputs)):
+            return known
+        # A second run of a random model would change the values that are stored.
         run = self.probes.run if model.is_random else partial(model.run, engine=model.runtime)
         try:
-            return self.measure(inputs, computed or run(inputs), varying)
+            outputs = computed or run(inputs)
+            if self.probes.out_of_time:
+                return Noise({n: noise.measure(t) for n, t in outputs.items()}, 0)
+            return self.measure(inputs, outputs, varying)
         except EngineError:  # verifying it will say why
             return Noise({}, math.inf)
         except Died as death:
             warning = f"the tolerances are not measured, as a run as a server's {death.problem}"
             return Noise({}, math.inf, (warning,))
 
-    @staticmethod
-    def covering(
-        tolerance: Mapping[str, Tolerance], recorded: Tensors, computed: Tensors
+    def of_random(
+        self, inputs: Tensors, outputs: Tensors, varying: Mapping[str, Comparison]
     ) -> dict[str, Tolerance]:
-        """Wide enough for a server that is as far from the model as the tolerance allows."""
-        wider = dict(tolerance)
-        for name in recorded.keys() & {name for name, limit in wider.items() if limit.measured}:
-            limit = wider[name]
-            if 0 < (gap := _gap(recorded[name], computed[name], limit.rtol, 1.25)) < math.inf:
-                wider[name] = replace(limit, atol=_rounded_up(limit.atol + gap))
-        return wider
+        """The statistics of the outputs that differ between runs."""
+        if not varying or _too_large(outputs) or self.probes.out_of_time:
+            return {}
+        try:
+            tuned = not self.probes.load_error("tuned")
+            runs = [
+                self.probes.run(inputs, "tuned" if tuned else "plain")
+                for _ in range(statistics.RUNS)
+            ]
+        except (EngineError, Died):
+            return {}
+        return {
+            name: replace(
+                default_tolerance(outputs[name].type),
+                statistics=statistics.measure(
+                    outputs[name], [run[name] for run in runs], resized=compared == "rank"
+                ),
+            )
+            for name, compared in varying.items()
+            if name in outputs
+        }
 
     def _rtol(self, tensor: Tensor) -> float:
         own = default_tolerance(tensor.type).rtol
@@ -128,65 +203,5 @@ class Calibration:
             return from_array(np.where(values == np.round(values), values, moved))
 
 
-_JUMPS = {"Resize", "Upsample", "Range", "Equal", "Unique", "LabelEncoder", "Binarizer"}
-_JUMPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
-
-
-def _sizes(tensor: Tensor) -> Array:
-    """Flat magnitudes, with NaN for zeros and for the huge constant that stands for "masked"."""
-    sizes: Array = np.abs(widened(to_array(tensor), tensor.type)).reshape(-1)
-    sizes[~((sizes > 0) & (sizes < _MASKED_OUT))] = np.nan
-    largest = np.nanmax(sizes, initial=0)
-    top = sizes > 0.99 * largest
-    if largest > 1000 and 0 < np.nanmax(sizes[~top], initial=0) < largest / 100:
-        sizes[top] = np.nan
-    return sizes
-
-
-def _typical(tensor: Tensor, sizes: Array) -> float:
-    """The 75th percentile. A few columns may each have a unit of their own: the smallest counts."""
-    width = tensor.shape[-1] if len(tensor.shape) > 1 else 1
-    # In a row or two of either sign, a small value is more likely chance.
-    telling = tensor.size >= 3 * width or (
-        tensor.type.kind == "float" and to_array(tensor).min() > 0
-    )
-    columns = sizes.reshape(-1, width).T if width <= _FEW_COLUMNS and telling else [sizes]
-    known = [column[~np.isnan(column)] for column in columns]
-    known = [column for column in known if 2 * column.size > len(columns[0])] or [sizes[sizes > 0]]
-    return min(float(np.quantile(column, 0.75)) for column in known)
-
-
-def _peak(tensor: Tensor) -> float:
-    return float(np.nanmax(_sizes(tensor), initial=0)) if tensor.type.inexact else 0.0
-
-
-def _gap(want: Tensor, got: Tensor, rtol: float, margin: float = _MARGIN) -> float:
-    """The largest difference among the values for which rtol alone leaves too little room."""
-    if want.shape != got.shape or not rtol:
-        return math.inf if compare("", want, got, EXACT) else 0.0
-    ours, theirs = (widened(to_array(tensor), want.type).reshape(-1) for tensor in (want, got))
-    with np.errstate(all="ignore"):
-        gaps = np.abs(ours - theirs)
-        gaps[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
-        if not np.isfinite(gaps).all():
-            return math.inf
-        return float(gaps[margin * gaps > rtol * np.abs(ours)].max(initial=0))
-
-
-def _tolerance(tensor: Tensor, rtol: float, peak: float, served: float, nudged: float) -> Tolerance:
-    if not rtol or tensor.type.bits < 16:  # one step of so narrow a type is more than any noise
-        return default_tolerance(tensor.type)
-    sizes = _sizes(tensor)
-    floor = _FLOOR * rtol * _typical(tensor, sizes) if peak else 0.0
-    # What is left of a subtraction from 1, as in a sigmoid, is no finer than 1's own last bit.
-    if not (sizes[sizes < 1] % (_NEAR_ONE / 4)).any():
-        floor = max(floor, 4 * _NEAR_ONE)
-    rounding = min(_MARGIN * served, rtol * peak)
-    atol = max(floor, rounding, _COARSE_MARGIN * max(served, nudged))
-    return Tolerance(rtol, _rounded_up(atol), measured=True)
-
-
-def _rounded_up(value: float) -> float:
-    """To 1 or 3 times a power of ten, so that other machines mostly come to the same."""
-    power = math.floor(math.log10(max(value, 1e-300)))
-    return next(bound for digit in (1, 3, 10) if (bound := float(f"{digit}e{power}")) >= value)
+def _too_large(tensors: Tensors) -> bool:
+    return sum(tensor.size for tensor in tensors.values()) > _MOST_VALUES

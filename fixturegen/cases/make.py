@@ -1,16 +1,16 @@
 """Turns a draft into a case: checks the outputs that it has, and computes the others."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from fixturegen.cases.calibrate import Calibration
 from fixturegen.cases.declared_size import require_small_outputs
 from fixturegen.cases.recipe import Recipe
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.verify import Verdict, verify
-from fixturegen.core.case import Case, Turn
+from fixturegen.core.case import BatchAxes, Case, Turn
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Signature
@@ -22,9 +22,7 @@ from fixturegen.engines.randomness import varying_outputs
 from fixturegen.formats.base import require_sendable
 from fixturegen.store.manifest import Verification
 from fixturegen.tensors.compare import compare_all
-
-if TYPE_CHECKING:
-    from fixturegen.cases.calibrate import Calibration
+from fixturegen.tensors.noise import covering
 
 
 class Made(Struct, frozen=True):
@@ -33,6 +31,7 @@ class Made(Struct, frozen=True):
     tolerance: dict[str, Tolerance]
     verification: Verification
     warnings: list[str]
+    batch_axes: BatchAxes | None = None
 
 
 def make_case(
@@ -41,9 +40,12 @@ def make_case(
     recipe: Recipe,
     *,
     check: bool,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
 ) -> Made:
-    """Without `check`, the model runs only if there are outputs to compute."""
+    """Without `check`, the model runs only if there are outputs to compute.
+
+    Whenever it runs, `calibration` measures the tolerances.
+    """
     inputs, recorded, rules = (
         {**draft.inputs, **draft.unsent},
         draft.recorded,
@@ -72,16 +74,15 @@ def make_case(
 
     varying = varying_outputs(model.graph, inputs) if model.is_random else {}
     verdict = Verdict("skipped", {})
-    measured = draft.measured
-    if calibration and measured is None:
+    measured = dict(draft.measured or {})
+    runs = check or bool(absent or draft.doubt)
+    if calibration and runs and not draft.is_probe:
         noise = calibration.of_given(model, inputs, draft.computed, varying)
-        measured, warnings = noise.tolerance, [*warnings, *noise.warnings]
+        measured, warnings = dict(noise.tolerance), [*warnings, *noise.warnings]
     if draft.computed and model.engine is model.runtime:
         verdict = Verdict("onnxruntime", draft.computed)
-    elif check or absent or draft.doubt or calibration:
-        # What a plain build accepts passes, and so does the noise of a large output.
-        noisy = _wider(recorded, measured or {})
-        limits = tolerances(recorded, rules, varying, noisy)
+    elif runs:
+        limits = tolerances(recorded, rules, varying, _wider(recorded, measured))
         verdict = verify(model, inputs, recorded, limits, draft.doubt)
     computed = {port.name: verdict.computed[port.name] for port in absent}
     for port in absent:
@@ -93,22 +94,38 @@ def make_case(
     if computed and verdict.verification == "onnxruntime" and not draft.computed:
         varying = _differing_on_rerun(model, inputs, computed, varying) | varying
     outputs = {port.name: recorded.get(port.name) or computed[port.name] for port in ports}
-    if calibration and measured and recorded and verdict.computed:
-        measured = calibration.covering(measured, recorded, verdict.computed)
+    measured = _for_recording(measured, recorded, verdict)
+    if calibration and verdict.computed:
+        measured |= calibration.of_random(inputs, outputs, varying)
     tolerance = tolerances(outputs, rules, varying, measured)
     if rules and (misfits := compare_all(outputs, outputs, tolerance, inputs)):
         raise Fault(misfits[0].code, misfits[0].message)
     alone = Turn(draft.name, 0, True) if model.takes_sequences else None
     case = Case(draft.inputs, outputs, draft.texts, draft.turn or alone)
-    return Made(case, signature, tolerance, verdict.verification, [*warnings, *verdict.warnings])
+    warnings += verdict.warnings
+    return Made(case, signature, tolerance, verdict.verification, warnings, draft.batch_axes)
+
+
+def _for_recording(
+    measured: dict[str, Tolerance], recorded: Tensors, verdict: Verdict
+) -> dict[str, Tolerance]:
+    """They were measured on ONNX Runtime's outputs, which the recorded ones may not be."""
+    if recorded and verdict.verification != "onnxruntime":
+        return {}
+    return measured | {
+        name: covering(measured[name], recorded[name], verdict.computed[name])
+        for name in recorded.keys() & measured.keys()
+    }
 
 
 def _wider(recorded: Tensors, measured: Mapping[str, Tolerance]) -> dict[str, Tolerance]:
-    return {
-        name: measured[name]
-        for name, tensor in recorded.items()
-        if name in measured and measured[name].atol > default_tolerance(tensor.type).atol
-    }
+    """A recording passes within its type's tolerance, or within a large output's noise."""
+    wider = {}
+    for name in recorded.keys() & measured.keys():
+        limit, usual = measured[name], default_tolerance(recorded[name].type).atol
+        if limit.atol > usual:
+            wider[name] = replace(limit, columns=tuple(max(usual, c) for c in limit.columns))
+    return wider
 
 
 def _differing_on_rerun(

@@ -4,10 +4,11 @@ import math
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fixturegen.cases.bind import require_fit
+from fixturegen.cases.calibrate import Calibration
 from fixturegen.cases.declared_size import require_small_outputs
 from fixturegen.cases.recipe import Recipe, recipe_for
 from fixturegen.cases.sources.base import Draft, Source
@@ -19,12 +20,11 @@ from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.flow import Flow
 from fixturegen.engines.model import Model
+from fixturegen.engines.probes import Probes
 from fixturegen.store.manifest import InputOrigin
 
 if TYPE_CHECKING:
-    from fixturegen.cases.calibrate import Calibration
     from fixturegen.cases.synthesis.search import Found
-    from fixturegen.engines.probes import Probes
 
 
 class Workshop:
@@ -45,25 +45,12 @@ class Workshop:
         self._own_rules: tuple[ToleranceRule, ...] = ()
         for name in model.found.tolerance_files:
             self._own_rules += rules_in_data_json(os.path.join(model.found.folder, name))
+        self.probes = Probes(model, seconds)
+        self.calibration = Calibration(model, self.probes)
 
-    @cached_property
+    @property
     def flow(self) -> Flow:
-        return Flow(self.model.graph)
-
-    @cached_property
-    def probes(self) -> "Probes":
-        from fixturegen.engines.probes import Probes
-
-        return Probes(self.model, self.seconds)
-
-    @cached_property
-    def calibration(self) -> "Calibration | None":
-        """Only a thorough build measures tolerances."""
-        if not self.model.config.is_thorough(self.model.found.id):
-            return None
-        from fixturegen.cases.calibrate import Calibration
-
-        return Calibration(self.probes, self.flow)
+        return self.model.flow
 
     def recipe(self, source: Source, case: str | None = None) -> Recipe:
         """For one of the source's cases, or else for the source."""
@@ -90,10 +77,10 @@ class Workshop:
                 )
             found = self.search(rule, index, inputs, model.run)
             inputs, warnings = dict(found.inputs), warnings + warnings_for(found)
-            if self.calibration and not given and not model.is_random:
+            if not given and not model.is_random:
                 from fixturegen.cases.suite.start import off_any_tie
 
-                inputs = dict(off_any_tie(self, self.calibration, rule, found, case))
+                inputs = dict(off_any_tie(self, rule, found, case))
         origins: dict[str, InputOrigin] = {
             name: "data" if name in given else "configured" if name in rule.inputs else "synthetic"
             for name in inputs
@@ -102,7 +89,7 @@ class Workshop:
 
     def traits_of(self, draft: Draft) -> dict[str, str]:
         """In a suite, a case of the user's own counts as padded too."""
-        if draft.is_probe or not self.calibration:
+        if draft.is_probe or not self.model.config.is_thorough(self.model.found.id):
             return draft.traits
         from fixturegen.cases.suite.mending import padded_inputs, padding_trait
 
@@ -112,6 +99,7 @@ class Workshop:
     def search(
         self, rule: ModelRule, index: int, given: Tensors, run: Callable[[Tensors], Tensors]
     ) -> "Found":
+        from fixturegen.cases.suite.mending import mended
         from fixturegen.cases.synthesis.api import find_inputs
 
         signature = self.model.graph.signature
@@ -123,11 +111,8 @@ class Workshop:
         find = partial(
             find_inputs, signature, self.flow, self.model.found.id, index, rule, given, tried
         )
-        if self.calibration:  # a plain build keeps the bytes that it has always written
-            from fixturegen.cases.suite.mending import mended
-
-            with suppress(Fault):  # a role may be misread
-                return find(partial(mended, signature, self.flow, {*given, *rule.inputs}))
+        with suppress(Fault):  # a role may be misread
+            return find(partial(mended, signature, self.flow, {*given, *rule.inputs}))
         return find()
 
     def read_rule(

@@ -12,9 +12,11 @@ from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.engines.base import Engine, EngineError
+from fixturegen.engines.flow import Flow
 from fixturegen.engines.graph import Graph, load_graph
 from fixturegen.engines.randomness import has_random_operators
 from fixturegen.engines.registry import load_engine
+from fixturegen.engines.rounding import Rounding
 from fixturegen.engines.runtime import Runtime
 from fixturegen.zoo.found import ZooModel, is_ort_file
 
@@ -168,6 +170,11 @@ class Model:
     def tuned(self, threads: int) -> Engine:
         return self._load(tuned=True, threads=threads)
 
+    def rounded(self) -> tuple[Engine, Rounding]:
+        """In float16, and what sets the size of its errors."""
+        rounding = Rounding(lambda one, copy: Runtime(one, library=self._library, copy=copy))
+        return self._engine(rounding.load), rounding
+
     def on(self, engine: str) -> Engine:
         """Loaded anew, with the optimisations that a server would have on."""
         if engine == "onnxruntime":
@@ -189,6 +196,10 @@ class Model:
     def engine(self) -> Engine | EngineError:
         """ONNX Runtime, or the reference evaluator if only that can load the model."""
         return self.reference if isinstance(self.runtime, EngineError) else self.runtime
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.graph)
 
     @cached_property
     def is_random(self) -> bool:

@@ -47,10 +47,13 @@ class Runtime:
         names_only: bool = False,
         tuned: bool = False,
         threads: int = 0,
+        copy: bytes | None = None,
     ) -> None:
+        """`copy` is a changed model, to load in place of the graph's file."""
         self._graph = graph
-        source = _weightless(graph) if names_only else graph.path
-        folder = os.path.dirname(graph.path) or "." if names_only and graph.weight_files else None
+        source = _weightless(graph) if names_only else copy or graph.path
+        elsewhere = graph.weight_files and isinstance(source, bytes)
+        folder = os.path.dirname(graph.path) or "." if elsewhere else None
         special = providers or library or tuned or folder
         options = _options(library, tuned, folder) if special else _USUAL_OPTIONS
         if threads:  # a worker's, whose idle threads must not take the others' time
@@ -64,6 +67,8 @@ class Runtime:
             )
         except Exception as error:
             raise _engine_error(error) from error
+        if copy:  # the session would keep it, to load it again for other providers
+            self._session._model_bytes = None
         if unused := [name for name in providers if name not in self._session.get_providers()]:
             raise Fault("no-provider", f"{unused[0]} did not start", "Check its drivers")
 

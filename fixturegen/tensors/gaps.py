@@ -67,13 +67,14 @@ def by_value(
     for want, got in zip(flat_pieces(expected), flat_pieces(actual), strict=True):
         atol = atol_at(limit, expected.shape, start, want.size)
         error, excess = errors(want, got, expected.type, limit.rtol, atol)
+        tied = np.zeros(want.size, bool)
         for place, other in limit.ties:
-            if 0 <= place - start < want.size and str(got[place - start]) == other:
-                excess[place - start] = 0
+            if 0 <= (at := place - start) < want.size and _is_near(got[at], other, limit):
+                excess[at], tied[at] = 0, True
         tally.add(start, want, got, error, excess)
         if limit.max_gain is not None and limit.atol:
             ours, theirs = (widened(values, expected.type) for values in (want, got))
-            gain.add(ours, theirs, atol, excess <= 0)
+            gain.add(ours, theirs, atol, (excess <= 0) & ~tied)
         start += want.size
     size = expected.size if counted is None else int(counted.sum())
     # A share excuses values that fell on the other side of a threshold, but never a NaN.
@@ -98,6 +99,13 @@ def by_value(
         + f"expected {worst.expected}, got {worst.actual}"
     )
     return tally.mismatch(name, message + _advice(passing), size)
+
+
+def _is_near(got: object, other: str, limit: Tolerance) -> bool:
+    if not isinstance(got, np.floating):
+        return str(got) == other
+    atol = min(limit.columns, default=limit.atol)
+    return abs(float(got) - float(other)) <= atol + 4 * limit.rtol * abs(float(other))
 
 
 class _Gain:

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import structs
 
 from fixturegen.core.copying import replace
 from fixturegen.core.tensor import Tensor
-from fixturegen.core.tolerance import Bound, Precision, Tolerance, default_tolerance
+from fixturegen.core.tolerance import EXACT, Bound, Precision, Tolerance, default_tolerance
 from fixturegen.tensors.arrays import Array, flat_pieces, from_array, to_array, widened
+from fixturegen.tensors.compare import compare
 
+Limit = TypeVar("Limit", Bound, Tolerance)
 Runs = Mapping[Precision, Sequence[Tensor]]
 """Other right answers to the same request, by the arithmetic that gave them."""
 
@@ -31,17 +33,21 @@ class _Room(NamedTuple):
 _ROOM: dict[Precision, _Room] = {
     "float32": _Room(1e-3, 2e-4, 2e-4, 4, 0),
     "float16": _Room(4e-3, 1e-3, 5e-3, 4, 4e-3),
-    "int8": _Room(5e-2, 5e-2, 1e-1, 2, 2e-2),
+    "int8": _Room(5e-2, 5e-2, 1e-1, 4, 2e-2),
 }
 _ENGINES = 32  # other engines differ by so many times what one engine does, up to rtol
 _NEAR_ONE = 2**-24  # a float32's step below 1
 _MASKED_OUT = 1e30
+_WIDEST = 0.3
+_DUST = 1e-4  # beside values over 1, a smaller one has no unit of its own
 _MOST_COLUMNS = 256
 _BY_CHANCE = 1e-3  # a column that is small at odds below these has a unit of its own
 _NO_RUNS: Runs = MappingProxyType({})
 
 
-def measure(expected: Tensor, runs: Runs = _NO_RUNS, peers: Sequence[Tensor] = ()) -> Tolerance:
+def measure(
+    expected: Tensor, runs: Runs = _NO_RUNS, peers: Sequence[Tensor] = (), *, rtol: float = 0
+) -> Tolerance:
     """`peers` are the same output in other cases. They show which columns have their own unit.
 
     A precision without runs gets a bound from the scale alone. A run that is no rounding of
@@ -52,7 +58,7 @@ def measure(expected: Tensor, runs: Runs = _NO_RUNS, peers: Sequence[Tensor] = (
         return default_tolerance(element)
     sizes = _sizes(expected)
     axis, scales = _scales(sizes, [_sizes(peer) for peer in peers])
-    bounds, finer = {}, Bound(default_tolerance(element).rtol)
+    bounds, finer = {}, Bound(max(rtol, default_tolerance(element).rtol))
     for precision in _ROOM:
         seen = runs.get(precision, ())
         bounds[precision] = finer = _bound(expected, sizes, axis, scales, precision, seen, finer)
@@ -111,6 +117,9 @@ def _bound(
     for run in runs:
         gaps = np.maximum(gaps, _gaps(want, run))
 
+    if precision == "float16" and runs and not gaps.any() and (want == want.round()).all():
+        return finer  # ids or counts, which float16 holds exactly
+
     def needed(margin: float) -> Array:
         """Among the values for which rtol alone leaves too little room."""
         beyond = np.where(margin * gaps > rtol * np.abs(want), margin * gaps, 0)
@@ -125,11 +134,63 @@ def _bound(
         atol = np.maximum(atol, np.minimum(needed(_ENGINES), rtol * scales))
     else:
         floor = (room.floor if runs else room.unmeasured) * scales
+        if precision == "int8":  # its noise is an estimate, which must not free the output
+            atol = np.minimum(atol, _WIDEST * scales)
     same = len(finer.columns) == len(scales)
     atol = np.maximum(np.maximum(atol, floor), finer.columns if same else finer.atol)
     columns = tuple(map(rounded_up, atol))
     gain = None if precision == "float32" else max(room.gain, finer.rtol)
     return Bound(rtol, max(columns), columns if len(set(columns)) > 1 else (), gain)
+
+
+def covering(tolerance: Tolerance, recorded: Tensor, computed: Tensor) -> Tolerance:
+    """Wide enough for a server that is as far from the model as the tolerance allows."""
+    if not tolerance.measured or recorded.shape != computed.shape:
+        return tolerance
+    want = widened(to_array(recorded), recorded.type)
+    gaps = _gaps(want, computed)
+    if not (gap := float(gaps[1.25 * gaps > tolerance.rtol * np.abs(want)].max(initial=0))):
+        return tolerance
+
+    def wider(bound: Limit) -> Limit:
+        columns = tuple(rounded_up(atol + gap) for atol in bound.columns)
+        return replace(bound, atol=rounded_up(bound.atol + gap), columns=columns)
+
+    half, int8 = (bound and wider(bound) for bound in (tolerance.float16, tolerance.int8))
+    return replace(wider(tolerance), float16=half, int8=int8)
+
+
+def share(expected: Tensor, run: Tensor, rtol: float) -> float:
+    """How far a run is off where rtol leaves little room, as a share of the largest value."""
+    if expected.shape != run.shape or not rtol:
+        return math.inf if compare("", expected, run, EXACT) else 0.0
+    want, got = (widened(to_array(tensor), expected.type).ravel() for tensor in (expected, run))
+    with np.errstate(all="ignore"):
+        gaps = np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, np.abs(want - got))
+        if not np.isfinite(gaps).all():
+            return math.inf
+        gap = float(gaps[_ENGINES * gaps > rtol * np.abs(want)].max(initial=0))
+    return gap / top if (top := peak(expected)) else math.inf if gap > _NEAR_ONE else 0.0
+
+
+def scaled(expected: Tensor, run: Tensor, factor: float) -> Tensor:
+    """The run with its errors multiplied."""
+    want = widened(to_array(expected), expected.type)
+    with np.errstate(all="ignore"):
+        return from_array(want + factor * (to_array(run) - want))
+
+
+def scale_of(tensor: Tensor) -> Array:
+    """For each value, the largest one of its unit."""
+    sizes = _sizes(tensor)
+    axis, scales = _scales(sizes, ())
+    spread = scales.reshape(-1, *[1] * (-axis - 1)) if len(scales) > 1 else scales[0]
+    return np.broadcast_to(spread, sizes.shape)
+
+
+def is_number(tensor: Tensor) -> Array:
+    """Where it is neither NaN, infinite nor masked."""
+    return np.asarray((_sizes(tensor) > 0) | (to_array(tensor) == 0))
 
 
 def _gaps(want: Array, run: Tensor) -> Array:
@@ -182,12 +243,11 @@ def _scales(sizes: Array, peers: Sequence[Array]) -> tuple[int, Array]:
             continue
         alike = [sizes, *(p for p in peers if p.ndim == sizes.ndim and p.shape[axis] == width)]
         tops = np.array([_by_column(one, axis, width) for one in alike if one.any()])
-        tops /= tops.max(axis=1, keepdims=True)
-        rows = len(np.unique(tops.astype("f2"), axis=0)) * sizes.size // width
-        shares = tops.max(axis=0)
+        rows = len(np.unique(tops, axis=0)) * sizes.size // width
+        shares = (tops / tops.max(axis=1, keepdims=True)).max(axis=0)
         small = (shares > 0) & (shares < min(0.05, (_BY_CHANCE / width) ** (1 / rows)))
         # Columns of a size share one scale, and so do all up to 1, which may be probabilities.
-        own = shares * whole
+        own = np.maximum(shares * whole, _DUST)
         kinds = np.ceil(np.log10(np.maximum(own, 1)))
         scales = np.where(small, _pooled(own * small, kinds), whole)
         if scales.min() < best[1].min():

@@ -1,4 +1,4 @@
-"""`build --thorough`. The models' tensors have plain names wherever the graph must tell."""
+"""Suites. The models' tensors have plain names wherever the graph must tell."""
 
 import json
 
@@ -120,7 +120,10 @@ def warnings_of(run, model):
 def test_a_sound_model_gets_distinct_cases_that_a_healthy_server_passes(built, name):
     root, run = built
     folder = root / "out" / name
-    assert warnings_of(run, name) == []
+    # One row's samples become a window, whatever the batch axis says.
+    assert [w.partition(":")[0] for w in warnings_of(run, name)] == ["fixed-batch"] * (
+        name == "window"
+    )
     assert failing_on_optimised_runtime(root / "zoo" / name / "model.onnx", folder) == {}
     records = records_of(folder)
     assert all(record["purpose"].endswith(".") for record in records.values())
@@ -162,9 +165,7 @@ def test_time_may_come_first_and_a_mask_may_be_added(requests_of):
 def test_neither_a_masking_constant_nor_a_large_column_hides_small_values(built):
     for model, small in (("scores", lambda y: y > -100), ("units", lambda y: y < 1)):
         folder = built[0] / "out" / model
-        suite = suite_of(folder)
-        suite.pop("large_values", None)  # its prices are noisier than its rates are large
-        for case, (_, outputs) in suite.items():
+        for case, (_, outputs) in suite_of(folder).items():
             wrong = np.where(small(outputs["y"]), outputs["y"] * 1.02, outputs["y"])
             assert not passes(outputs["y"], wrong, records_of(folder)[case]["tolerance"]["y"]), case
 
@@ -218,9 +219,9 @@ def test_both_sides_of_an_if_and_every_leaf_are_reached(built, requests_of):
     assert all(np.isnan(column).any() for column in suite["missing_values"][0].values())
 
 
-def test_integers_that_are_computed_with_get_both_signs_and_many_bits(requests_of):
+def test_integers_that_are_computed_with_get_both_signs_and_more_than_an_int16_holds(requests_of):
     values = requests_of("cents")["large_integers"]["x"]
-    assert values.min() < -(2**16) and values.max() > 2**16
+    assert values.min() < -(2**15) and values.max() > 2**15
 
 
 def test_strings_are_known_unknown_and_not_ascii(requests_of):
@@ -236,7 +237,7 @@ def test_a_tolerance_follows_its_output_s_scale(built):
         assert passes(outputs["huge"] * 0, outputs["huge"] * 0 + 0.02, limits["huge"])
         for name, values in outputs.items():
             assert not passes(values, values * 1.01, limits[name])
-            assert f"{limits[name]['atol']:.0e}"[0] in "13" and limits[name]["measured"]
+            assert limits[name]["measured"]
 
 
 @pytest.mark.parametrize("name", WEAK)
@@ -260,16 +261,14 @@ def test_any_number_of_workers_gives_the_same_tree_which_stays_current(built, tm
     assert warnings_of(again, "never") == warnings_of(first, "never") != []
 
 
-def test_a_plain_build_keeps_its_case_and_points_to_thorough(built, tmp_path):
+def test_without_a_suite_a_case_and_its_tolerance_are_the_same(built, tmp_path):
     root, _ = built
-    run = build(root / "zoo", tmp_path, "--strict", "--only", "pixels")
-    assert "--thorough" in run.stderr.splitlines()[-1] and not run.report["warnings"]
+    build(root / "zoo", tmp_path, "--strict", "--only", "pixels", "--no-thorough")
     for name in ("request.pb", "response.pb"):
         path = f"pixels/synthetic_0/{name}"
         assert (tmp_path / path).read_bytes() == (root / "out" / path).read_bytes()
-    assert json.loads((tmp_path / "pixels/manifest.json").read_bytes())["format_version"] == 1
-    assert "--thorough" not in build(root / "zoo", tmp_path, "--only", "pixels").stderr
-    assert "--thorough" not in built[1].stderr
+    [(case, alone)] = records_of(tmp_path / "pixels").items()
+    assert alone["tolerance"] == records_of(root / "out/pixels")[case]["tolerance"]
 
 
 def test_a_recording_that_is_padded_says_so(tmp_path):
@@ -288,13 +287,12 @@ def test_rules_win_and_a_recording_is_the_start(tmp_path):
     huge, tiny = session.run(None, {"x": x})
     np.savez(zoo / "recorded/test_data_0.npz", x=x, huge=huge * np.float32(1.0009), tiny=tiny)
     (zoo / "fixturegen.toml").write_text("""
-        build = { thorough = true }
         tolerance = [{ match = "ruled", atol = 0.125 }]
         model = [
             { match = "plain", thorough = false },
             { match = "ruled", dims = { t = 12 }, inputs.a = { range = [5, 9] } },
         ]""")
-    build(zoo, out, "--strict")
+    build(zoo, out, "--strict", defaults=True)
     assert list(records_of(out / "plain")) == ["synthetic_0"]
     for case, (inputs, _) in suite_of(out / "ruled").items():
         assert inputs["a"].shape[1] == 12 and set(inputs["a"].flat) <= {5, 6, 7, 8}

@@ -53,7 +53,10 @@ def passes(expected, actual, limit):
     if expected.dtype.kind in "biuOU":
         return actual.tolist() == expected.tolist()
     wide = "c16" if expected.dtype.kind == "c" else "f8"
-    bounds = limit["rtol"], limit["atol"]
+    atol = np.reshape(
+        limit.get("columns", limit["atol"]), (-1, *[1] * (-limit.get("axis", -1) - 1))
+    )
+    bounds = limit["rtol"], atol
     return np.allclose(actual.astype(wide), expected.astype(wide), *bounds, equal_nan=True)
 
 

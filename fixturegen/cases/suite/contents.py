@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from fixturegen.cases.suite.scenarios import HANDFUL, Scenario, Setting
 from fixturegen.cases.suite.subject import Subject
 from fixturegen.cases.suite.tabular import by_column
 from fixturegen.cases.synthesis.fills import Uniform
-from fixturegen.cases.synthesis.sizes import Sizes
+from fixturegen.cases.synthesis.sizes import Sizes, is_cache
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.wording import all_quoted
 from fixturegen.tensors.arrays import to_array
 
 SAME_SHAPE = "This case has the shapes of another, and other values, so each needs its own reply."
 _PAST_16_BITS = 70_001
+_PAST_15_BITS = 40_001  # float16 still holds it
 
 
 def by_content(setting: Setting) -> Iterator[Scenario]:
@@ -82,9 +84,15 @@ def _ranges(setting: Setting) -> Iterator[Scenario]:
 
     # Scores that saturate are ties, which each engine ranks in its own way.
     if growing and not any(s.op in ("NonMaxSuppression", "TopK") for s in subject.flow.steps):
-        scenes = [Scene(setting.sized(), edit=partial(grow, gain)) for gain in (16, 4)]
+        scenes = [Scene(setting.sized(), edit=partial(grow, gain)) for gain in (16, 4, 2)]
         purpose = "This case has values well beyond the usual range."
-        yield Scenario("large_values", purpose, scenes, traits)
+        yield Scenario("large_values", purpose, scenes, traits, extreme=True)
+    pictures = [name for name in growing if _is_picture(subject, name)]
+    if pictures and not subject.examples.keys() & pictures:
+        scene = Scene(setting.sized(1), ranges=dict.fromkeys(pictures, (0, 255)))
+        advice = "Check whether the server overflows, or clips its inputs"
+        purpose = "This case has pixels from 0 to 255."
+        yield Scenario("bright_pixels", purpose, [scene], {"pixels up to 255": advice})
     cut = {
         name: around
         for name in usual
@@ -96,6 +104,16 @@ def _ranges(setting: Setting) -> Iterator[Scenario]:
         )
         scenes = [Scene(setting.sized(rows), ranges=cut) for rows in (HANDFUL, None)]
         yield Scenario("around_thresholds", purpose, scenes, traits)
+
+
+def _is_picture(subject: Subject, name: str) -> bool:
+    """Grey or in colour, with its channels first or last."""
+    shape = subject.start[name].shape
+    if len(shape) not in (3, 4) or is_cache(subject.ports[name]):
+        return False
+    channels = (1, 3, 4) if len(shape) == 4 else (3,)
+    first, middle, last = shape[-3:]
+    return middle > 1 and ((first in channels and last > 1) or (last in channels and first > 4))
 
 
 def _may_grow(subject: Subject, name: str, own: ranges.Range) -> bool:
@@ -114,15 +132,17 @@ def _quantities(setting: Setting) -> Iterator[Scenario]:
         if not subject.goes_to(name, "Gather", "GatherND", "GatherElements", "Equal", "OneHot")
     ]
 
-    def put(sign: int, arrays: Arrays, sizes: Sizes) -> None:
+    def put(sign: int, halved: bool, arrays: Arrays, sizes: Sizes) -> None:
         for name in names:
             signs = [1, sign if subject.start[name].type.kind == "int" else 1]
-            arrays[name] = arrays[name] * np.resize(signs, arrays[name].shape) * _PAST_16_BITS
+            large = arrays[name] + _PAST_15_BITS if halved else arrays[name] * _PAST_16_BITS
+            arrays[name] = large * np.resize(signs, arrays[name].shape)
 
-    scenes = [Scene(setting.sized(), edit=partial(put, sign)) for sign in (-1, 1) if names]
+    ways = product((False, True), (-1, 1)) if names else ()
+    scenes = [Scene(setting.sized(), edit=partial(put, sign, halved)) for halved, sign in ways]
     traits = {"large integers": "Check whether the server narrows integers, or drops their sign"}
     purpose = f"This case has integers beyond 16 bits in {all_quoted(names)}."
-    yield Scenario("large_integers", purpose, scenes, traits)
+    yield Scenario("large_integers", purpose, scenes, traits, extreme=True)
 
 
 def _indices(setting: Setting) -> Iterator[Scenario]:
@@ -211,7 +231,7 @@ def further(setting: Setting) -> Iterator[Scenario]:
         scales = dict.fromkeys(names, within) if within else {}
         scenes = [Scene(sizes, ranges=scales) for sizes in (setting.sized(HANDFUL), {})]
         if names or not within:
-            yield Scenario(f"more_values_{number}", purpose, scenes)
+            yield Scenario(f"more_values_{number}", purpose, scenes, extreme=bool(within))
     if setting.subject.axes.resolve({}) != setting.subject.axes.resolve(setting.usual):
         for number, within in enumerate([None, *tried[:3]]):
             scales = dict.fromkeys(names, within) if within else {}

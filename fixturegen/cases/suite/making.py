@@ -2,35 +2,39 @@
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from fixturegen.cases import stepping
-from fixturegen.cases.calibrate import STEADY, Calibration
+from fixturegen.cases.calibrate import STEADY, Noise
 from fixturegen.cases.sources.base import Draft
 from fixturegen.cases.suite import contents, scenarios
 from fixturegen.cases.suite.compose import Scene, compose
 from fixturegen.cases.suite.scenarios import Scenario, Setting
 from fixturegen.cases.suite.settling import settle
-from fixturegen.cases.suite.strength import Probed, Strength, batch_dependent
+from fixturegen.cases.suite.strength import Probed, Strength, batch_axes, batch_dependent
 from fixturegen.cases.suite.subject import Subject
 from fixturegen.cases.synthesis.judge import judge
 from fixturegen.cases.tolerances import tolerances
 from fixturegen.cases.workshop import Workshop
 from fixturegen.children.child import Died
 from fixturegen.config.rules import ToleranceRule
+from fixturegen.core.case import BatchAxes
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensors
-from fixturegen.core.tolerance import Tolerance
+from fixturegen.core.tolerance import DEFAULT_PRECISION, Comparison, Precision, Tolerance
 from fixturegen.core.wording import all_quoted
 from fixturegen.engines.base import EngineError
 from fixturegen.engines.randomness import varying_outputs
 from fixturegen.formats.stored import digest
 from fixturegen.store.manifest import InputOrigin
+from fixturegen.tensors.noise import at_precision
+from fixturegen.tensors.ties import Fit
 
 _DRAWS = 4  # of one scene, for values that sit on no tie and differ from the others
 _ELEMENTS = 2**20  # of one case, unless the model's first has over half as many
 _STEPS = 3
+_TILED = ("new_values", "other_values", "several_rows")
 _MORE_TIME = "For a model that is just slow, raise --timeout and add --force"
 
 
@@ -38,10 +42,12 @@ class Suite:
     def __init__(self, shop: Workshop, subject: Subject, rules: Sequence[ToleranceRule]) -> None:
         self._model, self._probes, self._taken = shop.model, shop.probes, shop.taken
         self._subject, self._rules = subject, rules
-        self._calibration = Calibration(shop.probes, subject.flow)
+        self._calibration = shop.calibration
         self.warnings: list[str] = []
         self._cases: dict[bytes, Probed] = {}
         self._found_nothing = False
+        self._takes_half = False
+        """Whether some ordinary case comes through float16, so that a server may well use it."""
         self._classifies = any(s.op.endswith(("Classifier", "ArgMax")) for s in subject.flow.steps)
         # An operand has no neutral value, and a rule's zeros are meant.
         unheard = subject.structural | subject.ruled
@@ -65,11 +71,13 @@ class Suite:
         while waiting:
             if case := self._cast(scenario := waiting.popleft()):
                 self._add(case)
-                yield self._draft(scenario, case)
+                axes = self._batch_axes(setting, case) if scenario.name in _TILED else None
+                yield replace(self._draft(scenario, case), batch_axes=axes)
                 if scenario.name == "several_rows":
                     self._check_rows(case)
                 if scenario.name == "other_values" and case.inputs:
                     waiting.append(contents.first_input_kept(setting, case.inputs))
+        self._check_batch_is_free(setting)
         yield from self._sequence(setting)
         for scenario in contents.further(setting):
             if self._strength.count and (case := self._cast(scenario)) and self._add(case):
@@ -81,10 +89,16 @@ class Suite:
     def _add(self, case: Probed) -> bool:
         return self._strength.add(self._under_rules(case))
 
-    def _under_rules(self, case: Probed) -> Probed:
+    def _under_rules(self, case: Probed, precision: Precision | None = None) -> Probed:
         """As a replay will judge it."""
         limits = tolerances(case.outputs, self._rules, {}, case.tolerance)
-        kept = {name: limits[name] for name in case.tolerance if limits[name].compare == "values"}
+        kept = {
+            name: at_precision(
+                limit, case.outputs[name], precision or limit.precision or DEFAULT_PRECISION
+            )
+            for name, limit in limits.items()
+            if name in case.tolerance and limit.compare == "values"
+        }
         return replace(case, tolerance=kept)
 
     def _leave_out(self, name: str, death: Died) -> None:
@@ -102,12 +116,13 @@ class Suite:
                 noise = self._calibration.measure(inputs, outputs, self._varying(inputs))
             except (EngineError, Died):  # its own case says so
                 continue
+            self._takes_half |= noise.in_half <= Fit.TIED
             self._cases[digest(inputs)] = case = Probed(inputs, outputs, noise.tolerance)
             if inputs.keys() == start.keys():
                 self._add(case)
 
-    def _varying(self, inputs: Tensors) -> Collection[str]:
-        return varying_outputs(self._model.graph, inputs) if self._model.is_random else ()
+    def _varying(self, inputs: Tensors) -> dict[str, Comparison]:
+        return varying_outputs(self._model.graph, inputs) if self._model.is_random else {}
 
     def _run(self, inputs: Tensors) -> Tensors | None:
         """The outputs, if the model takes the request and they make a good fixture."""
@@ -153,15 +168,25 @@ class Suite:
             noise = self._calibration.measure(inputs, outputs, self._varying(inputs))
             case = Probed(inputs, outputs, noise.tolerance)
             barren = bool(judge(self._subject.signature, inputs, outputs).empty)
-            alike = bool(noise.tolerance) and any(
-                _shapes(other.inputs) == _shapes(inputs) and not case.fails(other.outputs)
+            judged = self._under_rules(case)
+            alike = bool(judged.tolerance) and any(
+                _shapes(other.inputs) == _shapes(inputs) and not judged.fails(other.outputs)
                 for other in self._cases.values()
             )
-            shaky = math.inf if self._classifies and case.has_tied_scores else noise.worst
-            if noise.worst <= self._calibration.usable:
+            if scenario.extreme and self._takes_half and noise.in_half == Fit.DAMAGED:
+                return
+            tied = noise.in_half in (Fit.TIED, Fit.RESHAPED)
+            tied |= self._classifies and case.has_tied_scores
+            shaky = math.inf if tied else noise.worst
+            if self._is_usable(noise):
+                self._takes_half |= noise.in_half <= Fit.TIED and not scenario.extreme
                 yield (barren, alike, max(shaky, STEADY)), case
             if not (barren or alike or shaky > STEADY):
                 return
+
+    def _is_usable(self, noise: Noise) -> bool:
+        reshaped = self._takes_half and noise.in_half == Fit.RESHAPED
+        return noise.worst <= self._calibration.usable and not reshaped
 
     def _draft(self, scenario: Scenario, case: Probed) -> Draft:
         name, subject = scenario.name, self._subject
@@ -191,8 +216,39 @@ class Suite:
                     tolerance[port.name] = replace(tolerance[port.name], mask=mask)
         return tolerance
 
+    def _batch_axes(self, setting: Setting, case: Probed) -> BatchAxes | None:
+        if len(setting.batch) != 1 or case.tolerance.keys() != case.outputs.keys():
+            return None
+        return batch_axes(case, self._subject.axes, self._probes.run, setting.most_rows)
+
+    def _check_batch_is_free(self, setting: Setting) -> None:
+        axes, subject = self._subject.axes, self._subject
+        places = [key for key, axis in axes.at.items() if axis in setting.batch]
+        if not places or setting.most_rows == 1 or self._probes.out_of_time:
+            return
+        name, place = places[0]
+        counts = {subject.start[name].shape[place]}
+        counts |= {c.inputs[name].shape[place] for c in self._cases.values() if name in c.inputs}
+        if len(counts) > 1:
+            return
+        [rows] = counts
+        inputs = compose(subject, Scene(setting.sized(1 if rows > 1 else 2)), "batch")
+        try:
+            flaws = judge(subject.signature, inputs, self._probes.run(inputs)).misshapen
+        except EngineError as error:
+            flaws = [str(error)]
+        except Died:
+            return
+        if flaws := [flaw for flaw in flaws if len(flaws) > len(self._flaws.misshapen)]:
+            self.warnings.append(
+                f'fixed-batch: the batch axis of "{name}" is declared free, but the model works '
+                f"only with a batch of {rows}\n{flaws[0]}\nA server that joins requests into "
+                "batches will fail. Export the model again, or switch its batching off"
+            )
+
     def _check_rows(self, case: Probed) -> None:
-        if names := batch_dependent(self._under_rules(case), self._subject.axes, self._probes.run):
+        case = self._under_rules(case, "float32")
+        if names := batch_dependent(case, self._subject.axes, self._probes.run):
             self.warnings.append(
                 f"batch-dependent: a row's result in {all_quoted(names[:4])} changes with the "
                 "other rows of its batch\nA server that joins requests into batches may differ. "
@@ -229,7 +285,7 @@ class Suite:
                 return
             except Fault:  # the pairs were a guess
                 return
-            if noise.worst > self._calibration.usable:
+            if not self._is_usable(noise):
                 return
             case = Probed(inputs, outputs, noise.tolerance)
             self._add(case)

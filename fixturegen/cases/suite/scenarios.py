@@ -23,6 +23,8 @@ class Scenario(Struct, frozen=True):
     scenes: list[Scene]
     """The first that the model takes becomes the case."""
     traits: dict[str, str] = {}
+    extreme: bool = False
+    """Its values go beyond real ones, so they must not make a healthy float16 server overflow."""
 
 
 def usual_sizes(subject: Subject, bulky: bool) -> Iterator[Resizing]:

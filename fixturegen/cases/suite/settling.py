@@ -27,10 +27,10 @@ def settle(subject: Subject, calibration: Calibration, bulky: bool, random: bool
                 flaws = judge(subject.signature, inputs, outputs)
                 if flaws.only_nan:
                     return _FAILS
-                noise = calibration.measure(inputs, outputs, outputs if random else ())
+                worst = 0 if random else calibration.unsteadiness(inputs, outputs)
             except (EngineError, Died):
                 return _FAILS
-            shaky |= bool(flaws.empty) or noise.worst > calibration.usable
+            shaky |= bool(flaws.empty) or worst > calibration.usable
             replies.add(digest(outputs))
         return _SHAKY if shaky else _TELLING if len(replies) > 1 else _CONSTANT
 

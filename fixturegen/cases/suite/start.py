@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from fixturegen.cases.calibrate import Calibration
 from fixturegen.cases.carry import find_carry
 from fixturegen.cases.sources.base import Draft, Source
 from fixturegen.cases.suite.compose import Scene, compose
@@ -18,6 +17,7 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.engines.base import EngineError
+from fixturegen.tensors.ties import Fit
 
 _NOT_FETCHED = ("lfs-pointer", "empty-file", "missing-external-data")
 _DRAWS = 6
@@ -89,14 +89,13 @@ def _subject(shop: Workshop, rule: ModelRule, own: Tensors, real: Sequence[Tenso
     return Subject(signature, shop.flow, rule, find_carry(signature, rule.carry), found, real)
 
 
-def off_any_tie(
-    shop: Workshop, calibration: Calibration, rule: ModelRule, found: Found, case: str
-) -> Tensors:
+def off_any_tie(shop: Workshop, rule: ModelRule, found: Found, case: str) -> Tensors:
     """A made-up request or, if it sits on a tie, one of the same sizes that does not."""
+    calibration = shop.calibration
 
     def is_steady(inputs: Tensors) -> bool:
-        noise = calibration.of_given(shop.model, inputs, {}, ())
-        return noise.worst <= calibration.usable
+        noise = calibration.of_given(shop.model, inputs, {}, {})
+        return noise.worst <= calibration.usable and noise.in_half not in (Fit.TIED, Fit.RESHAPED)
 
     if is_steady(found.inputs):
         return found.inputs

@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from fixturegen.cases.suite.axes import Axes
 from fixturegen.children.child import Died
+from fixturegen.core.case import BatchAxes
 from fixturegen.core.copying import replace
 from fixturegen.core.tensor import Tensor, Tensors, blank
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.engines.base import EngineError
-from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.tensors.arrays import Array, from_array, to_array
 from fixturegen.tensors.compare import compare
 
 Run = Callable[[Tensors], Tensors]
@@ -123,8 +124,7 @@ def batch_dependent(case: Probed, axes: Axes, run: Run) -> list[str]:
     found: set[str] = set()
     for row in range(rows):
         inputs = {
-            name: tensor if places[name] is None else _row(tensor, places[name] or 0, row)
-            for name, tensor in case.inputs.items()
+            name: _picked(tensor, [row], places[name]) for name, tensor in case.inputs.items()
         }
         try:
             alone = run(inputs)
@@ -135,11 +135,42 @@ def batch_dependent(case: Probed, axes: Axes, run: Run) -> list[str]:
             sizes = list(zip(whole.shape, part.shape, strict=False))
             changed = [pair for pair in sizes if pair[0] != pair[1]]
             if len(whole.shape) == len(part.shape) and changed == [(rows, 1)]:
-                own = _row(whole, sizes.index((rows, 1)), row)
-                if compare(name, own, part, replace(limit, atol=2 * limit.atol), inputs):
+                own = _picked(whole, [row], sizes.index((rows, 1)))
+                if compare(name, own, part, _doubled(limit), inputs):
                     found.add(name)
     return sorted(found)
 
 
-def _row(tensor: Tensor, place: int, row: int) -> Tensor:
-    return from_array(to_array(tensor).take([row], place))
+def batch_axes(case: Probed, axes: Axes, run: Run, most_rows: int | None) -> BatchAxes | None:
+    """None unless batches made of the case's rows give just those rows of its outputs."""
+    places = {name: at for name in case.inputs if (at := axes.batch_place(name)) is not None}
+    rows = next(case.inputs[name].shape[at] for name, at in places.items())
+    if not rows or any(limit.float16 and limit.float16.ties for limit in case.tolerance.values()):
+        return None
+    count = rows + 1 if rows != most_rows else rows - 1
+    found: dict[str, int] = {}
+    for picks in (np.arange(count)[::-1] % rows, np.zeros(count, int)):
+        inputs = {n: _picked(t, picks, places.get(n)) for n, t in case.inputs.items()}
+        try:
+            outputs = run(inputs)
+        except (EngineError, Died):
+            return None
+        for name, limit in case.tolerance.items():
+            whole, got = case.outputs[name], outputs[name]
+            sizes = list(zip(whole.shape, got.shape, strict=False))
+            if (rows, count) in sizes:
+                found[name] = sizes.index((rows, count))
+            if limit.columns and found.get(name) == len(whole.shape) + limit.axis:
+                return None
+            if compare(name, _picked(whole, picks, found.get(name)), got, _doubled(limit), inputs):
+                return None
+    return BatchAxes(places, found) if found else None
+
+
+def _doubled(limit: Tolerance) -> Tolerance:
+    """For two results that each have their noise."""
+    return replace(limit, atol=2 * limit.atol, columns=tuple(2 * atol for atol in limit.columns))
+
+
+def _picked(tensor: Tensor, rows: Array | list[int], place: int | None) -> Tensor:
+    return tensor if place is None else from_array(to_array(tensor).take(rows, place))
