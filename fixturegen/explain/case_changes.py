@@ -114,7 +114,7 @@ class _Pair:
             yield from tensor_changes("output", *sides, limits)
             return
         # Only the fixture knows what in such a message counts, and that is more than tensors.
-        expected = protocol.expectation(self.old, ours, self.config)
+        expected = protocol.expectation(self.old, ours, self.config).at("float32")
         actual = protocol.expectation(self.new, theirs, self.config).outputs
         limits = replace(limits, stored=expected.tolerances, rules=())
         found = list(tensor_changes("output", expected.outputs, actual, limits))

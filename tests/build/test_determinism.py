@@ -72,7 +72,14 @@ def test_a_dask_cluster_that_loses_a_worker(built, tmp_path):
         workers = [dask("worker", "--no-nanny", "--nthreads=1") for _ in range(2)]
         file = tmp_path / "address.json"
         address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
-        command = [*COMMAND, "build", os.path.relpath(zoo, tmp_path), "out", "--no-thorough", *FLAGS]
+        command = [
+            *COMMAND,
+            "build",
+            os.path.relpath(zoo, tmp_path),
+            "out",
+            "--no-thorough",
+            *FLAGS,
+        ]
         run = start(*command, "--scheduler", address, stderr=subprocess.PIPE, text=True)
         assert run.stderr.readline().startswith("[1/"), run.stderr.read()
         wait_for(lambda: psutil.Process(workers[0].pid).children())  # it is in the middle of a job

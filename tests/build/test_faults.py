@@ -270,7 +270,9 @@ def test_strict_refuses_warnings_and_unsupported_models(tmp_path):
     assert build(tmp_path / "zoo", tmp_path / "out").counts == {"built": 2, "unsupported": 1}
     run = build(tmp_path / "zoo", tmp_path / "out", "--strict", expect=1)
     assert run.counts == {"unchanged": 1, "failed": 2}
-    assert written_cases(tmp_path / "out") == {f"names-missing/opset17/net/{FIRST_SET}"}
+    assert len(written_cases(tmp_path / "out")) == 2
+    build(tmp_path / "zoo", tmp_path / "new", "--strict", expect=1)
+    assert written_cases(tmp_path / "new") == {f"names-missing/opset17/net/{FIRST_SET}"}
 
 
 def test_bad_paths_are_refused_and_nothing_is_lost(tmp_path):

@@ -153,7 +153,11 @@ def test_hugging_face_cache(built):
 
 
 def test_triton_repository(built):
-    assert made(built[0], "triton") == [f"net/1/{SYNTHETIC}", f"net/2/{SYNTHETIC}"]
+    run, out = built
+    own = {name: status for name, status in run.statuses.items() if name.startswith("triton/net")}
+    assert own == {"triton/net/1": "skipped", f"triton/net/2/{SYNTHETIC}": "built"}
+    run = build(out.with_name("zoo") / "triton", out.with_name("for-ort"), "--format=ort")
+    assert made(run, "net") == [f"1/{SYNTHETIC}", f"2/{SYNTHETIC}"]
 
 
 def test_archives(built):

@@ -93,7 +93,7 @@ def test_a_killed_template_costs_no_model(tmp_path):
     negate(zoo, "first")
     zoos.endless(zoo)
     negate(zoo, "last")
-    command = [*COMMAND, "build", zoo, tmp_path / "out", "-j1", "--timeout=3"]
+    command = [*COMMAND, "build", zoo, tmp_path / "out", "-j1", "--timeout=3", "--no-thorough"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
         assert b"opset17/first" in parent.stderr.readline()
         template, worker = descendants(parent)

@@ -62,7 +62,7 @@ def project(tmp_path):
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
-    build(ROOT / "sample_zoo", out := tmp_path_factory.mktemp("expected"))
+    build(ROOT / "sample_zoo", out := tmp_path_factory.mktemp("expected"), defaults=True)
     return tree(out)
 
 
