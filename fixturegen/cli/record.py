@@ -14,7 +14,7 @@ from fixturegen.report.console import Console
     "record",
     epilog=options.examples(
         "fixturegen record http://127.0.0.1:8000/predict recorded --requests bodies.jsonl",
-        "fixturegen record grpc://127.0.0.1:8001 recorded --only resnet --thorough",
+        "fixturegen record grpc://127.0.0.1:8001 recorded --only resnet",
     ),
 )
 @click.argument("url")
@@ -22,7 +22,10 @@ from fixturegen.report.console import Console
 @click.option("--requests", type=options.FILE, help="POST each line, a JSON body, to URL.")
 @click.option("--name", metavar="ID", help="Of that recording.  [default: URL's last segment]")
 @click.option("--only", metavar="NAME", multiple=True, help="Only these models. Repeatable.")
-@click.option("--thorough", is_flag=True, help="Ask each model a suite of cases.")
+@click.option(
+    "--thorough/--no-thorough", default=None, help="Ask each model a suite.  [default: on]"
+)
+@click.option("--force", is_flag=True, help="Replace a recording of another route or reply shape.")
 @options.config
 @click.option("--wait", default=0.0, metavar="S", help="Wait for readiness.  [default: 0]")
 @options.reporting
@@ -33,6 +36,6 @@ def command(console: Console, **arguments: Any) -> Report:
     Without --requests, URL is the root of an Open Inference Protocol server, such as Triton, and
     inputs are made from its metadata. Each request is sent five times, to learn what changes.
     """
-    from fixturegen.recording.run import Order, run
+    from fixturegen.recording.run import Options, run
 
-    return run(Order(**arguments), console)
+    return run(Options(**arguments), console)

@@ -1,11 +1,14 @@
 """Reads the file of `--requests`: one JSON body a line."""
 
+import io
 import os
+from pathlib import Path
 
 from msgspec import Struct
 
 from fixturegen.core import sniff
 from fixturegen.core.errors import Fault, UsageError, unreadable
+from fixturegen.core.text import decode_text
 from fixturegen.formats.json.documents import parse
 
 MOST_BYTES = 256 * 2**20
@@ -13,13 +16,13 @@ MOST_LINES = 10_000
 _ONE_A_LINE = "Write each body on a line of its own, as `jq -c . FILE` does"
 
 
-class GivenBody(Struct, frozen=True):
+class RequestBody(Struct, frozen=True):
     data: bytes
     origin: str
     """Its file and line."""
 
 
-def read_bodies(path: str) -> dict[str, GivenBody]:
+def read_bodies(path: str) -> dict[str, RequestBody]:
     """By case name. The names count bodies, so that empty lines change nothing."""
     try:
         lines = _lines(path)
@@ -37,7 +40,7 @@ def read_bodies(path: str) -> dict[str, GivenBody]:
             problem = f"{path}, line {number}: {cause}"
             raise UsageError("invalid-requests", problem, _ONE_A_LINE) from error
     return {
-        f"request_{index}": GivenBody(line.encode(), f"{path}, line {number}")
+        f"request_{index}": RequestBody(line.encode(), f"{path}, line {number}")
         for index, (number, line) in enumerate(lines)
     }
 
@@ -46,13 +49,13 @@ def _lines(path: str) -> list[tuple[int, str]]:
     try:
         if os.path.getsize(path) > MOST_BYTES:
             raise Fault("too-large", f"{path} is over {MOST_BYTES >> 20} MiB", "Use fewer bodies")
-        with open(path, encoding="utf-8-sig") as file:
-            lines = [(number, line.strip()) for number, line in enumerate(file, 1) if line.strip()]
+        text = io.StringIO(decode_text(Path(path).read_bytes()), newline=None)
     except OSError as error:
         raise unreadable(path, error) from error
     except UnicodeError as error:
         remedy = "Save it with the encoding UTF-8"
-        raise Fault("invalid-requests", f"{path} is not UTF-8 text", remedy) from error
+        raise Fault("invalid-requests", f"{path} {error}", remedy) from error
+    lines = [(number, line.strip()) for number, line in enumerate(text, 1) if line.strip()]
     if lines:
         sniff.require_content(path, lines[0][1].encode())
     return lines

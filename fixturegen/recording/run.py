@@ -12,22 +12,22 @@ from fixturegen.config.load import find_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import Fault, UsageError
+from fixturegen.core.errors import UsageError
 from fixturegen.core.outcome import Report
+from fixturegen.core.secrets import MASK, masked_url, with_variables
 from fixturegen.core.signature import Signature
 from fixturegen.formats import json, v2
 from fixturegen.formats.json.layout import exchange_at
-from fixturegen.recording.asking import ROUNDS
 from fixturegen.recording.bodies import read_bodies
-from fixturegen.recording.link import Link
-from fixturegen.recording.of_json import JsonRecorder
-from fixturegen.recording.shelf import Shelf, is_usable_id
+from fixturegen.recording.client import ROUNDS, Client
+from fixturegen.recording.json_recorder import JsonRecorder
+from fixturegen.recording.recording import Recording, is_usable_id
 from fixturegen.report.console import Console
 from fixturegen.store.tree import Tree
 
 
 @dataclass(frozen=True)
-class Order:
+class Options:
     """What is to be recorded."""
 
     connection: Connection
@@ -35,7 +35,8 @@ class Order:
     requests: str | None = None
     name: str | None = None
     only: tuple[str, ...] = ()
-    thorough: bool = False
+    thorough: bool | None = None
+    force: bool = False
     config: str | None = None
     wait: float = 0
 
@@ -50,65 +51,61 @@ class Order:
             raise invalid(f'OUT is "{self.out}", which is no folder', "Give a folder as OUT")
 
 
-def run(order: Order, console: Console) -> Report:
-    address, config = address_of(order.connection), find_config(order.config)
-    if order.requests is not None:
-        return _from_bodies(order, order.requests, address, config, console)
-    return _from_metadata(order, address, config, console)
+def run(options: Options, console: Console) -> Report:
+    address, config = address_of(options.connection), find_config(options.config)
+    if options.requests is not None:
+        return _from_bodies(options, options.requests, address, config, console)
+    return _from_metadata(options, address, config, console)
 
 
-def _from_metadata(order: Order, address: Address, config: Config, console: Console) -> Report:
-    from fixturegen.recording.of_models import ServerRecorder, root_and_model
+def _from_metadata(options: Options, address: Address, config: Config, console: Console) -> Report:
+    from fixturegen.recording.v2_recorder import ServerRecorder, root_and_model
 
     root, named = root_and_model(address)
-    if named and order.only:
+    if named and options.only:
         raise invalid("the URL names a model, and so does --only", "Give the server's root")
-    if order.thorough:
-        config = replace(config, build=replace(config.build, thorough=True))
-    with closing(Link(root)) as link:
-        link.wait(order.wait, v2.FORMAT.server_ready(root.is_grpc))
-        return ServerRecorder(link, Tree(order.out), config, console).record(order.only, named)
+    if options.thorough is not None:
+        config = replace(config, build=replace(config.build, thorough=options.thorough))
+    with closing(Client(root)) as client:
+        client.wait(options.wait, v2.FORMAT.server_ready(root.is_grpc))
+        recorder = ServerRecorder(client, Tree(options.out), config, console, options.force)
+        return recorder.record(options.only, named)
 
 
 def _from_bodies(
-    order: Order, file: str, address: Address, config: Config, console: Console
+    options: Options, file: str, address: Address, config: Config, console: Console
 ) -> Report:
     if address.is_grpc:
         raise invalid("--requests holds JSON, which gRPC does not carry", "Give the HTTP URL")
-    typed = urlsplit(order.connection.url)
+    typed = urlsplit(options.connection.url)
     # With its last slash, to which a server may answer otherwise.
     path = quote(typed.path or "/", safe="/%!$&'()*+,;=:@")
-    model_id = _model_id(path, order.name)
-    bodies, tree = read_bodies(file), Tree(order.out)
-    with closing(Link(replace(address, prefix=""))) as link:
-        recorder = JsonRecorder(link, path, model_id, config)
-        first, ready = next(iter(bodies.values())), {"ready": recorder.ready}
-        is_loading = partial(link.is_loading, path, first.data, exchange_at(path).headers)
-        link.wait(order.wait, json.FORMAT.server_ready(False, ready), is_loading)
+    model_id = _model_id(masked_url(path), options.name)
+    bodies, tree = read_bodies(file), Tree(options.out)
+    first, *_ = (with_variables(body.data) for body in bodies.values())  # all must be set
+    with closing(Client(replace(address, prefix=""))) as client:
+        recorder = JsonRecorder(client, path, model_id, config)
+        ready = json.FORMAT.server_ready(False, {"ready": recorder.ready})
+        is_loading = partial(client.is_loading, path, first, exchange_at(path).headers)
+        client.wait(options.wait, ready, is_loading)
         with tree.locked():
-            shelf = Shelf(tree, model_id)
-            if order.name is None:
-                _require_same_path(shelf, path)
+            recording = Recording(tree, model_id, options.force)
             console.start(ROUNDS)
-            results = recorder.record(bodies, lambda: console.step(model_id))
-            outcomes = shelf.store(ServedName(model_id), Signature((), ()), results)
+            results = recorder.record(recording, bodies, lambda: console.step(model_id))
+            outcomes = recording.store(ServedName(model_id), Signature((), ()), results)
     if typed.query:
         recorder.warnings.append("the URL's query is not stored: add it to the URL of each replay")
-    return Report(tuple(outcomes), (*recorder.warnings, *shelf.warnings))
+    if masked_url(path) != path:
+        hint = "give replay the whole URL, with the credential"
+        recorder.warnings.append(f"the route is stored as {masked_url(path)}: {hint}")
+    return Report(tuple(outcomes), (*recorder.warnings, *recording.warnings))
 
 
 def _model_id(path: str, name: str | None) -> str:
-    model_id = unquote(path.rstrip("/").rpartition("/")[2]) if name is None else name
+    segments = (segment for segment in reversed(path.split("/")) if segment not in ("", MASK))
+    model_id = unquote(next(segments, "")) if name is None else name
     if not is_usable_id(model_id):
         problem = "the URL's path gives no name" if name is None else "--name is no name"
         remedy = "Give a --name without a backslash, in which no part is empty or starts with a dot"
         raise UsageError("invalid-name", f'{problem} for a folder: "{model_id}"', remedy)
     return model_id
-
-
-def _require_same_path(shelf: Shelf, path: str) -> None:
-    """Many URLs end in /predict, and one's recording must not replace another's unasked."""
-    cases = shelf.earlier.cases.values() if shelf.earlier else ()
-    for other in {sent.http_path for case in cases for sent in case.exchanges} - {path, None}:
-        problem = f'OUT has a recording of {other} under the name "{shelf.id}"'
-        raise Fault("name-clash", problem, "Give another --name, or that one to replace it")

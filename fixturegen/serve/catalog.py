@@ -28,6 +28,8 @@ class Catalog:
         self._lock = threading.Lock()
         for model in self.models:
             _ = model.by_inputs  # an altered fixture stops the start
+            if not model.manifest.signature.outputs:  # recorded bodies go by route, not by name
+                continue
             name = model.served_as.name
             other = self._versions.setdefault(name, {}).setdefault(model.version, model)
             if other is not model:

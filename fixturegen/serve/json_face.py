@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import xxhash
 
+from fixturegen.core.secrets import MASK, VARIABLE, is_variable
 from fixturegen.formats.base import Body, Request
 from fixturegen.formats.json import layout, slots
 from fixturegen.formats.json.documents import ANY, parse, place_name, pointer_to, side_by_side
@@ -23,8 +24,9 @@ class _Stored(NamedTuple):
     model: StoredModel
     fixture: Fixture
     layout: layout.JsonLayout
-    query: str
+    query: set[str]
     digest: bytes
+    has_variables: bool
 
     @property
     def takes_tensors(self) -> bool:
@@ -40,7 +42,8 @@ class _Stored(NamedTuple):
         return [
             pointer_to(spot.path)
             for spot in side_by_side([own, document], marks)
-            if not spot.mark and (len(spot.kinds) > 1 or spot.values[0] != spot.values[1])
+            if not (spot.mark or is_variable(spot.values[0]))
+            and (len(spot.kinds) > 1 or spot.values[0] != spot.values[1])
         ]
 
 
@@ -52,8 +55,10 @@ class JsonFace(Face):
             for fixture in model.fixtures:
                 for sent in (sent for sent in fixture.exchanges if sent.format == layout.NAME):
                     path, _, query = (sent.http_path or "").partition("?")
-                    digest = _digest(parse(fixture.read(sent.request)))
-                    stored = _Stored(model, fixture, layout.layout_of(fixture), query, digest)
+                    pairs = {pair for pair in query.split("&") if not pair.endswith(MASK)}
+                    body, places = fixture.read(sent.request), layout.layout_of(fixture)
+                    digest, has_variables = _digest(parse(body)), VARIABLE.encode() in body
+                    stored = _Stored(model, fixture, places, pairs, digest, has_variables)
                     self._by_path[path].append(stored)
 
     @staticmethod
@@ -72,12 +77,14 @@ class JsonFace(Face):
     def _answer(self, stored: Sequence[_Stored], call: Call) -> Body:
         # A query that is stored must be there. Any other, such as a token, changes nothing.
         given = {"", *call.path.partition("?")[2].split("&")}
-        if not (stored := [each for each in stored if given >= set(each.query.split("&"))]):
+        if not (stored := [each for each in stored if given >= each.query]):
             raise Refusal(404, "unknown-route", "the fixtures at this path have another query")
         try:
             document = parse(call.body)
             digest = _digest(document)
             same = [each for each in stored if each.digest == digest]
+            with_variables = (e for e in stored if e.has_variables and not e.takes_tensors)
+            same = same or [each for each in with_variables if not each.differences(document)]
             if same and not (self.catalog.live and same[0].takes_tensors):
                 replies = {e.model.id: e.fixture.read(layout.RESPONSE) for e in reversed(same)}
                 return [_only(replies)], {"Content-Type": "application/json"}
@@ -112,8 +119,9 @@ class JsonFace(Face):
 
 
 def _route(path: str) -> str:
-    """The router decodes a request's path, and reads braces as a variable."""
-    return unquote(path.partition("?")[0]).replace("{", "%7B").replace("}", "%7D")
+    """The router decodes a request's path, and reads braces as a variable, such as a token."""
+    parts = unquote(path.partition("?")[0]).replace("{", "%7B").replace("}", "%7D").split("/")
+    return "/".join(f"{{secret{at}}}" if part == MASK else part for at, part in enumerate(parts))
 
 
 def _digest(document: Any) -> bytes:

@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from fixturegen.core.case import ServedName
+from fixturegen.core.secrets import masked_url
 from fixturegen.serve.face import Call, Face, Handler, joined
 from fixturegen.serve.refusal import Refusal, invalid, log, refusal_for
 
@@ -46,7 +47,7 @@ def _unrouted(faces: Sequence[Face]) -> Any:
         if not (error := request.match_info.http_exception):
             return await handler(request)
         face = max(faces, key=lambda face: request.path.startswith(face.prefix) * len(face.prefix))
-        problem = f"there is no {request.method} {request.path}"
+        problem = f"there is no {request.method} {masked_url(request.path)}"
         refusal = Refusal(error.status, "unknown-route", problem, "See docs/serve.md")
         return _sent(face, request, refusal)
 
@@ -74,7 +75,7 @@ def _sent(face: Face, request: web.Request, response: web.Response | Refusal) ->
         said = f" {str(response)!r}"
         response = web.json_response(face.error(response), status=response.status)
     response.headers.update(face.reply_headers(request.headers))
-    log.info("%s %r %d%s", request.method, request.path, response.status, said)
+    log.info("%s %r %d%s", request.method, masked_url(request.path), response.status, said)
     return response
 
 

@@ -76,8 +76,9 @@ def inference_server(gain=1.0):
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "out"
+    flags = "--header", f"X-Key: {TOKEN}", "--no-thorough"
     with json_server(inference_server()) as server:
-        return out, reported("record", server.url, out, "--header", f"X-Key: {TOKEN}", expect=1)
+        return out, reported("record", server.url, out, *flags, expect=1)
 
 
 def test_each_model_is_recorded_or_says_why_not(made):
@@ -88,7 +89,7 @@ def test_each_model_is_recorded_or_says_why_not(made):
         "pipeline": ("skipped", "not-recordable"),
         "stream": ("skipped", "not-recordable"),
         "unloaded": ("skipped", "not-ready"),
-        "dice/synthetic_0": ("failed", "nothing-to-check"),
+        "dice/synthetic_0": ("failed", "unsteady-answer"),
         "broken": ("failed", "synthesis-failed"),
         "bare": ("failed", "no-metadata"),
         "../up": ("failed", "invalid-name"),
@@ -131,7 +132,7 @@ def test_one_unavailable_model_leaves_the_others_recorded(tmp_path):
         return (503, {}) if "second" in call.path else healthy(call)
 
     with json_server(answer) as server:
-        flags = "--only", "ranker", "--only", "second"
+        flags = "--only", "ranker", "--only", "second", "--no-thorough"
         run = reported("record", server.url, tmp_path / "out", *flags, expect=1)
     assert run.statuses == {"ranker/synthetic_0": "built", "second": "failed"}
     assert run.results["second"]["code"] == "unavailable"
@@ -143,8 +144,23 @@ def test_a_model_does_not_replace_a_recording_of_own_requests(tmp_path):
         reported("record", f"{server.url}/ranker", out, "--requests", bodies)
         before, server.answer = tree(out), inference_server()
         run = reported("record", server.url, out, "--only=ranker", "--only=broken", expect=1)
-    assert run.results["ranker"]["code"] == "name-clash" and tree(out) == before
+    assert run.results["ranker"]["code"] == "recording-differs" and tree(out) == before
     assert "refused" in run.said and not re.search("xfail]|--format|good request", run.stdout)
+
+
+def test_a_name_that_a_built_model_serves_leaves_the_tree_servable(tmp_path):
+    out, bodies = tmp_path / "out", lines_file(tmp_path / "bodies.jsonl", [1])
+    rules = '[[model]]\nmatch = "**"\nserved_as = "ranker"\n[[endpoint]]\nmatch = "**"\n'
+    (tmp_path / "rules.toml").write_text(rules + 'preset = "mlflow"')
+    flags = "--only=*/scale_fp16", "--format=json", "--config", tmp_path / "rules.toml"
+    build(ROOT / "sample_zoo", out, *flags)
+    with json_server(inference_server()) as server:
+        run = reported("record", server.url, out, "--only=ranker", expect=1)
+        server.answer = lambda call: {"label": "cat"}
+        reported("record", f"{server.url}/ranker", out, "--requests", bodies)
+    assert run.results["ranker"]["code"] == "name-clash"
+    with serving(out) as server:
+        assert reported("replay", out, server.http, "--only=ranker").counts["passed"] == 1
 
 
 def test_another_kind_of_server_is_pointed_to_requests(tmp_path):
@@ -156,7 +172,7 @@ def test_what_grpc_gives_passes_over_http_and_is_served_again(tmp_path):
     zoo, only = ROOT / "sample_zoo", ("--only", "*/scale_fp16", "--only", "*/sentence_encoder")
     build(zoo, tmp_path / "built", "--format", "v2", *only)
     with serving(tmp_path / "built", "--zoo", zoo) as server:
-        run = reported("record", server.grpc, tmp_path / "out")
+        run = reported("record", server.grpc, tmp_path / "out", "--no-thorough")
         assert reported("replay", tmp_path / "out", server.http).counts == {"passed": 3}
     assert run.counts == {"built": 2}
     with serving(tmp_path / "out") as server:
@@ -172,4 +188,4 @@ def test_another_version_does_not_replace_a_recording(made):
 
     with json_server(any_version) as server:
         run = reported("record", f"{server.url}/v2/models/ranker/versions/2", made[0], expect=1)
-    assert run.results["ranker"]["code"] == "name-clash" and tree(made[0]) == before
+    assert run.results["ranker"]["code"] == "recording-differs" and tree(made[0]) == before

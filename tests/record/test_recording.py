@@ -6,12 +6,14 @@ import json
 import random
 import shutil
 import subprocess
+import sys
 import time
 import urllib.request
 import uuid
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from fixturegen import open_fixtures
@@ -198,24 +200,34 @@ def test_rules_given_to_record_are_stored_and_idle_ones_are_named(tmp_path):
     assert '"/verison"' in ignore and 'Did you mean "/rate"' in tolerance
 
 
-def test_one_flipping_label_leaves_the_others_checked(tmp_path):
-    flips = itertools.cycle("ab")
+def test_two_answers_fail_a_case_and_free_no_field(tmp_path):
+    turns = itertools.count()
+    moving = [
+        lambda new: {"label": "ab"[new]},
+        lambda new: {"score": 0.4 * (1 + 0.03 * new)},
+        lambda new: {"class_id": 3 + new},
+        lambda new: {"pair": [4e5 + 0.5, 0.2 + 0.1 * new]},
+        lambda new: {"rows": [1] * (1 + new)},
+        lambda new: {"extra": 1} if new else {},
+        lambda new: {"text": f"a sampled text, number {JITTER.random()}"},
+        lambda new: {"n": "steady"},
+    ]
 
     def answer(call):
-        return {"label": next(flips) if call.body == 0 else "c", "n": call.body}
+        new = next(turns) // len(moving) >= 2  # the rollout comes in the third round
+        return {"x": call.body} | moving[call.body](new)
 
     with json_server(answer) as server:
-        run = record(f"{server.url}/p", tmp_path / "out", [0, 1, 2])
-        server.answer = lambda call: {"label": "z", "n": call.body}
-        again = reported("replay", tmp_path / "out", server.url, expect=1)
-    assert "unsteady-field" in run.results["p/request_0"]["warnings"][0]
-    assert again.counts == {"passed": 1, "failed": 2}
+        run = record(f"{server.url}/p", tmp_path / "out", range(len(moving)), expect=1)
+    assert [result["code"] for result in run.results.values()] == ["unsteady-answer"] * 7 + [None]
+    assert 'ignore = ["/label"]' in run.results["p/request_0"]["message"]
+    assert run.results["p/request_7"]["changing"] == []
 
 
 def test_answers_that_prove_little_are_called_weak_or_refused(tmp_path):
     def answer(call):
         if call.body == "random":
-            return {"sample": [JITTER.random() for _ in range(50)]}
+            return {"job": uuid.uuid4().hex}
         return {"job": uuid.uuid4().hex, "status": "queued"}
 
     with json_server(answer) as server:
@@ -237,22 +249,33 @@ def test_no_error_is_stored_and_an_earlier_recording_stays(out):
     with json_server(lambda call: errors.get(call.body["text"], ranking)(call)) as server:
         more = [{"text": text} for text in ("page", "refused", "deep")]
         run = record(f"{server.url}/v1/rank", out, BODIES + more, expect=1)
-        server.answer = ranking
-        assert reported("replay", out, server.url).counts == {"passed": 3}
     codes = [
         "unavailable",
         "error-reply",
-        None,
+        "not-stored",
         "invalid-reply",
         "request-refused",
         "invalid-reply",
     ]
     assert [result["code"] for result in run.results.values()] == codes
     assert "line 5" in run.results["rank/request_4"]["message"]
-    after = tree(out)
-    assert after.keys() == before.keys()
-    changed = {name for name in after if after[name] != before[name]}
-    assert changed == {"rank/manifest.json", "rank/request_2/json/response.json"}
+    assert tree(out) == before
+
+
+def test_another_shape_or_route_replaces_a_recording_only_by_force(tmp_path):
+    out = tmp_path / "out"
+    with json_server(lambda call: {"y": call.body * 0.37, "hits": []}) as server:
+        record(f"{server.url}/p", out, [1, 2])
+        server.answer = lambda call: {"y": call.body * 0.5, "hits": [{"at": 1}]}
+        record(f"{server.url}/p", out, [1, 2])
+        before = tree(out)
+        runs = [record(f"{server.url}/other", out, [1, 2], "--name=p", expect=1)]
+        for reply in ({"y": "under maintenance", "hits": []}, {"y": 0.0, "hits": []}):
+            server.answer = lambda call, reply=reply: reply
+            runs.append(record(f"{server.url}/p", out, [1, 2], expect=1))
+        assert {run.report["error"]["code"] for run in runs} == {"recording-differs"}
+        assert tree(out) == before
+        assert record(f"{server.url}/other", out, [1], "--name=p", "--force").counts == {"built": 1}
 
 
 def test_an_error_is_found_at_any_depth_and_a_prediction_is_none(tmp_path):
@@ -278,21 +301,56 @@ def test_an_error_is_found_at_any_depth_and_a_prediction_is_none(tmp_path):
     assert '["/results/*/error"]' in run.results["p/request_0"]["message"]
 
 
-def test_only_whole_words_make_a_field_a_timing(tmp_path):
-    timings = ["time", "inferenceTime", "took_ms", "queueMs", "GPULatency", "runtime"]
-    scores = ["sentiment", "lifetime_value", "time_series", "centimetres", "items"]
-    turns = itertools.count()
+def test_a_name_alone_frees_no_prediction_and_a_latency_fails_no_replay(tmp_path):
+    predictions = ["delivery_time", "duration", "predicted_latency_ms", "response_time"]
 
-    def answer(call, gain=1):
-        value = 0.5 * (1 + next(turns) % 2 * 4e-4)
-        return dict.fromkeys(timings, value) | dict.fromkeys(scores, value * gain)
+    def answer(call, gain=1, latency=3):
+        value = 31.37 * call.body * gain * JITTER.uniform(0.9995, 1.0005)
+        own = {"latency_ms": latency, "inferenceTime": JITTER.uniform(1e-5, 9e-5)}
+        own |= {"request_id": f"r{next(COUNTER)}", "took": f"{JITTER.uniform(1, 9):.2f}ms"}
+        own |= {"pod": JITTER.choice("abcd"), "at": datetime.now(UTC).isoformat(timespec="seconds")}
+        return dict.fromkeys(predictions, value) | own | {"timeout_seconds": 30 * gain}
 
     with json_server(answer) as server:
-        run = record(f"{server.url}/p", tmp_path / "out", [1])
+        record(f"{server.url}/p", tmp_path / "out", [1, 2, 3])
+        server.answer = lambda call: answer(call, latency=40)
+        reported("replay", tmp_path / "out", server.url)
         server.answer = lambda call: answer(call, 1.02)
-        again = reported("replay", tmp_path / "out", server.url, expect=1)
-    assert set(run.results["p/request_0"]["changing"]) == {f"/{name}" for name in timings}
-    assert all(f'"/{name}"' in again.said for name in scores)
+        again = reported("replay", tmp_path / "out", server.url, "-v", expect=1)
+        server.answer = lambda call: {"x": 1, "wait_time": 60 * call.body + JITTER.uniform(0, 9)}
+        noisy = record(f"{server.url}/noisy", tmp_path / "out", [1, 2, 3], expect=1)
+    assert all(f'"/{name}"' in again.said for name in [*predictions, "timeout_seconds"])
+    assert "unsteady-answer" in {result["code"] for result in noisy.results.values()}
+
+
+def test_each_number_has_room_for_float16_on_its_own_scale(tmp_path):
+    def answer(call, cast=float, small=0.2137):
+        vector = np.random.default_rng(call.body).normal(size=64) / 8
+        reply = {"vector": [float(cast(x)) for x in vector], "y": [412345.67 * call.body, small]}
+        return reply | {"score": 1 if call.body == 1 and cast is float else 0.9995}
+
+    with json_server(answer) as server:
+        record(f"{server.url}/p", tmp_path / "out", [1, 2, 3])
+        server.answer = lambda call: answer(call, np.float16)
+        reported("replay", tmp_path / "out", server.url)
+        finer = config(tmp_path, '[[tolerance]]\nmatch = "p"\nprecision = "float32"')
+        server.answer = lambda call: answer(call, lambda x: x + 5e-4)
+        reported("replay", tmp_path / "out", server.url, *finer, expect=1)
+        for fault in ({"small": 0.0}, {"cast": lambda x: x * 1.02}):
+            server.answer = lambda call, fault=fault: answer(call, **fault)
+            assert reported("replay", tmp_path / "out", server.url, expect=1).counts["failed"] >= 3
+
+
+def test_a_large_reply_takes_memory_in_proportion(tmp_path):
+    values = json.dumps(np.random.default_rng(0).random(10**6).round(6).tolist())
+    file = lines_file(tmp_path / "bodies.jsonl", [1])
+    # From a small parent, as a child's peak starts at its parent's.
+    probe = "import os,sys;_,c,u=os.wait4(os.spawnv(1,sys.argv[1],sys.argv[1:]),0);print(c,u[2])"
+    with json_server(lambda call: f'{{"id": "{uuid.uuid4()}", "e": {values}}}'.encode()) as server:
+        command = [*COMMAND, "record", f"{server.url}/p", tmp_path / "out", "--requests", file]
+        said = subprocess.check_output([sys.executable, "-S", "-c", probe, *command], text=True)
+    status, kilobytes = map(int, said.split()[-2:])
+    assert status == 0 and kilobytes < 300_000
 
 
 def test_cases_that_a_new_recording_drops_are_named(out):
@@ -355,7 +413,7 @@ def test_it_replaces_nothing_that_is_not_its_own(out):
     refusals = {
         ("/p", "--name", model.model): "name-clash",
         ("/p", "--name", model.id): "name-clash",
-        ("/v2/rank",): "name-clash",
+        ("/v2/rank",): "recording-differs",
         ("/mine",): "foreign-file",
         ("/p", "--name", "../up"): "invalid-name",
         ("/",): "invalid-name",
@@ -376,7 +434,7 @@ def test_build_leaves_a_recording_alone(made, out):
 def test_a_file_as_windows_saves_it_gives_the_same_recording(tmp_path):
     lines = ['{"text": "é\u2028"}', f'{{"n": {BIG}, "x": 1.10}}']
     (tmp_path / "plain").write_bytes("\n".join(lines).encode())
-    (tmp_path / "windows").write_bytes(("\r\n" + "\r\n \r\n".join(lines)).encode("utf-8-sig"))
+    (tmp_path / "windows").write_bytes(("\r\n" + "\r\n \r\n".join(lines)).encode("utf-16"))
     with json_server(lambda call: call.body) as server:
         for name in ("plain", "windows"):
             out = tmp_path / f"{name}.out"
@@ -392,11 +450,11 @@ def test_a_file_as_windows_saves_it_gives_the_same_recording(tmp_path):
     [
         (b'{"a": 1}\n\n{"a": }\n', "line 3"),
         (b'{\n "a": 1\n}\n', "line of its own"),
-        ('{"a": 1}'.encode("utf-16"), "not UTF-8"),
+        (bytes(range(256)), "not text"),
         (b"\n", "0 bodies"),
         (b"1\n" * 10_001, "1 to 10,000"),
     ],
-    ids=["broken", "indented", "utf-16", "empty", "too-many"],
+    ids=["broken", "indented", "binary", "empty", "too-many"],
 )
 def test_a_bad_file_is_refused_before_anything_is_sent(tmp_path, content, words):
     (tmp_path / "bodies").write_bytes(content)
@@ -439,12 +497,45 @@ def test_diff_passes_noise_and_fails_a_change(made, tmp_path):
     assert "/items/*/score" in run.results["rank/request_2"]["message"]
 
 
-def test_an_answer_that_equals_a_header_is_named(tmp_path):
-    with json_server(lambda call: {"label": call.body["text"], "size": 1}) as server:
-        bodies = [{"text": "legit"}, {"text": "fraud"}]
-        run = record(f"{server.url}/p?model=fraud", tmp_path / "out", bodies)
-    first, second = (result["warnings"] for result in run.results.values())
-    assert first == [] and second[0].startswith('weak-fixture: "/label" holds a value of')
+def test_an_answer_that_equals_a_header_is_checked_or_refused(tmp_path):
+    flags = "--header", "X-Language: english"
+    with json_server(lambda call: {"label": "english", "n": call.body}) as server:
+        record(f"{server.url}/p?lang=english", tmp_path / "out", [1], *flags)
+        run = record(f"{server.url}/q?key=english", tmp_path / "out", [1], expect=1)
+        server.answer = lambda call: {"label": "klingon", "n": call.body}
+        reported("replay", tmp_path / "out", server.url, *flags, expect=1)
+    assert run.results["q/request_0"]["code"] == "holds-credential"
+
+
+def test_credentials_in_a_path_a_body_and_a_reply_are_left_out(tmp_path):
+    hook, key, out = "u7Kq2ZxP9mVb4TnR8cLw3HdY", "open sesame", tmp_path / "out"
+    bodies = [{"n": 1, "api_key": "${FIXTUREGEN_SECRET_KEY}", "text": "${HOME}"}]
+    bodies += [{"n": 2, "api_key": "swordfish"}, {"n": 3, "api_key": "${HOME}"}]
+    env = {"FIXTUREGEN_SECRET_KEY": key}
+
+    def answer(call, label="cat"):
+        if (call.path, call.body["api_key"]) != (f"/hooks/{hook}/run", key):
+            return 403, {}
+        said = f"{label} for {call.body['api_key']} and {call.body['text']}"
+        return {"said": said, "access_token": f"issued{next(COUNTER)}"}
+
+    with json_server(answer) as server:
+        url = f"{server.url}/hooks/{hook}/run"
+        unset = record(url, out, bodies, expect=2)
+        run = record(url, out, bodies, "--html", tmp_path / "r.html", env=env, expect=1)
+        assert reported("replay", out, url, env=env).counts == {"passed": 1}
+        assert "unset-variable" in fixturegen("replay", out, url, expect=2).said
+        assert "/hooks/***/run" in fixturegen("replay", out, server.url, env=env, expect=2).said
+        server.answer = lambda call: answer(call, "dog")
+        wrong = reported("replay", out, url, env=env, expect=1)
+    with serving(out) as server:
+        reported("replay", out, f"{server.http}/hooks/any/run", env=env)
+    assert unset.report["error"]["code"] == "unset-variable"
+    assert [result["code"] for result in run.results.values()] == [None, *["holds-credential"] * 2]
+    stored = b"".join(filter(None, tree(out).values())).decode()
+    assert "cat for <***> and ${HOME}" in stored
+    everything = stored + run.said + wrong.said + (tmp_path / "r.html").read_text()
+    assert [word for word in (hook, key, "swordfish", "issued") if word in everything] == []
 
 
 @pytest.mark.parametrize("before", ["", "you sent the following token, which is bad: "])

@@ -1,5 +1,6 @@
 """JSON documents: their text, their pointers, and a walk through several at once."""
 
+import io
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,7 +46,10 @@ def parse(data: bytes | str) -> Any:
 
 def text_of(document: Any, indent: int | None = None) -> bytes:
     # Half of a surrogate pair has no UTF-8 form, and Python's escape for it is JSON's too.
-    return json.dumps(document, ensure_ascii=False, indent=indent).encode(errors="backslashreplace")
+    text = io.TextIOWrapper(data := io.BytesIO(), "utf-8", "backslashreplace", newline="")
+    json.dump(document, text, ensure_ascii=False, indent=indent)  # dumps() holds every piece
+    text.flush()
+    return data.getvalue()
 
 
 def parts_of(pointer: str) -> list[str]:
@@ -82,18 +86,25 @@ class Spot(NamedTuple):
         return {KINDS[type(value)] for value in self.values}
 
 
-def side_by_side(documents: Sequence[Any], marks: Mapping[str, Mark]) -> Iterator[Spot]:
+def side_by_side(
+    documents: Sequence[Any], marks: Mapping[str, Mark], *, everywhere: bool = True
+) -> Iterator[Spot]:
+    """Without `everywhere`, it goes only where a mark's pointer leads."""
     tree: _Marks = {}
     for pointer, mark in marks.items():
         node = tree
         for part in parts_of(pointer):
             node = node.setdefault(part, {})
         node[None] = mark
-    return _walk(documents, (), "", [tree] if tree else [])
+    return _walk(documents, (), "", [tree] if tree else [], everywhere)
 
 
-def _walk(values: Sequence[Any], path: Path, pattern: str, trees: list[_Marks]) -> Iterator[Spot]:
+def _walk(
+    values: Sequence[Any], path: Path, pattern: str, trees: list[_Marks], everywhere: bool
+) -> Iterator[Spot]:
     first = values[0]
+    if not (trees or everywhere):
+        return
     if marks := [tree[None] for tree in trees if None in tree]:
         yield Spot(path, pattern, values, "ignored" if "ignored" in marks else "changing")
     elif type(first) not in _NESTING or not any(values) or len(set(map(type, values))) > 1:
@@ -101,14 +112,18 @@ def _walk(values: Sequence[Any], path: Path, pattern: str, trees: list[_Marks]) 
     elif isinstance(first, dict):
         for key in {key: None for value in values for key in value}:
             held = [value.get(key, ABSENT) for value in values]
-            yield from _walk(held, (*path, key), f"{pattern}/{escape(key)}", _below(trees, key))
+            yield from _walk(
+                held, (*path, key), f"{pattern}/{escape(key)}", _below(trees, key), everywhere
+            )
     elif len(set(map(len, values))) > 1:
         yield Spot(path, pattern, values, None)
     else:
         pattern += f"/{ANY}"
         for index, items in enumerate(zip(*values, strict=True)):
             if trees or type(items[0]) in _NESTING:
-                yield from _walk(items, (*path, index), pattern, _below(trees, str(index)))
+                yield from _walk(
+                    items, (*path, index), pattern, _below(trees, str(index)), everywhere
+                )
             else:  # most values of a large reply, so they are spared a call
                 yield Spot((*path, index), pattern, items, None)
 

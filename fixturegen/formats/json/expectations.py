@@ -1,14 +1,10 @@
 """Judges a reply in a server's own JSON."""
 
-from collections.abc import Iterator, Sequence
-
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
-from fixturegen.core.copying import replace
-from fixturegen.core.elements import ElementType
 from fixturegen.core.errors import Fault
 from fixturegen.core.mismatch import Mismatch
-from fixturegen.core.tensor import Tensors
+from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import EXACT, Tolerance
 from fixturegen.formats.base import Format, Headers
 from fixturegen.formats.expectation import Expectation
@@ -24,7 +20,6 @@ from fixturegen.formats.json.documents import (
 )
 from fixturegen.formats.json.layout import RESPONSE, layout_of
 from fixturegen.store.fixtures import Fixture, record_of
-from fixturegen.tensors.compare import compare
 
 
 class TensorsInJson(Expectation):
@@ -59,11 +54,10 @@ class RecordedReply(Expectation):
         rules = config.endpoint_rules(fixture.model)
         self._marks = dict(layout_of(fixture).marks)
         self._marks.update({pointer: "ignored" for rule in rules for pointer in rule.ignore})
-        self._rules = config.tolerance_rules(fixture.model, fixture.case)
         super().__init__(format, fixture, exchange, config)
-        self.tolerances = {name: self._limit(name, t.type) for name, t in self.outputs.items()}
         self._document = parse(fixture.read(RESPONSE))
-        if all(spot.mark for spot in side_by_side([self._document], self._marks)):
+        self._table = fields.without(fields.table_of(self._document), self._marks)
+        if not self._table:
             raise nothing_to_check()
 
     def decode(self, data: bytes, encoding: str, headers: Headers) -> Tensors:
@@ -71,27 +65,26 @@ class RecordedReply(Expectation):
         found = fields.fields_of(parse(data), self._marks)
         return {name: tensor for name, tensor in found.items() if name in stored}
 
+    def ruled(self, name: str, tolerance: Tolerance, expected: Tensor) -> Tolerance:
+        if tolerance.measured and not expected.type.inexact:  # its floats are ignored by now
+            tolerance = EXACT
+        return fields.under_rules(tolerance, self._rules, name, expected.type)
+
+    def tolerance_of(self, name: str, expected: Tensor) -> Tolerance:
+        if name not in self._stored:  # a rule has taken some of a field's values away
+            return self.ruled(name, EXACT, expected)
+        return super().tolerance_of(name, expected)
+
     def mismatches(self, data: bytes, encoding: str, headers: Headers) -> tuple[Mismatch, ...]:
+        document = parse(data)
+        table = fields.without(fields.table_of(document), self._marks)
+        unlike = bool(fields.out_of_line(self._table, table))
         structure: dict[str, Mismatch] = {}
-        alike = []
-        for spot in side_by_side([self._document, parse(data)], self._marks):
+        for spot in side_by_side([self._document, document], self._marks, everywhere=unlike):
             if mismatch := _of_structure(spot):
                 structure.setdefault(spot.pattern, mismatch)  # once, not for each row
-            else:
-                alike.append(spot)
-        return (*structure.values(), *self._of_values(alike))
-
-    def _of_values(self, spots: Sequence[Spot]) -> Iterator[Mismatch]:
-        for name, members in fields.grouped(spots).items():
-            expected, actual = fields.tensors_of(members)
-            if mismatch := compare(name, expected, actual, self._limit(name, expected.type)):
-                yield _located(mismatch, members, expected.shape)
-
-    def _limit(self, name: str, element: ElementType) -> Tolerance:
-        limit = record_of(self.fixture).tolerance.get(name, EXACT)
-        if limit.measured and not element.inexact:  # the field's floats are ignored by now
-            limit = EXACT
-        return fields.under_rules(limit, self._rules, name, element)
+        values = fields.value_mismatches(self._table, table, self.tolerance_of)
+        return (*structure.values(), *values)
 
 
 def _of_structure(spot: Spot) -> Mismatch | None:
@@ -111,15 +104,6 @@ def _of_structure(spot: Spot) -> Mismatch | None:
         problem = f"{place} is a list of {len(actual):,}, but one of {len(expected):,} was expected"
         return Mismatch(pointer, "shape-mismatch", problem)
     return None
-
-
-def _located(mismatch: Mismatch, spots: Sequence[Spot], shape: tuple[int, ...]) -> Mismatch:
-    """An index into a flattened field would not lead to the value."""
-    if not mismatch.samples or len(shape) != 1 or len(mismatch.samples[0].index) != 1:
-        return mismatch
-    [index] = mismatch.samples[0].index
-    place = place_name(pointer_to(spots[index].path))
-    return replace(mismatch, message=mismatch.message.replace(f"at [{index}]", f"at {place}", 1))
 
 
 def nothing_to_check() -> Fault:

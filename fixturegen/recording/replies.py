@@ -1,9 +1,13 @@
-"""Recognises an error that a server sends with the status 200."""
+"""What must not be stored as an answer: an error with the status 200, and a credential."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from fixturegen.core.errors import Fault
+from fixturegen.core.secrets import SHORTEST_SECRET, TELLING, is_secret, secrets_in_text, spelled
 from fixturegen.formats.json.documents import ANY, Path, pointer_to
+from fixturegen.formats.json.fields import HIDDEN
 
 _ERROR_KEYS = ("error", "err", "errormessage", "errormsg", "errorcode", "exception", "traceback")
 _ALONE_KEYS = ("errors", "detail")  # beside an answer, these may well be a model's findings
@@ -17,7 +21,7 @@ def error_pointer(document: Any, ignored: Collection[str]) -> str | None:
 
 
 def _errors(node: Any, path: Path, ignored: Collection[str]) -> Iterator[str]:
-    if pointer_to(path) in ignored:
+    if ignored and pointer_to(path) in ignored:
         return
     if isinstance(node, list):
         for item in (item for item in node if isinstance(item, list | dict)):
@@ -52,3 +56,36 @@ def _hints_at_error(key: str, value: Any, unanswered: bool) -> bool:
     if key in _CODE_KEYS and type(value) is int:
         return 400 <= value < 600
     return key in ("success", "ok") and value is False
+
+
+class Credentials:
+    """Finds those that the user gave, and those that a name or a shape gives away."""
+
+    def __init__(self, given: Iterable[str]) -> None:
+        self.given = {secret for secret in given if len(secret) >= TELLING}
+        self._pattern = _any_of(self.given)
+
+    def within(self, text: str) -> bool:
+        return bool(self._pattern.search(text) or secrets_in_text(text))
+
+    def hidden(self, text: str, name: str) -> str:
+        if is_secret(text, name, data=True):
+            return HIDDEN
+        return _any_of(secrets_in_text(text)).sub(HIDDEN, self._pattern.sub(HIDDEN, text))
+
+    def require_no_lookalike(self, values: Iterable[object], place: str) -> None:
+        """A password such as "fraud" or 1234 may be an echo, and as well a prediction."""
+        plain = {s for s in self.given if s.isalpha() or (s.isdigit() and len(s) < SHORTEST_SECRET)}
+        if plain and not plain.isdisjoint(map(str, values)):
+            problem = f"{place} equals a credential of the request, and may also be an answer"
+            remedy = "Use a credential that is no plain word, or exempt the field by a rule"
+            raise Fault("holds-credential", problem, remedy)
+
+
+def _any_of(secrets: Iterable[str]) -> re.Pattern[str]:
+    """A short one occurs by chance inside other words, so it counts only as a whole word."""
+    patterns = (
+        spelled(s) if len(s) >= SHORTEST_SECRET else rf"(?<![^\W_]){spelled(s)}(?![^\W_])"
+        for s in sorted(secrets, key=len, reverse=True)
+    )
+    return re.compile("|".join(patterns) or r"\A(?!)")

@@ -1,7 +1,11 @@
-"""The server that is recorded."""
+"""Talks to the server that is recorded, and repeats each request to see what changes."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from fixturegen.clients.address import Address
 from fixturegen.clients.refusals import Blocked, is_about_size, refusal_fault
@@ -9,9 +13,12 @@ from fixturegen.clients.transport import Reply, garbled, transport_to
 from fixturegen.clients.waiting import wait_for
 from fixturegen.core.errors import Fault
 from fixturegen.formats.base import GATEWAY_ERRORS, Answer, Query
-from fixturegen.recording.echoes import Echoes
+
+Content = TypeVar("Content")
 
 REPLY_BYTES = 256 * 2**20
+ROUNDS = 5
+_PAUSE_SECONDS = 1.1  # before the second round, so that a clock in whole seconds moves
 
 
 def _refused(reply: Reply, sent_bytes: int) -> Fault:
@@ -23,9 +30,9 @@ def _refused(reply: Reply, sent_bytes: int) -> Fault:
     return Fault(fault.code, f"the server refused: {reply.refusal}", remedy)
 
 
-class Link:
+class Client:
     def __init__(self, address: Address) -> None:
-        self.address, self.echoes = address, Echoes(address)
+        self.address = address
         self._transport = transport_to(address)
 
     def close(self) -> None:
@@ -41,12 +48,12 @@ class Link:
             problem = f"the reply is over {REPLY_BYTES >> 20} MiB, the limit for a recording"
             raise Fault(fault.code, problem, "Ask for less at once") from fault
 
-    def answer(self, route: str, body: bytes, headers: Mapping[str, str]) -> Reply:
+    def answer(self, route: str, body: bytes, headers: Mapping[str, str]) -> "Timed[Reply]":
         """Raise a Fault for anything but an answer."""
         reply = self._send(route, body, headers)
         if reply.refusal:
             raise _refused(reply, len(body))
-        return reply
+        return Timed(reply, time.time() - reply.seconds, reply.seconds)
 
     def query(self, query: Query[Answer], *, post: bool = False) -> Answer:
         reply = self._send(query.path, query.body if post or self.address.is_grpc else None, {})
@@ -79,3 +86,35 @@ class Link:
             return False
 
         wait_for(is_ready, self.address, seconds)
+
+
+class Timed(Struct, Generic[Content], frozen=True):
+    """An answer, and when it was asked for."""
+
+    content: Content
+    sent: float
+    """In seconds since 1970."""
+    seconds: float
+    """Until the reply had come."""
+
+
+def ask_repeatedly(
+    cases: Iterable[str],
+    ask: Callable[[str], Timed[Content]],
+    round_done: Callable[[], None] = lambda: None,
+) -> tuple[dict[str, list[Timed[Content]]], dict[str, Fault]]:
+    """The answers by case, and the fault of each case that failed even once."""
+    answers: dict[str, list[Timed[Content]]] = {case: [] for case in cases}
+    faults = {}
+    for number in range(ROUNDS):
+        for case in list(answers):
+            if number == 1:
+                first = answers[case][0]
+                time.sleep(max(0, first.sent + first.seconds + _PAUSE_SECONDS - time.time()))
+            try:
+                answers[case].append(ask(case))
+            except Fault as fault:
+                faults[case] = fault
+                del answers[case]
+        round_done()
+    return answers, faults

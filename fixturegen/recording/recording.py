@@ -1,4 +1,4 @@
-"""Puts a recording into OUT, and replaces nothing but an earlier recording of it."""
+"""A recording's place in OUT. It replaces only an earlier one like it, whole or not at all."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from fixturegen.core.signature import Signature
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.core.wording import first_few
 from fixturegen.formats.base import Encoded
+from fixturegen.store.fixtures import Fixture, fixtures_in
 from fixturegen.store.heads import lfs_fault
 from fixturegen.store.manifest import (
     FILE_NAME,
@@ -28,10 +29,10 @@ from fixturegen.tensors.spans import whole
 
 _SEGMENT = r"[^./\\\x00-\x1f\x7f\ud800-\udfff][^/\\\x00-\x1f\x7f\ud800-\udfff]*"
 _NAME_BYTES = 255
-_ELSEWHERE = "Record into another OUT, or under another --name"
+_ELSEWHERE = "To keep both, record into another OUT, or under another --name"
 
 
-class Take(Struct, frozen=True):
+class RecordedCase(Struct, frozen=True):
     """One case, ready to be stored."""
 
     encoded: Encoded
@@ -51,11 +52,11 @@ def is_usable_id(model_id: str) -> bool:
     )
 
 
-class Shelf:
+class Recording:
     """The folder of one recording. The tree's lock must be held."""
 
-    def __init__(self, tree: Tree, model_id: str) -> None:
-        self._tree, self.id = tree, model_id
+    def __init__(self, tree: Tree, model_id: str, force: bool) -> None:
+        self._tree, self.id, self._force = tree, model_id, force
         self._folder = os.path.join(tree.out, model_id)
         self.warnings: list[str] = []
         self.earlier = _manifest_in(self._folder)
@@ -68,32 +69,36 @@ class Shelf:
                 problem = f"{self._folder} would lie in a case of {manifest.model}"
                 raise Fault("name-clash", problem, _ELSEWHERE)
 
+    @property
+    def guarded(self) -> list[Fixture]:
+        """The earlier cases, which the new ones must resemble."""
+        return fixtures_in(self._folder, self.earlier) if self.earlier and not self._force else []
+
+    def unlike(self, how: str) -> Fault:
+        problem = f'OUT has a recording under the name "{self.id}", {how}'
+        remedy = f"Check the URL and the server. Give --force to replace it. {_ELSEWHERE}"
+        return Fault("recording-differs", problem, remedy)
+
     def store(
         self,
         served_as: ServedName,
         signature: Signature,
-        results: Mapping[str, Take | Fault],
+        results: Mapping[str, RecordedCase | Fault],
     ) -> list[Outcome]:
-        """A case that failed keeps its earlier recording. If all failed, nothing changes."""
-        stage, cases, outcomes = Stage(self._tree.staging), {}, []
-        for case, result in results.items():
-            if isinstance(result, Take):
-                cases[case] = _staged(stage, case, result)
-                outcomes.append(_success(f"{self.id}/{case}", result))
-                continue
-            if self.earlier and case in self.earlier.cases:
-                cases[case] = self.earlier.cases[case]
-                problem = f"{result.problem}\nIts earlier recording is kept"
-                result = type(result)(result.code, problem, result.remedy)
-            outcomes.append(failure(f"{self.id}/{case}", result))
-        if any(isinstance(result, Take) for result in results.values()):
+        good = {case: result for case, result in results.items() if not isinstance(result, Fault)}
+        kept = bool(self.earlier) and len(good) < len(results)
+        if good and not kept:
+            stage = Stage(self._tree.staging)
+            cases = {case: _staged(stage, case, result) for case, result in good.items()}
             manifest = Manifest(self.id, served_as, signature, {}, cases, maker="record")
             self._require_room(manifest.files)
             self._tree.publish(manifest, stage)
             if self.earlier and (gone := sorted(self.earlier.cases.keys() - cases.keys())):
                 listed = first_few(gone, 5)
                 self.warnings += [f"{self.id} lost the cases that were not asked again: {listed}"]
-        return outcomes
+        if kept:
+            self.warnings.append(f"the earlier recording of {self.id} is kept, as a case failed")
+        return [_outcome(f"{self.id}/{case}", result, kept) for case, result in results.items()]
 
     def _require_room(self, names: Iterable[str]) -> None:
         ours = self.earlier.files if self.earlier else {}
@@ -117,7 +122,7 @@ def _manifest_in(folder: str) -> Manifest | None:
         raise lfs_fault(path) or Fault(fault.code, fault.problem, remedy) from fault
 
 
-def _staged(stage: Stage, case: str, recorded: Take) -> CaseRecord:
+def _staged(stage: Stage, case: str, recorded: RecordedCase) -> CaseRecord:
     encoded = recorded.encoded
     return CaseRecord(
         inputs=recorded.inputs,
@@ -138,7 +143,11 @@ def _staged(stage: Stage, case: str, recorded: Take) -> CaseRecord:
     )
 
 
-def _success(case_id: str, recorded: Take) -> Outcome:
+def _outcome(case_id: str, recorded: RecordedCase | Fault, kept: bool) -> Outcome:
+    if isinstance(recorded, Fault):
+        return failure(case_id, recorded)
+    if kept:
+        return Outcome(case_id, "skipped", "not-stored", "a recording is replaced only as a whole")
     details = {"verified_by": None, **recorded.details}
     details |= {"purpose": recorded.purpose} if recorded.purpose else {}
     warnings, notes = tuple(recorded.warnings), tuple(recorded.notes)
