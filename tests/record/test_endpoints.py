@@ -213,6 +213,28 @@ def test_texts_go_to_a_server_that_tokenises(tmp_path):
     assert server.calls[-1].body == {"texts": ['café "au" lait', "$inputs"]}
 
 
+def test_texts_get_a_suite_that_catches_a_server_which_changes_them(tmp_path):
+    zoo, out = tmp_path / "zoo", tmp_path / "out"
+    save(zoo / "net/model.onnx", "(string[n] words) => (string[n] y) { y = Identity(words) }")
+    rule = """path = "/e"\nrequest = '"$texts"'\noutputs = { y = "" }"""
+    rules(zoo, f'[[endpoint]]\nmatch = "net"\n{rule}')
+    fixturegen("build", zoo, out)
+    faults = {
+        "none": lambda texts: texts,
+        "capitals": lambda texts: [text.replace("NASA", "nasa") for text in texts],
+        "long": lambda texts: [text[:500] for text in texts],
+        "many": lambda texts: texts[:8],
+        "repeated": lambda texts: list(dict.fromkeys(texts)),
+        "spaces": lambda texts: [text.strip() for text in texts],
+    }
+    for name, fault in faults.items():
+        with json_server(lambda call, fault=fault: fault(call.body)) as server:
+            flags = "--format=json", "--concurrency=1"
+            run = reported("replay", out, server.url, *flags, expect=int(name != "none"))
+        failed = {key.split("/")[1] for key, status in run.statuses.items() if status == "failed"}
+        assert failed - {"many_rows"} == {f"texts_{name}"} - {"texts_none"}
+
+
 def test_rows_hold_plain_numbers_and_nulls(tmp_path):
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     body = "{ gap = IsNaN(age) known = Where(gap, ids, age) y = Add(known, ids) }"

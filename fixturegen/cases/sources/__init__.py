@@ -1,6 +1,6 @@
 """The kinds of case. The build's parent imports these modules, so they import engines late."""
 
-from fixturegen.cases.sources import data, recorded, sequences, steps, synthetic, thorough
+from fixturegen.cases.sources import data, recorded, sequences, steps, synthetic, texts, thorough
 from fixturegen.cases.sources.base import Source
 from fixturegen.config.lookup import Config, merged
 from fixturegen.zoo.found import ZooModel
@@ -12,6 +12,7 @@ _KINDS = [
     data.find,
     steps.find,
     thorough.find,
+    texts.find,
     sequences.find,
 ]
 
