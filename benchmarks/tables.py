@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 
@@ -34,6 +35,11 @@ def write_zoo(zoo: Path, suffix: str, count: int) -> None:
     path = zoo / f"rows{suffix}"
     if suffix == ".parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+    elif suffix == ".xlsx":
+        sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
+        for cells in (rows[0], *(row.values() for row in rows)):
+            sheet.append(list(cells))
+        book.save(path)
     elif suffix == ".jsonl":
         path.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
     else:
@@ -45,7 +51,7 @@ def write_zoo(zoo: Path, suffix: str, count: int) -> None:
 
 def main() -> None:
     print("| file | rows | s | peak MB |\n|---|---|---|---|")
-    for suffix in (".csv", ".jsonl", ".parquet"):
+    for suffix in (".csv", ".xlsx", ".jsonl", ".parquet"):
         for count in ROWS:
             with tempfile.TemporaryDirectory() as scratch:
                 zoo, out = Path(scratch, "zoo"), Path(scratch, "out")

@@ -288,7 +288,7 @@ def test_a_key_that_needs_data_is_not_passed_over(zoo):
 def test_a_change_rebuilds_its_own_cases_alone(tmp_path):
     zoo = DataZoo(tmp_path)
     files = {"a.txt": "a", "b.txt": "b", "tokenizer.json": tokenizer()}
-    zoo.add("text", BERT, files, data="*.txt")
+    zoo.add("text", echo(text="string[n]"), files, data="*.txt")  # which spares the import
     zoo.add(
         "code", echo(x="float[n,2]"), {"in.dat": "1", "p.py": SCRIPT}, 'prepare = "code/p.py:cases"'
     )

@@ -121,7 +121,7 @@ def test_photos_become_the_pixels_of_transformers(tmp_path, downloads):  # noqa:
 def save_voice(path, rate):
     """A vowel that sets in after a moment of silence."""
     time = np.arange(rate) / rate
-    pitch = np.cumsum(120 + 30 * np.sin(9 * time)) / rate
+    pitch = 120 * time - 30 / 9 * np.cos(9 * time)
     formants = lambda hz: sum(1 / (1 + ((hz - f) / 90) ** 2) for f in (700, 1200, 2600))  # noqa: E731
     voice = sum(formants(120 * k) * np.sin(2 * np.pi * k * pitch) for k in range(1, 30))
     samples = (voice / abs(voice).max() * (time > 0.07) * 20000).astype("<i2")
