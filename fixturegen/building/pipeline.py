@@ -176,6 +176,7 @@ class _Pipeline:
             traits=self.shop.traits_of(draft),
             provenance=draft.provenance,
             turn=made.case.turn,
+            batch_axes=made.batch_axes,
             layout={name: part.layout for name, part in parts.items() if part.layout is not None},
         )
         outcome = success(f"{job.model.id}/{draft.name}", "built", record, tuple(warnings))

@@ -1,18 +1,23 @@
 """What OUT remembers: the zoos that it was built from, with their configs and settings."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError
 from fixturegen.core.limits import CONFIG_BYTES
 from fixturegen.store import manifest
 from fixturegen.store.heads import head_of, is_stand_in
 
 FILE_NAME = ".fixturegen.json"
+_LOCAL_FILE = ".fixturegen/origins.json"
+"""The same with the paths that hold on this machine only, where Git does not see them."""
+_PATHS = ("zoo", "config", "found_config")
 _ZOO_CONFIG = "fixturegen.toml"
 
 
@@ -35,7 +40,14 @@ class _Document(Struct):
 
 def read_origins(out: str) -> list[Origin]:
     """A manifest's `zoo` is a place in this list."""
-    path = os.path.join(out, FILE_NAME)
+    shared = _read(os.path.join(out, FILE_NAME))
+    with suppress(UsageError):
+        if shared and _portable(local := _read(os.path.join(out, _LOCAL_FILE))) == shared:
+            return local
+    return shared
+
+
+def _read(path: str) -> list[Origin]:
     if (data := head_of(path, CONFIG_BYTES)) is None or is_stand_in(path):
         return []
     try:
@@ -48,19 +60,29 @@ def read_origins(out: str) -> list[Origin]:
     return origins
 
 
-def encode_origins(origins: list[Origin]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(_Document(origins), order="sorted")) + b"\n"
+def _portable(origins: list[Origin]) -> list[Origin]:
+    return [
+        replace(each, **{key: None for key in _PATHS if os.path.isabs(getattr(each, key) or "")})
+        for each in origins
+    ]
+
+
+def origin_files(origins: list[Origin]) -> dict[str, bytes]:
+    """By their paths in OUT."""
+    files = {_LOCAL_FILE: origins, FILE_NAME: _portable(origins)}
+    return {
+        name: msgspec.json.format(msgspec.json.encode(_Document(each), order="sorted")) + b"\n"
+        for name, each in files.items()
+    }
 
 
 def stored_path(out: str, path: str) -> str | None:
-    """None where no relative path leads there, or JSON cannot hold it."""
+    """From OUT, unless only the root holds both. None for a name that is not UTF-8."""
     above, name = os.path.split(os.path.abspath(path))  # a link to the zoo may be bent elsewhere
-    try:
-        way = os.path.relpath(os.path.join(os.path.realpath(above), name), os.path.realpath(out))
-        way.encode()
-    except ValueError:
-        return None
-    return way.replace(os.sep, "/")
+    place, start = Path(os.path.realpath(above), name), Path(os.path.realpath(out))
+    near = place.parts[:2] == start.parts[:2]
+    way = Path(os.path.relpath(place, start) if near else place).as_posix()
+    return None if re.search("[\ud800-\udfff]", way) else way
 
 
 def existing_path(out: str, stored: str | None) -> str | None:

@@ -13,8 +13,7 @@ from pathlib import Path
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.store.heads import head_of
 from fixturegen.store.manifest import FILE_NAME, Manifest, encode, read_manifest
-from fixturegen.store.origins import FILE_NAME as ORIGINS_FILE
-from fixturegen.store.origins import Origin, encode_origins
+from fixturegen.store.origins import Origin, origin_files
 from fixturegen.store.ownership import maker_of_damaged
 from fixturegen.store.scanning import scan
 from fixturegen.store.staging import Stage, writing
@@ -77,10 +76,10 @@ class Tree:
         return manifests, [os.path.relpath(path, self.out).replace(os.sep, "/") for path in strays]
 
     def remember(self, origins: list[Origin]) -> None:
-        path, content = os.path.join(self.out, ORIGINS_FILE), encode_origins(origins)
-        if head_of(path, len(content) + 1) != content:
-            with writing(path):
-                self._replace(path, content)
+        for name, content in origin_files(origins).items():
+            if head_of(path := os.path.join(self.out, name), len(content) + 1) != content:
+                with writing(path):
+                    self._replace(path, content)
 
     def save_cache(self, content: bytes | None) -> None:
         if content is not None:

@@ -1,6 +1,7 @@
 """A build's settings: from its flags, else from [build], else from what OUT remembers."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -91,6 +92,15 @@ def test_another_folder_takes_nothing_from_the_first(project, tmp_path, remember
     shutil.rmtree(zoo / "n")
     build(zoo, out)
     assert {path.parent.name for path in out.glob("*/manifest.json")} == {"m", "own"}
+
+
+def test_a_path_of_this_machine_is_remembered_but_not_committed(project):
+    zoo, out = project
+    build(zoo, out, "--config", os.devnull)  # no rules, from a place that is far from any OUT
+    assert os.devnull not in (out / ".fixturegen.json").read_text()
+    assert config_of(out) == os.devnull
+    shutil.rmtree(out / ".fixturegen")
+    assert config_of(out) is None and build(zoo, out, "--strict").counts == {"unchanged": 1}
 
 
 def test_a_tree_cannot_bring_its_own_code(project):

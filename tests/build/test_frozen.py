@@ -52,24 +52,28 @@ def test_it_is_served_and_replayed(name):
             assert all(any(f.id in key for key in run.results) for f in open_fixtures(out))
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
-def test_a_build_without_flags_keeps_every_file_and_diff_finds_the_same_answers(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [("format-1", "pair/test_data_set_0/response.pb"), ("format-2", "scale/rows/v2/response.pb")],
+)
+def test_a_build_without_flags_keeps_every_file_and_answer(name, answer, tmp_path):
     old = FROZEN / name / "out"
     out = shutil.copytree(old, tmp_path / "out")
     build(old.with_name("zoo"), out, defaults=True)
     assert all((out / path.relative_to(old)).exists() for path in old.rglob("*"))
     assert {read_manifest(path).format_version for path in out.rglob("manifest.json")} == {3}
-    results = reported("diff", old, out, expect=1).results
-    # Inputs that were made up may differ, and suites are new.
-    own = [r for key, r in results.items() if key.endswith(("/rows", "/test_data_set_0"))]
-    assert [result["status"] in ("passed", "unchanged") for result in own] == [True], own
-    assert "removed" not in {result["code"] for result in results.values()}
+    assert (out / answer).read_bytes() == (old / answer).read_bytes()
+    # Suites are new and some requests differ. Tolerances that were measured fail no case.
+    results = reported("diff", old, out, expect=1).results.values()
+    assert {"passed"} <= {result["status"] for result in results}
+    for result in results:
+        assert result["code"] in (None, "added") or result["comparable"] is False, result
 
 
 def test_a_better_guess_at_inputs_fails_no_check(tmp_path):
     """This synthesis has changed as much as it can: it makes nothing at all."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules['fixturegen.cases.synthesis'] = None\n"
+        "import sys\nsys.modules['fixturegen.cases.synthesis.api'] = None\n"
     )
     changed = {"PYTHONPATH": str(tmp_path)}
     given = FROZEN / "format-1/zoo", tmp_path / "out", "--only=lookup"
