@@ -39,6 +39,7 @@ _JUMPS |= {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 # What float16's errors are multiplied by. A few values show their noise only in more runs.
 _GAINS, _MORE_GAINS, _FEW = (1, 4, -4), (-1.5, 2.5, -3), 16
 _INT8 = 32  # its step is 1/127 of a tensor's largest value, and float16's 1/1024 of each value
+_MANY = 256
 _MOST_VALUES = 1 << 23  # of a reply or a request; measuring takes several copies in float64
 
 
@@ -85,12 +86,14 @@ class Calibration:
 
     def _measure(self, inputs: Tensors, outputs: Tensors) -> Noise:
         served, nudged, warnings = self._in_float32(inputs, outputs)
+        chaotic = self._chaotic(inputs, outputs, served if nudged is outputs else nudged)
+        outputs = {name: tensor for name, tensor in outputs.items() if name not in chaotic}
         gains = _GAINS + _MORE_GAINS * any(0 < t.size < _FEW for t in outputs.values())
-        rounded = self._rounded(inputs, gains)
+        rounded = self._rounded(inputs, gains) if outputs else {}
         # Classes have no noise to multiply, so only a run shows which of them int8 changes.
         discrete = rounded and not all(tensor.type.inexact for tensor in outputs.values())
-        coarse = self._rounded(inputs, (_INT8, -_INT8)) if discrete else {}
-        tolerance, worst, in_half = {}, math.inf if warnings else 0.0, Fit.STEADY
+        coarse = self._rounded(inputs, (2 * _INT8, -2 * _INT8)) if discrete else {}
+        tolerance, worst, in_half = chaotic, math.inf if warnings else 0.0, Fit.STEADY
         for name, tensor in outputs.items():
             rtol = self._rtol(tensor)
             runs = [served[name], nudged[name]]
@@ -125,10 +128,48 @@ class Calibration:
             served = self.probes.run(inputs, "tuned") if tuned else outputs
         except EngineError as error:
             warnings.append(f"ONNX Runtime fails on this case once it optimises the model\n{error}")
-        if changed := {name: t for name in inputs if (t := self._nudged(name, inputs[name]))}:
-            with suppress(EngineError):
-                nudged = self.probes.run({**inputs, **changed}, "tuned" if tuned else "plain")
+        with suppress(EngineError):
+            nudged = self._run_nudged(inputs, "") or outputs
         return served, nudged, warnings
+
+    def _run_as_served(self, inputs: Tensors) -> Tensors:
+        return self.probes.run(inputs, "plain" if self.probes.load_error("tuned") else "tuned")
+
+    def _run_nudged(self, inputs: Tensors, seed: str) -> Tensors | None:
+        changed = {name: t for name in inputs if (t := self._nudged(name, inputs[name], seed))}
+        return self._run_as_served({**inputs, **changed}) if changed else None
+
+    def _chaotic(self, inputs: Tensors, outputs: Tensors, moved: Tensors) -> dict[str, Tolerance]:
+        """The outputs that any change of a last bit changes throughout, such as a wave's phase.
+
+        They are as good as random. At a tie, by contrast, the same few answers come again.
+        """
+
+        def scatters(one: Tensor, other: Tensor) -> bool:
+            if one.type.kind != "float" or min(one.size, other.size) < _MANY:
+                return False
+            want, got = (np.resize(to_array(t).astype(float), one.size) for t in (one, other))
+            spread = np.mean(~np.isclose(got, want, self._rtol(one), 0, equal_nan=True)) > 0.1
+            return bool(spread) and noise.share(one, other, self._rtol(one)) > self.usable
+
+        names = [name for name, tensor in outputs.items() if scatters(tensor, moved[name])]
+        runs = [outputs, moved]
+        try:
+            while names and len(runs) <= statistics.RUNS - len(_GAINS):
+                run = self._run_nudged(inputs, str(len(runs)))
+                run = run or self.probes.run(inputs, "rounded", len(runs) * _NUDGE * 1024)
+                names = [n for n in names if all(scatters(seen[n], run[n]) for seen in runs)]
+                runs.append(run)
+        except EngineError:
+            return {}
+        runs += self._rounded(inputs, _GAINS).values() if names else ()
+        found = {}
+        for name in names:
+            others = [run[name] for run in runs[1:] if np.isfinite(to_array(run[name])).all()]
+            resized = any(other.shape != outputs[name].shape for other in others)
+            if others and (held := statistics.measure(outputs[name], others, resized=resized)):
+                found[name] = Tolerance(compare="rank" if resized else "shape", statistics=held)
+        return found
 
     def _rounded(self, inputs: Tensors, gains: Sequence[float]) -> dict[float, Tensors]:
         """None for a model that cannot be run that way. Its bounds then come from its scale."""
@@ -164,14 +205,10 @@ class Calibration:
         self, inputs: Tensors, outputs: Tensors, varying: Mapping[str, Comparison]
     ) -> dict[str, Tolerance]:
         """The statistics of the outputs that differ between runs."""
-        if not varying or _too_large(outputs) or self.probes.out_of_time:
+        if not varying or _too_large(outputs):
             return {}
         try:
-            tuned = not self.probes.load_error("tuned")
-            runs = [
-                self.probes.run(inputs, "tuned" if tuned else "plain")
-                for _ in range(statistics.RUNS)
-            ]
+            runs = [self._run_as_served(inputs) for _ in range(statistics.RUNS)]
         except (EngineError, Died):
             return {}
         return {
@@ -190,14 +227,14 @@ class Calibration:
         half = default_tolerance(BY_NAME["float16"]).rtol
         return max(own, half) if own and self._flow.computes_in_half else own
 
-    def _nudged(self, name: str, tensor: Tensor) -> Tensor | None:
+    def _nudged(self, name: str, tensor: Tensor, seed: str) -> Tensor | None:
         if tensor.type.kind != "float" or tensor.type.bits < 32 or not tensor.size:
             return None
         # Every server gets the very bits that are sent, so a step at the input is no tie.
         if any(use.offset == 0 and use.step.op in _JUMPS for use in trace(self._flow, name)):
             return None
         values = to_array(tensor)
-        signs = to_array(make(Uniform(-1, 1), tensor.type, tensor.shape, name))
+        signs = to_array(make(Uniform(-1, 1), tensor.type, tensor.shape, name + seed))
         with np.errstate(all="ignore"):
             moved = values * (1 + _NUDGE * signs)
             return from_array(np.where(values == np.round(values), values, moved))

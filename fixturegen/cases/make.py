@@ -123,7 +123,7 @@ def _wider(recorded: Tensors, measured: Mapping[str, Tolerance]) -> dict[str, To
     wider = {}
     for name in recorded.keys() & measured.keys():
         limit, usual = measured[name], default_tolerance(recorded[name].type).atol
-        if limit.atol > usual:
+        if limit.atol > usual or limit.statistics:
             wider[name] = replace(limit, columns=tuple(max(usual, c) for c in limit.columns))
     return wider
 

@@ -188,7 +188,7 @@ def _advice(passing: list[str]) -> str:
 def _wider_atol(expected: Tensor, limit: Tolerance, excess: float) -> list[str]:
     # A bound that lets one class stand for another would switch the check off.
     labels = expected.type.kind == "bool" or (expected.type.bits > 16 and not expected.type.inexact)
-    if not math.isfinite(excess) or (labels and not limit.atol):
+    if not math.isfinite(excess) or limit.columns or (labels and not limit.atol):
         return []
     sizes = np.abs(widened(next(flat_pieces(expected)), expected.type) * 1.0)
     sizes = np.sort(sizes[(sizes > 0) & np.isfinite(sizes)])

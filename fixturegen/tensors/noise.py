@@ -1,7 +1,7 @@
 """The one formula that turns an output's scale and noise into a bound for each precision."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
@@ -57,7 +57,9 @@ def measure(
     if not element.inexact or element.bits < 16:  # one step of such a type is more than any noise
         return default_tolerance(element)
     sizes = _sizes(expected)
-    axis, scales = _scales(sizes, [_sizes(peer) for peer in peers])
+    want = widened(to_array(expected), element)
+    noisy = _at_least_noise(sizes, [_gaps(want, run) for run in runs.get("float16", ())])
+    axis, scales = _scales(noisy, [_sizes(peer) for peer in peers])
     bounds, finer = {}, Bound(max(rtol, default_tolerance(element).rtol))
     for precision in _ROOM:
         seen = runs.get(precision, ())
@@ -180,12 +182,20 @@ def scaled(expected: Tensor, run: Tensor, factor: float) -> Tensor:
         return from_array(want + factor * (to_array(run) - want))
 
 
-def scale_of(tensor: Tensor) -> Array:
-    """For each value, the largest one of its unit."""
+def scale_of(tensor: Tensor, gaps: Iterable[Array]) -> Array:
+    """For each value, the largest one of its unit. `gaps` are those of runs in float16."""
     sizes = _sizes(tensor)
-    axis, scales = _scales(sizes, ())
+    axis, scales = _scales(_at_least_noise(sizes, gaps), ())
     spread = scales.reshape(-1, *[1] * (-axis - 1)) if len(scales) > 1 else scales[0]
     return np.broadcast_to(spread, sizes.shape)
+
+
+def _at_least_noise(sizes: Array, gaps: Iterable[Array]) -> Array:
+    """What is left of a subtraction is small, but as noisy as its operands, and of their unit."""
+    whole = sizes.max(initial=0)
+    for gap in gaps:
+        sizes = np.maximum(sizes, np.minimum(100 * gap.reshape(sizes.shape), whole))
+    return sizes
 
 
 def is_number(tensor: Tensor) -> Array:

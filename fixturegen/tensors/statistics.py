@@ -16,7 +16,7 @@ _MANY = 32  # values other than zero, from which on the figures of a run are nea
 _MEANINGS = {
     "size": "its number of values",
     "mean": "its mean",
-    "level": "its root mean square",
+    "level": "its level",
     "step": "the mean step between neighbours",
     "distance": "its distance from the stored values",
 }
@@ -77,8 +77,9 @@ def _figures(expected: Tensor, actual: Tensor) -> dict[str, float]:
         widened(to_array(t), t.type).real.astype(float).ravel() for t in (expected, actual)
     )
     with np.errstate(all="ignore"):
-        if np.count_nonzero(want) >= _MANY:  # so that one rare value cannot move a figure far
-            most = 2 * np.abs(want).max()
+        if np.count_nonzero(want) >= _MANY:  # so that a few rare values cannot move a figure far
+            most = 2 * np.quantile(np.abs(want[want != 0]), 0.9)
+            want = np.clip(want, -most, most)
             got = np.where(np.isfinite(got), np.clip(got, -most, most), np.nan)
         figures |= {"mean": got.mean(), "level": np.sqrt(np.mean(got**2))}
         figures["step"] = np.abs(np.diff(got)).sum() / got.size

@@ -78,13 +78,14 @@ def _classes(expected: Tensor, gains: Array, values: Array) -> Sorted:
 
 
 def _floats(expected: Tensor, gains: Array, values: Array) -> Sorted:
-    want, scale = to_array(expected).reshape(-1).astype(float), noise.scale_of(expected).ravel()
+    want = to_array(expected).reshape(-1).astype(float)
     with np.errstate(all="ignore"):
         errors = np.where(noise.is_number(expected).ravel(), values - want, 0)
         lost = ~np.isfinite(errors)
         if lost[0].any():
             return Sorted(Fit.DAMAGED)
         errors[lost] = 0  # a multiplied error may leave the domain of a logarithm
+        scale = noise.scale_of(expected, np.abs(errors / gains)).ravel()
         # Noise spreads the runs out. At a jump, they fall into two groups.
         far = np.abs(errors) > _JUMP * scale * np.abs(gains) + 4 * _SMALLEST_NORMAL / 1024
         at = np.flatnonzero(far.any(axis=0))

@@ -217,7 +217,8 @@ class Suite:
         return tolerance
 
     def _batch_axes(self, setting: Setting, case: Probed) -> BatchAxes | None:
-        if len(setting.batch) != 1 or case.tolerance.keys() != case.outputs.keys():
+        steady = {name for name, limit in case.tolerance.items() if limit.compare == "values"}
+        if len(setting.batch) != 1 or steady != case.outputs.keys():
             return None
         return batch_axes(case, self._subject.axes, self._probes.run, setting.most_rows)
 

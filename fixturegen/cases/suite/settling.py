@@ -11,7 +11,7 @@ from fixturegen.children.child import Died
 from fixturegen.engines.base import EngineError
 from fixturegen.formats.stored import digest
 
-_RANGES = ((0, 1), (0.5, 1), (0, 255), (128, 255), (-8, 8))
+_RANGES = ((0, 1), (0.5, 1), (0, 255), (128, 255), (-8, 8), (-0.1, 0.1))
 _FAILS, _CONSTANT, _SHAKY, _TELLING = range(4)
 
 
@@ -19,7 +19,7 @@ def settle(subject: Subject, calibration: Calibration, bulky: bool, random: bool
     """The smallest sizes that do. It sets `subject.ranges` if the first guess at those does not."""
 
     def quality(sizes: Resizing) -> int:
-        replies, shaky = set(), False
+        replies = set()
         for seed in ("one", "another"):
             inputs = compose(subject, Scene(sizes), seed)
             try:
@@ -30,9 +30,10 @@ def settle(subject: Subject, calibration: Calibration, bulky: bool, random: bool
                 worst = 0 if random else calibration.unsteadiness(inputs, outputs)
             except (EngineError, Died):
                 return _FAILS
-            shaky |= bool(flaws.empty) or worst > calibration.usable
+            if flaws.empty or worst > calibration.usable:
+                return _SHAKY
             replies.add(digest(outputs))
-        return _SHAKY if shaky else _TELLING if len(replies) > 1 else _CONSTANT
+        return _TELLING if len(replies) > 1 else _CONSTANT
 
     usual: Resizing = {}
     best, tried = _FAILS, []
@@ -43,6 +44,8 @@ def settle(subject: Subject, calibration: Calibration, bulky: bool, random: bool
                 best, usual = found, sizes
     made_up = [name for name in stretchable(subject) if name not in subject.examples]
     for within in _RANGES if made_up and best == _SHAKY else ():
+        if calibration.probes.out_of_time:
+            break
         subject.ranges = dict.fromkeys(made_up, within)
         if quality(usual) == _TELLING:
             break

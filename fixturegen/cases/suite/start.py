@@ -97,7 +97,7 @@ def off_any_tie(shop: Workshop, rule: ModelRule, found: Found, case: str) -> Ten
         noise = calibration.of_given(shop.model, inputs, {}, {})
         return noise.worst <= calibration.usable and noise.in_half not in (Fit.TIED, Fit.RESHAPED)
 
-    if is_steady(found.inputs):
+    if is_steady(found.inputs) or shop.probes.out_of_time:
         return found.inputs
     subject = Subject(shop.model.graph.signature, shop.flow, rule, {}, found, ())
     settle(subject, calibration, bulky=False, random=False)
