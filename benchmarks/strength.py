@@ -1,8 +1,9 @@
-"""Counts the faulty servers that a plain and a thorough build catch, and the healthy they fail.
+"""Counts the faulty servers that a build catches, and the healthy ones that it fails.
 
 DIR is what tests/slow/trained/make_serving_zoo.py or make_serving_further.py wrote. A fault counts
 for a model only if the realistic requests in DIR/witness show it. The healthy servers are ONNX
-Runtime, optimised and on two threads, and OpenVINO if it is installed and runs the model.
+Runtime, optimised and on two threads, and, if they answer those requests rightly, OpenVINO and the
+model in float16. Both `build` and `replay` run with their defaults.
 """
 
 import argparse
@@ -16,11 +17,11 @@ from functools import partial
 from pathlib import Path
 
 import fixturegen
-from benchmarks.strength_faults import CONCURRENT, Fault, Memory, Run, Tensors
+from benchmarks.strength_faults import Fault, Memory, Run, Tensors
 from benchmarks.strength_server import serving
 from benchmarks.strength_subject import Subject
 
-BUILDS = ("plain", "thorough")
+BUILDS = ("no-thorough", "default")
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Score:
 
 def build(zoo: Path, out: Path, *, thorough: bool) -> Score:
     start = time.perf_counter()
-    report = fixturegen.build(zoo, out, formats=["v2"], thorough=thorough, force=True)
+    report = fixturegen.build(zoo, out, thorough=thorough, force=True)
     seconds = time.perf_counter() - start
     size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
     remarks = list(report.warnings)
@@ -59,13 +60,9 @@ def build(zoo: Path, out: Path, *, thorough: bool) -> Score:
     return Score(seconds, size, remarks, defaultdict(Tally), defaultdict(Tally))
 
 
-def fails(out: Path, model: str, answer: Run, *, concurrent: bool = False) -> bool:
-    repeat, concurrency = (3, 4) if concurrent else (None, 1)
+def fails(out: Path, model: str, answer: Run) -> bool:
     with serving(answer) as url:
-        report = fixturegen.replay(
-            out, url, only=[model], formats=["v2"], repeat=repeat, concurrency=concurrency
-        )
-    return not report.ok
+        return not fixturegen.replay(out, url, only=[model]).ok
 
 
 def with_fault(fault: Fault, run: Run, memory: Memory, feed: Tensors) -> Tensors:
@@ -81,7 +78,7 @@ def judge(score: Score, out: Path, model: str, subject: Subject) -> None:
     for group, faults in subject.faults.items():
         for name, fault in faults.items():
             answer = partial(with_fault, fault, subject.run, {})
-            caught = usable and fails(out, model, answer, concurrent=name in CONCURRENT)
+            caught = usable and fails(out, model, answer)
             score.faulty[group].add(f"{model} {name}", failed=caught)
     if built:
         for engine, run in subject.healthy.items():
@@ -90,7 +87,7 @@ def judge(score: Score, out: Path, model: str, subject: Subject) -> None:
 
 def measure(folder: Path, trees: Path, kinds: list[str]) -> dict[str, Score]:
     zoo = folder / "zoo"
-    scores = {kind: build(zoo, trees / kind, thorough=kind == "thorough") for kind in kinds}
+    scores = {kind: build(zoo, trees / kind, thorough=kind == "default") for kind in kinds}
     for model in sorted(path.parent.name for path in zoo.glob("*/model.onnx")):
         print(f"serving {model}", file=sys.stderr)
         subject = Subject(folder, model)
@@ -103,7 +100,7 @@ def show(kind: str, score: Score) -> None:
     print(f"{kind}: built in {score.seconds:.1f} s, {score.size:,} bytes")
     for group, tally in score.faulty.items():
         print(f"  {group} faults caught: {tally}")
-        if kind == "thorough":
+        if kind == "default":
             print(*(f"    missed {server}\n" for server in tally.passed), sep="", end="")
     for engine, tally in score.healthy.items():
         print(f"  healthy {engine} servers failed: {tally}", *tally.failed)

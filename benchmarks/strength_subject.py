@@ -39,6 +39,8 @@ class Subject:
         self.healthy = {"onnxruntime": self._on_onnxruntime(session_of(self._path, optimised=True))}
         if on_openvino := self._on_openvino():
             self.healthy["openvino"] = on_openvino
+        if in_float16 := self._in_float16():
+            self.healthy["float16"] = in_float16
 
     def _on_onnxruntime(self, session: Any) -> Run:
         return remembered(
@@ -60,6 +62,16 @@ class Subject:
         run = remembered(infer)
         try:
             compiled = core.compile_model(self._path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+            return None if any(differ(self.run(x), run(x)) for x in self._witnesses) else run
+        except Exception:
+            return None
+
+    def _in_float16(self) -> Run | None:
+        """None unless ONNX Runtime's converter takes it, and it answers the witnesses rightly."""
+        convert = import_module("onnxruntime.transformers.float16").convert_float_to_float16
+        try:
+            half = convert(import_module("onnx").load(self._path), keep_io_types=True)
+            run = self._on_onnxruntime(session_of(half.SerializeToString(), optimised=False))
             return None if any(differ(self.run(x), run(x)) for x in self._witnesses) else run
         except Exception:
             return None
@@ -87,7 +99,7 @@ def load(path: Path) -> Tensors:
     return {n: a.astype(object) if a.dtype.kind == "U" else a for n, a in np.load(path).items()}
 
 
-def session_of(model: Path, *, optimised: bool) -> Any:
+def session_of(model: Path | bytes, *, optimised: bool) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -96,7 +108,7 @@ def session_of(model: Path, *, optimised: bool) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(str(model), options)
+    return onnxruntime.InferenceSession(model, options)
 
 
 def remembered(run: Run) -> Run:

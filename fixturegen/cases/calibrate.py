@@ -108,6 +108,11 @@ class Calibration:
             runs = [run for run, share in zip(runs, shares, strict=True) if share <= self.usable]
             half = sort_out(tensor, {gain: run[name] for gain, run in rounded.items()})
             int8 = sort_out(tensor, {g / _INT8: run[name] for g, run in coarse.items()})
+            if half.fit == Fit.RESHAPED != in_half:
+                warnings.append(
+                    f'output "{name}" changes its shape near float16\'s rounding, so a server that '
+                    "computes in float16 may fail this case\nGive it other inputs"
+                )
             in_half = max(in_half, half.fit)
             magnified = [noise.scaled(tensor, run, _INT8) for run in half.runs]
             limit = noise.measure(

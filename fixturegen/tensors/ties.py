@@ -30,9 +30,9 @@ _LEVELS = 64  # integers with a wider range that move by a step or two are amoun
 class Fit(IntEnum):
     STEADY = 0
     TIED = 1
-    RESHAPED = 2
+    DAMAGED = 2
+    RESHAPED = 3
     """It lies on a tie that changes its shape, which no tolerance can allow."""
-    DAMAGED = 3
 
 
 class Sorted(Struct, frozen=True):
@@ -61,9 +61,7 @@ def sort_out(expected: Tensor, runs: Mapping[float, Tensor]) -> Sorted:
         values = np.stack([to_array(run).reshape(-1) for run in alike.values()])
         sort = _floats if expected.type.inexact else _classes
         found = sort(expected, np.array(list(alike))[:, None], values)
-    if len(alike) < len(runs):
-        return replace(found, fit=max(found.fit, Fit.RESHAPED if alike else Fit.DAMAGED))
-    return found
+    return found if len(alike) == len(runs) else replace(found, fit=Fit.RESHAPED)
 
 
 def _classes(expected: Tensor, gains: Array, values: Array) -> Sorted:

@@ -1,4 +1,4 @@
-"""A thorough suite fails faulty servers and no healthy one, by benchmarks/strength.py."""
+"""A default build fails faulty servers and no healthy one, by benchmarks/strength.py."""
 
 import json
 from pathlib import Path
@@ -27,9 +27,9 @@ def models(script):
 
 
 def measured(script, folder):
-    flags = "--build", "thorough", "--json", folder / "scores.json"
+    flags = "--build", "default", "--json", folder / "scores.json"
     call(engines_python(), "-m", "benchmarks.strength", models(script), *flags, cwd=ROOT)
-    return json.loads((folder / "scores.json").read_text("utf-8"))["thorough"]
+    return json.loads((folder / "scores.json").read_text("utf-8"))["default"]
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +63,10 @@ def test_faulty_servers_are_caught(request, zoo, faults, servers, share):
     [
         ("basic", "onnxruntime", 9),
         ("basic", "openvino", 6),
+        ("basic", "float16", 7),
         ("further", "onnxruntime", 11),
         ("further", "openvino", 9),
+        ("further", "float16", 6),
     ],
 )
 def test_no_healthy_server_fails(request, zoo, engine, servers):

@@ -83,7 +83,8 @@ def _ranges(setting: Setting) -> Iterator[Scenario]:
         arrays |= {name: arrays[name] * gain for name in growing}
 
     # Scores that saturate are ties, which each engine ranks in its own way.
-    if growing and not any(s.op in ("NonMaxSuppression", "TopK") for s in subject.flow.steps):
+    growing = [] if subject.ranks else growing
+    if growing:
         scenes = [Scene(setting.sized(), edit=partial(grow, gain)) for gain in (16, 4, 2)]
         purpose = "This case has values well beyond the usual range."
         yield Scenario("large_values", purpose, scenes, traits, extreme=True)

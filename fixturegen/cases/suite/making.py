@@ -185,8 +185,9 @@ class Suite:
                 return
 
     def _is_usable(self, noise: Noise) -> bool:
-        reshaped = self._takes_half and noise.in_half == Fit.RESHAPED
-        return noise.worst <= self._calibration.usable and not reshaped
+        unfit = Fit.DAMAGED if self._subject.ranks else Fit.RESHAPED
+        fails_in_half = self._takes_half and noise.in_half >= unfit
+        return noise.worst <= self._calibration.usable and not fails_in_half
 
     def _draft(self, scenario: Scenario, case: Probed) -> Draft:
         name, subject = scenario.name, self._subject

@@ -64,6 +64,8 @@ class Subject:
         self.axes = Axes(ports, shapes, self.uses, set(carry.values()), pinned, rule.dims)
         self.roles = oriented(self.roles, self.axes)
         widths = {name: shape[-1] if len(shape) > 1 else 1 for name, shape in shapes.items()}
+        self.ranks = any(step.op in ("NonMaxSuppression", "TopK") for step in flow.steps)
+        """Whether a tie may put whole rows in another order."""
         self.columns = Columns(flow, {n: w for n, w in widths.items() if w <= _WIDEST_TABLE})
 
     def free(self, *kinds: str) -> list[str]:
