@@ -1,6 +1,8 @@
 """Turns the bytes of any text file of the user's into text."""
 
+import io
 import re
+from itertools import filterfalse
 
 # What editors, spreadsheets and shells save in. Among more, a short file gets a far-fetched one.
 _ENCODINGS = (
@@ -15,17 +17,24 @@ def decode_text(data: bytes) -> str:
 
     Raises a UnicodeError, whose message follows the file's name, if the bytes are no text.
     """
+    return decoded(data)[0]
+
+
+def decoded(data: bytes) -> tuple[str, str]:
+    """The same text, and its encoding."""
     if data.isascii() and b"\0" not in data:  # nothing to decode, so spare the import
-        return data.decode()
+        return data.decode(), "utf-8"
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
-        raise UnicodeError("is not text, or is damaged")
+    # It weighs only the start of its sample, which in a table may be all numbers.
+    lines = io.BytesIO(data)
+    head = lines.readlines(-1 if b"\0" in data else 100)  # UTF-16 cannot be cut at these lines
+    sample = b"".join([*head, *filterfalse(bytes.isascii, lines)])
+    found = chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)["encoding"]
     try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeError as error:
-        raise UnicodeError(f"is damaged: {error}") from error
+        return data.decode(str(found)).lstrip("\ufeff"), str(found)
+    except (UnicodeError, LookupError) as error:
+        raise UnicodeError("is not text, or is damaged") from error
 
 
 def unfenced(text: str, blank: str = "\n") -> str:

@@ -134,14 +134,8 @@ def _members(archive: zipfile.ZipFile, path: str) -> dict[str, zipfile.ZipInfo]:
         members[key] = member
     if not members:
         raise ValueError("it holds no array")
-    _require_small(path, sum(member.file_size for member in members.values()))
+    require_within(path, sum(m.file_size for m in members.values()), limits.MESSAGE_BYTES, "bytes")
     return members
-
-
-def _require_small(label: str, size: int) -> None:
-    if size > limits.MESSAGE_BYTES:
-        problem = f"{label} holds {size:,} bytes, and it must stay under 2 GiB"
-        raise Fault("too-large", problem, "Record smaller tensors")
 
 
 def _require_known(keys: list[str], names: list[str], path: str) -> None:
@@ -184,7 +178,7 @@ def _header(stream: IO[bytes], size: int, label: str) -> _Header:
         raise ValueError("its strings have no width")
     if needed != held:
         raise ValueError(f"{describe(dtype.name, shape)} needs {needed} bytes, but it has {held}")
-    _require_small(label, needed)
+    require_within(label, needed, limits.MESSAGE_BYTES, "bytes")
     return _Header(shape, fortran, dtype, head.tell(), needed)
 
 

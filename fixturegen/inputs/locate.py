@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import Struct
@@ -18,8 +19,6 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import is_literal
 from fixturegen.inputs.kinds import PREPARED, SCRIPT, TOKENIZER, Kind
 from fixturegen.zoo.found import UNUSABLE_NAME, ZooModel
-
-_MODEL_GRAPH, _GRAPH_INITIALIZER, _GRAPH_INPUT, _TENSOR_NAME = 7, 5, 11, 8
 
 
 def data_files(patterns: Sequence[str], config: Config) -> tuple[list[str], dict[str, Fault]]:
@@ -126,29 +125,11 @@ def _near(names: Sequence[str], model: ZooModel) -> dict[str, str]:
 
 def declared_batch(model: ZooModel) -> int | None:
     """The fixed batch of the first input that has axes for one. No weights are read."""
-    from fixturegen.tensors import wire
-    from fixturegen.tensors.messages import parse
+    from fixturegen.engines.graph import load_graph
 
-    try:
-        with open(model.path, "rb") as file:
-            top = wire.fields(file, 0, os.fstat(file.fileno()).st_size)
-            graph = next(field for field in top if field.number == _MODEL_GRAPH)
-            fields = list(wire.fields(file, graph.start, graph.end))
-            # Older exporters list the weights among the inputs, often before the real one.
-            weights = {
-                wire.read(file, part.start, part.end).decode()
-                for field in fields
-                if field.number == _GRAPH_INITIALIZER
-                for part in list(wire.fields(file, field.start, field.end))
-                if part.number == _TENSOR_NAME
-            }
-            for field in fields:
-                if field.number == _GRAPH_INPUT:
-                    value = parse("onnx.ValueInfoProto", wire.read(file, field.start, field.end))
-                    dims = value.type.tensor_type.shape.dim
-                    if len(dims) > 1 and value.name not in weights:
-                        one_picture = len(dims) == 3 and dims[1].dim_value != 1
-                        return None if one_picture else max(int(dims[0].dim_value), 0)
-    except (OSError, ValueError, StopIteration):  # for the worker to report
-        pass
+    with suppress(Fault):  # for the worker to report
+        for shape in (port.shape or () for port in load_graph(model.path).signature.inputs):
+            if len(shape) > 1:
+                one_picture = len(shape) == 3 and shape[1] != 1
+                return shape[0] if isinstance(shape[0], int) and not one_picture else None
     return None

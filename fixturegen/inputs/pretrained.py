@@ -43,7 +43,7 @@ class Processor:
         with TemporaryDirectory(prefix="fixturegen-copy") as copy, self.blamed("invalid-data"):
             for name, path in files.items():
                 if name.endswith(".txt"):
-                    Path(copy, name).write_text(read_text(path), "utf-8")
+                    Path(copy, name).write_text(read_text(path)[0], "utf-8")
                     continue
                 settings = read_settings(path)
                 if kinds.MODEL_CONFIG not in files and settings.keys() <= _PLAIN_STEPS:

@@ -10,7 +10,7 @@ from typing import Any
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.inputs.batches import Row, Table, mismatch, require_within
-from fixturegen.inputs.files import read_bytes, read_rows
+from fixturegen.inputs.files import read_bytes, read_text
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")  # so that a list of objects reads alike
 
@@ -37,7 +37,8 @@ def _objects(path: str, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def json_lines(path: str) -> Table:
-    text = re.sub("\r\n?", "\n", read_rows(path))
+    text, doubts = read_text(path)
+    text = re.sub("\r\n?", "\n", text)
     _, first = next(_objects(path, text), (1, {}))
     header = list({key: None for _, record in _objects(path, text) for key in record})
 
@@ -50,7 +51,7 @@ def json_lines(path: str) -> Table:
                 raise mismatch(problem, "Add it, as null if its value is missing") from None
 
     nested = frozenset(key for key, value in first.items() if isinstance(value, list))
-    return Table(path, header, chosen, text.count("{"), nested=nested)
+    return Table(path, header, chosen, text.count("{"), nested=nested, text_doubts=doubts)
 
 
 def parquet(path: str) -> Table:

@@ -11,10 +11,11 @@ from itertools import dropwhile, islice
 from typing import Any, NamedTuple
 
 from fixturegen.core import limits
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.inputs.batches import Row, Table, mismatch, require_within
 from fixturegen.inputs.exact import cell_text
-from fixturegen.inputs.files import read_bytes, read_rows
+from fixturegen.inputs.files import read_bytes, read_text
 
 _HEAD_CHARACTERS, _HEAD_ROWS = 2**20, 100
 _SUMS = re.compile(r"\s*((grand|sub)[ -]?)?(totals?|sum):?\s*", re.I)
@@ -34,7 +35,7 @@ def folded(name: str) -> str:
 def delimited(path: str, wanted: set[str], width: int | None) -> Table:
     """`wanted` are the folded names that would be read. Without them, `width` columns would do."""
     csv.field_size_limit(limits.DATA_BYTES)
-    text = read_rows(path)
+    text, doubts = read_text(path)
     marks = "\t,;|" if path.lower().endswith(".tsv") else ",\t;|"
     if stated := re.match(r'"?sep=(.)"?\1*(?=[\r\n])', text, re.I):  # Excel's own hint
         marks, text = stated[1], text[stated.end() :]
@@ -43,7 +44,7 @@ def delimited(path: str, wanted: set[str], width: int | None) -> Table:
     # Spaces before the names show that the file is laid out for the eye.
     padded = any(name[:1] == " " for name in header.names)
     rows = partial(_split, path, text, mark, header.line, padded)
-    return _table(path, rows, header, text.count("\n"), mark)
+    return replace(_table(path, rows, header, text.count("\n"), mark), text_doubts=doubts)
 
 
 def _split(path: str, text: str, mark: str, skip: int = 0, padded: bool = False) -> Iterator[Row]:
@@ -118,7 +119,7 @@ def _table(
     keys = [*map(folded, names[: (extent := _extent(names))])]
 
     def chosen(columns: Sequence[int]) -> Iterator[Row]:
-        width, start = 0, ""
+        width = 0
         for line, cells in dropwhile(lambda row: row[0] <= header.line, rows()):
             size, width, start = len(cells), width or len(cells), str(cells[0])
             # Empty columns at the end may be missing from the header, or from all other rows.
@@ -134,7 +135,7 @@ def _table(
                 raise Fault("invalid-data", problem, "Save each table in a file of its own")
             if again != keys:  # as where two exports were joined
                 yield line, [cells[at] for at in columns]
-        if extent > 1 and _SUMS.fullmatch(start):
+        if extent > 1 and width and _SUMS.fullmatch(str(next(filter(None, cells), ""))):
             problem = f"{path} {unit} {line} may hold the sums of the rows above, or be a sample"
             raise Fault("invalid-data", problem, "Remove it, or move it up if it is a sample")
 

@@ -59,9 +59,11 @@ def read(path: str, intake: Intake) -> Iterator[Batch]:
     arrays, provenance = _read(table, choice, intake)
     sizes = (fixed_batch(intake.ports[name], array.ndim - 1) for name, array in arrays.items())
     fixed = next(filter(None, sizes), None)
+    texts = any(array.dtype == object for array in arrays.values())
+    doubts = [*table.warnings, *(table.text_doubts if texts else ())]
     for rows, warnings in deal(table.path, len(provenance), fixed, intake):
         tensors = {n: shaped(table.path, a[rows], intake.ports[n]) for n, a in arrays.items()}
-        yield Batch(tensors, [provenance[row] for row in rows], (), [*table.warnings, *warnings])
+        yield Batch(tensors, [provenance[row] for row in rows], warnings=doubts + warnings)
 
 
 def _choose(table: Table, intake: Intake) -> ColumnsByInput:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fixturegen.core import limits
+from fixturegen.core.copying import replace
 from fixturegen.core.port_names import LENGTHS, POSITIONS
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
@@ -23,7 +24,7 @@ from fixturegen.inputs.batches import (
     require_within,
     shaped,
 )
-from fixturegen.inputs.files import read_rows
+from fixturegen.inputs.files import read_text
 from fixturegen.tensors.arrays import Array
 
 _BLOCK_TEXTS = 1024  # so that a large file's tokens are never held as Python objects
@@ -37,12 +38,14 @@ _ROLES = {
 
 
 def read(path: str, intake: Intake) -> Iterator[Batch]:
+    whole, doubts = read_text(path)
     # Not splitlines(), which also breaks at characters that a sentence may hold.
-    numbered = enumerate(re.split("\r\n?|\n", read_rows(path)), 1)
+    numbered = enumerate(re.split("\r\n?|\n", whole), 1)
     lines = [(number, line.rstrip(" \t")) for number, line in numbered if line.strip()]
     quoted = len(lines) <= EXCERPT_ROWS
     provenance = [place_of(path, f"line {n}", text if quoted else "") for n, text in lines]
-    return batches(path, [text for _, text in lines], provenance, intake)
+    for batch in batches(path, [text for _, text in lines], provenance, intake):
+        yield replace(batch, warnings=[*doubts, *batch.warnings])
 
 
 def batches(

@@ -114,7 +114,7 @@ BAD = {
     "cut_npz": (NPZ, npz(x=X)[:-30], "invalid-numpy", "cut off"),
     "flipped": (NPZ, npz(x=X).replace(X.tobytes(), W.tobytes()), "invalid-numpy", "CRC"),
     "boastful_npz": (NPZ, zipped(header((2**40, 3))), "invalid-numpy", "but it has 0"),
-    "bomb": (NPZ, claiming_3_gib(), "too-large", "2 GiB"),
+    "bomb": (NPZ, claiming_3_gib(), "too-large", "2,147,483,647"),
     "bzip2": (NPZ, zipped(npy(X), zipfile.ZIP_BZIP2), "invalid-numpy", "NumPy does not use"),
     "no_arrays": (NPZ, npz(), "invalid-numpy", "no array"),
     "stray_key": (NPZ, npz(x=X, yy=-X), "unknown-key", 'Did you mean "y"'),

@@ -155,6 +155,8 @@ def zoo(tmp_path_factory):
     zoo.add("thousandths", WIDE, {"rows.csv": "a,b,c\n1.125,2.250,3"})
     zoo.add("told_by_another", WIDE, {"rows.csv": "a;b;c\n1.125;0,5;2,250"})
     zoo.add("crowded", echo(text="string[n]"), {"rows.csv": "note\na\ntext\nb, c\nN/A"})
+    late = "city\n" + "Bern\n" * 50_000 + "\n".join(["Москва", "Тверь"])
+    zoo.add("late_letters", echo(city="string[n]"), {"rows.csv": late.encode("cp1251")})
     zoo.add("codes", echo(code="string[n]"), {"rows.xlsx": workbook(a=[["code"], [7], [1.5]])})
     zoo.add("orders", WIDE, {"a.csv": FIVE, "b.tsv": "c\ta\tb\n1\t2\t3"}, data="*.?sv")
     zoo.add("rules", WIDE, {"a.csv": FIVE, "b.csv": FIVE}, 'columns.x = ["a", "b", "c"]')
@@ -172,7 +174,9 @@ def test_each_form_gives_the_same_tensors(zoo, name):
     np.testing.assert_array_equal(
         arrays["spend"], np.float32([[1.5], [np.nan], [-1e3]]), strict=True
     )
-    assert zoo.cases(name) == ["rows"] and not zoo.warnings(f"{name}/rows")
+    assert zoo.cases(name) == ["rows"]
+    doubt = zoo.warnings(f"{name}/rows")
+    assert '"...é". To be sure' in doubt if name == "latin.csv" else not doubt
 
 
 @pytest.mark.parametrize("name", [*REFUSED, *WIDE_REFUSED])
@@ -233,6 +237,7 @@ def test_a_file_shows_its_decimal_mark(zoo):
 
 
 def test_a_text_stays_a_text(zoo):
+    assert stored(zoo.out / "late_letters/rows")["city"][-1] == "Тверь"
     assert stored(zoo.out / "crowded/rows")["text"].tolist() == ["b, c", "N/A"]
     assert "line 3 is taken for the header" in zoo.warnings("crowded/rows")
     assert stored(zoo.out / "codes/rows")["code"].tolist() == ["7", "1.5"]
