@@ -117,4 +117,4 @@ def test_two_thousand_failing_models(browse, tmp_path):
     fixturegen("diff", *(built(tmp_path / side, {}) for side in "ab"), "--html", page, expect=1)
     seen = browse(page, "m1999")
     assert len(seen["rows"]) == 2000 and seen["filtered"]["m1999"] == ["m1999/case"]
-    assert len(seen["bars"]) == 10  # only the first failures are laid out
+    assert len(seen["bars"]) == 1  # they say the same, so only the first is laid out
