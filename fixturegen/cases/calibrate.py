@@ -118,7 +118,7 @@ class Calibration:
             limit = noise.measure(
                 tensor, {"float32": runs, "float16": half.runs, "int8": magnified}, rtol=rtol
             )
-            wide = half if tensor.type.inexact else int8
+            wide = half if tensor.type.inexact else int8.by_share(tensor.size)
             tolerance[name] = replace(
                 limit,
                 float16=half.excusing(limit.float16),

@@ -81,26 +81,25 @@ def at_precision(tolerance: Tolerance, expected: Tensor, precision: Precision) -
     if precision == "float32" or tolerance.compare != "values":
         return tolerance
     bound = tolerance.float16 if precision == "float16" else tolerance.int8
-    if bound := bound or _estimated(tolerance, expected, precision):
-        share = max(tolerance.max_differing, bound.max_differing)
-        return replace(tolerance, **structs.asdict(bound) | {"max_differing": share})
-    return tolerance
+    if not bound and _is_ours(tolerance, expected):  # it never ran that way
+        if expected.size > 1 << 22:  # its first piece shows the scale well enough
+            expected = from_array(next(flat_pieces(expected)))
+        sizes = _sizes(expected)
+        axis, scales = _scales(sizes, ())
+        finer = Bound(tolerance.rtol, tolerance.atol)
+        bound = _bound(expected, sizes, axis, scales, precision, (), finer)
+        tolerance = replace(tolerance, axis=axis)
+    if not bound:
+        return tolerance
+    share = max(tolerance.max_differing, bound.max_differing)
+    return replace(tolerance, **structs.asdict(bound) | {"max_differing": share})
 
 
-def _estimated(tolerance: Tolerance, expected: Tensor, precision: Precision) -> Bound | None:
-    """For an output that never ran that way. A user's own bound holds at every precision."""
+def _is_ours(tolerance: Tolerance, expected: Tensor) -> bool:
+    """Whether it bounds rounding. A user's own numbers hold at every precision."""
     usual = default_tolerance(expected.type)
     ours = tolerance.measured or (tolerance.rtol, tolerance.atol) == (usual.rtol, usual.atol)
-    if not (ours and tolerance.rtol and expected.size) or expected.type.bits < 16:
-        return None
-    if expected.size > 1 << 22:  # its first piece shows the scale well enough
-        expected = from_array(next(flat_pieces(expected)))
-    sizes = _sizes(expected)
-    axis, scales = _scales(sizes, ())
-    if axis != tolerance.axis:
-        axis, scales = -1, scales.max(keepdims=True)
-    finer = Bound(tolerance.rtol, tolerance.atol, tolerance.columns)
-    return _bound(expected, sizes, axis, scales, precision, (), finer)
+    return bool(ours and tolerance.rtol and expected.size) and expected.type.bits >= 16
 
 
 def _bound(
@@ -135,6 +134,8 @@ def _bound(
             floor = np.maximum(floor, 4 * _NEAR_ONE)
         atol = np.maximum(atol, np.minimum(needed(_ENGINES), rtol * scales))
     else:
+        if precision == "int8":  # a tensor has one step for all its columns
+            scales = np.maximum(scales, min(1.0, scales.max()))
         floor = (room.floor if runs else room.unmeasured) * scales
         if precision == "int8":  # its noise is an estimate, which must not free the output
             atol = np.minimum(atol, _WIDEST * scales)

@@ -41,6 +41,13 @@ class Sorted(Struct, frozen=True):
     """With their noise alone, at its natural size."""
     excused: Bound = Bound()
 
+    def by_share(self, size: int) -> "Sorted":
+        """For runs that only imitate the arithmetic, and so find other ties than it does."""
+        share = _share(len({place for place, _ in self.excused.ties}), size)
+        if not 0 < share <= _MOST_DIFFERING:
+            return self
+        return replace(self, excused=replace(self.excused, max_differing=share))
+
     def excusing(self, bound: Bound | None) -> Bound | None:
         if self.excused == Bound():
             return bound
@@ -101,6 +108,10 @@ def _floats(expected: Tensor, gains: Array, values: Array) -> Sorted:
     return replace(_tied(values, jumps), runs=runs)
 
 
+def _share(places: int, size: int) -> float:
+    return ceiling(1.5 * places / size, 1) if places else 0
+
+
 def _tied(values: Array, moved: Array) -> Sorted:
     places = np.flatnonzero(moved.any(axis=0))
     if not places.size:
@@ -109,7 +120,7 @@ def _tied(values: Array, moved: Array) -> Sorted:
         ties = {(int(at), str(other)) for at in places for other in values[moved[:, at], at]}
         return Sorted(Fit.TIED, excused=Bound(ties=tuple(sorted(ties))))
     # Among so many, a server finds ties that these runs have not.
-    share = ceiling(1.5 * places.size / moved.shape[1], 1)
+    share = _share(places.size, moved.shape[1])
     if share > _MOST_DIFFERING:
         return Sorted(Fit.DAMAGED)
     return Sorted(Fit.STEADY, excused=Bound(max_differing=share))

@@ -85,6 +85,8 @@ def test_piper_voice_is_marked_non_deterministic(tmp_path):
     case, _ = only_case(zoo, tmp_path)
     record = json.loads((case.parent / "manifest.json").read_text("utf-8"))["cases"][case.name]
     assert record["tolerance"]["output"]["compare"] == "rank"
+    ranges = record["tolerance"]["output"]["statistics"]["ranges"]
+    assert ranges["size"][0] > 1 and ranges["level"][0] > 0, "a single zero or silence would pass"
     inputs, outputs = stored(case)
     assert inputs["input_lengths"].tolist() == [8, 8] and inputs["input"].shape == (2, 8)
     assert outputs["output"].size > 1000 and 0 < outputs["output"].std() < 1

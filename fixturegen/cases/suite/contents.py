@@ -21,6 +21,7 @@ from fixturegen.core.wording import all_quoted
 from fixturegen.tensors.arrays import to_array
 
 SAME_SHAPE = "This case has the shapes of another, and other values, so each needs its own reply."
+_PICTURE = re.compile(r"(^|_)(image|img|pixel|photo|picture)s?(_values|_?\d*)$", re.I)
 _PAST_16_BITS = 70_001
 _PAST_15_BITS = 40_001  # float16 still holds it
 
@@ -85,7 +86,8 @@ def _ranges(setting: Setting) -> Iterator[Scenario]:
     # Scores that saturate are ties, which each engine ranks in its own way.
     growing = [] if subject.ranks else growing
     if growing:
-        scenes = [Scene(setting.sized(), edit=partial(grow, gain)) for gain in (16, 4, 2)]
+        gains = (16, 4, 2) if subject.examples.keys() & growing else (128, 16, 4, 2)
+        scenes = [Scene(setting.sized(), edit=partial(grow, gain)) for gain in gains]
         purpose = "This case has values well beyond the usual range."
         yield Scenario("large_values", purpose, scenes, traits, extreme=True)
     pictures = [name for name in growing if _is_picture(subject, name)]
@@ -108,8 +110,10 @@ def _ranges(setting: Setting) -> Iterator[Scenario]:
 
 
 def _is_picture(subject: Subject, name: str) -> bool:
-    """Grey or in colour, with its channels first or last."""
+    """Grey or in colour, with its channels first or last, or else flat and named as one."""
     shape = subject.start[name].shape
+    if _PICTURE.search(name) and subject.start[name].size >= 64:
+        return True
     if len(shape) not in (3, 4) or is_cache(subject.ports[name]):
         return False
     channels = (1, 3, 4) if len(shape) == 4 else (3,)
