@@ -135,6 +135,9 @@ class Suite:
         flaws, usual = judge(self._subject.signature, inputs, outputs), self._flaws
         worse = len(flaws.misshapen) > len(usual.misshapen) or flaws.infinite > usual.infinite
         worse |= len(flaws.with_nan) > len(usual.with_nan)
+        # ONNX's reference evaluator gives some results in another type than the graph declares.
+        ports = self._subject.signature.tensor_outputs
+        worse |= not all(port.takes_type(outputs[port.name]) for port in ports)
         return None if worse or _elements(inputs, outputs) > self._most else outputs
 
     def _cast(self, scenario: Scenario) -> Probed | None:
