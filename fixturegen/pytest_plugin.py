@@ -1,5 +1,6 @@
 """One test for each case or sequence. Without --fixturegen, it adds and imports nothing."""
 
+import argparse
 import warnings
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
@@ -9,17 +10,17 @@ import pytest
 if TYPE_CHECKING:
     from fixturegen.core.outcome import Outcome
     from fixturegen.replaying.fixture import Fixture
-    from fixturegen.replaying.piecemeal import Piecemeal
+    from fixturegen.replaying.run import ModelByModel
     from fixturegen.replaying.settings import Settings
-    from fixturegen.replaying.units import Unit
+    from fixturegen.store.units import Unit
 
 _ARGUMENT = "fixturegen_case"
 _FIXTURES: "pytest.StashKey[list[Fixture]]" = pytest.StashKey()
-_REPLAYER: "pytest.StashKey[Piecemeal]" = pytest.StashKey()
+_REPLAYER: "pytest.StashKey[ModelByModel]" = pytest.StashKey()
 _CHOSEN: "pytest.StashKey[dict[str, list[Unit]]]" = pytest.StashKey()
 _TAKEN = pytest.StashKey[bool]()
 _FILES = ("ca_file", "cert_file", "key_file")
-_REPLAY_OPTIONS = ("format", "config", "header", *_FILES, "authority", "wait", "timeout", "strict")
+_REPLAY_OPTIONS = ("format", "config", "header", *_FILES, "authority", "wait", "timeout")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,8 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fixturegen-authority", metavar="HOST", help="Ask for this host name at the URL.")
     add("--fixturegen-wait", type=float, metavar="S", help="Wait for the server's readiness.")
     add("--fixturegen-timeout", type=float, metavar="S", help="Limit for each reply.")
-    strict = "Fail a model of which no reply was checked."
-    add("--fixturegen-strict", action="store_true", default=None, help=strict)
+    add("--fixturegen-strict", action="store_true", help=argparse.SUPPRESS)  # it always is
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -62,9 +62,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         if not config.stash[_FIXTURES]:
             raise pytest.UsageError(f"[no-fixtures] {out} holds no fixture")
         if url is not None:
-            from fixturegen.replaying.piecemeal import Piecemeal
+            from fixturegen.replaying.run import ModelByModel
 
-            config.stash[_REPLAYER] = Piecemeal(_settings(config))
+            config.stash[_REPLAYER] = ModelByModel(_settings(config))
             config.add_cleanup(config.stash[_REPLAYER].stack.close)
     except FixturegenError as error:
         raise pytest.UsageError(f"[{error.code}] {error}") from None
@@ -90,7 +90,6 @@ def _settings(config: pytest.Config) -> "Settings":
         formats=tuple(given.fixturegen_format or ()),
         config=given.fixturegen_config,
         wait=given.fixturegen_wait,
-        strict=bool(given.fixturegen_strict),
     )
 
 
@@ -162,9 +161,6 @@ class _Replay(pytest.Item):
         from fixturegen.report.console import printable
 
         outcomes = self.config.stash[_REPLAYER].outcomes(self.unit, self._chosen_of_model())
-        if outcomes[-1].code == "not-tested" and not self.config.option.fixturegen_strict:
-            text = f"no reply was checked for {printable(outcomes.pop().id)}"
-            self.warn(pytest.PytestWarning(f"{text}. --fixturegen-strict makes that a failure"))
         for outcome in outcomes:
             for text in outcome.warnings:
                 self.warn(pytest.PytestWarning(printable(f"{outcome.id}: {text}")))
@@ -192,4 +188,4 @@ def _conclude(outcomes: "list[Outcome]") -> None:
     if "xfailed" in reasons:
         pytest.xfail(reasons["xfailed"])
     if "passed" not in reasons:
-        pytest.skip(reasons["skipped"])
+        pytest.skip(reasons.get("skipped", "it has no form for the server's route"))

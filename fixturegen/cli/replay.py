@@ -16,7 +16,7 @@ from fixturegen.report.console import Console
     "replay",
     epilog=options.examples(
         "fixturegen replay build/fixtures http://127.0.0.1:8000 --wait 30",
-        "fixturegen replay build/fixtures grpc://127.0.0.1:8001 --format v2 --repeat 100",
+        "fixturegen replay build/fixtures grpc://127.0.0.1:8001 --repeat 100",
         "fixturegen replay build/fixtures http://127.0.0.1 --launch 'server {model} {http_port}'",
     ),
 )
@@ -27,7 +27,7 @@ from fixturegen.report.console import Console
     "formats",
     type=click.Choice(NAMES),
     multiple=True,
-    help="Only this protocol. Repeatable.  [default: all that were built]",
+    help="Only this protocol. Repeatable.  [default: what the server speaks]",
 )
 @options.config
 @options.only
@@ -43,8 +43,13 @@ from fixturegen.report.console import Console
     help="Start a server for each model. Fills in {model}, {name}, {http_port} and {grpc_port}.",
 )
 @click.option("--repeat", type=int, metavar="N", help="Send N times, and report latencies.")
-@click.option("--concurrency", default=1, metavar="N", help="Requests in flight under --repeat.")
-@click.option("--strict", is_flag=True, help="Fail a model of which no reply was checked.")
+@click.option(
+    "--concurrency",
+    type=int,
+    metavar="N",
+    help="Requests in flight. 1 leaves out the round under load.  [default: 4; 1 for --repeat]",
+)
+@click.option("--strict", is_flag=True, hidden=True, expose_value=False)  # it always is
 @options.reporting
 @connecting
 def command(console: Console, **arguments: Any) -> Report:

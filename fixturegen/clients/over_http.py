@@ -158,10 +158,10 @@ class HttpTransport:
             raise _Dropped from error
 
     def _reply(self, seconds: float, response: BaseHTTPResponse, data: bytes) -> Reply:
+        headers = {name.lower(): value for name, value in response.headers.items()}
         if (status := response.status) not in _ANSWERS:
             said = self._address.quoted(data.decode(errors="replace"))
-            return Reply(seconds, refusal=f"HTTP {status}: {said or 'no text'}", status=status)
-        headers = {name.lower(): value for name, value in response.headers.items()}
+            return Reply(seconds, b"", headers, f"HTTP {status}: {said or 'no text'}", status)
         return Reply(seconds, data, headers)
 
 

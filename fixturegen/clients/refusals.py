@@ -27,9 +27,18 @@ def refusal_fault(reply: Reply, sent_bytes: int) -> Fault:
     if way_in := _gatekeeper(reply):
         return Blocked("request-refused", problem, way_in)
     remedy = "See the server's log. For a known limit of the server, add an [[xfail]] rule"
-    if reply.status in _NO_ROUTE:
-        remedy = "Check that the server speaks this --format, and has the model under this name"
     return Fault("request-refused", problem, remedy)
+
+
+def is_stated_limit(reply: Reply) -> bool:
+    """Whether the server refuses a request as more than it takes, and does not just fail on it."""
+    clear = reply.status in (
+        *range(400, 500),
+        "INVALID_ARGUMENT",
+        "OUT_OF_RANGE",
+        "FAILED_PRECONDITION",
+    )
+    return is_about_size(reply) or (clear and not _gatekeeper(reply))
 
 
 def unavailable_fault(reply: Reply) -> Blocked:
@@ -61,10 +70,12 @@ def web_page_fault(reply: Reply) -> Blocked | None:
 def _gatekeeper(reply: Reply) -> str | None:
     if reply.status in _CREDENTIALS:
         return "Give credentials with --header, or a client certificate with --cert-file"
+    if reply.status in _NO_ROUTE:
+        return "Check that the server speaks this protocol, and has the model under this name"
     if reply.status in _REDIRECTS:
         return "Redirects are not followed: give the final URL, and credentials with --header"
     if reply.status in (429, "RESOURCE_EXHAUSTED"):
-        return "The server is over a rate limit or quota. Raise that, or lower --concurrency"
+        return "The server stays over a rate limit or quota. Raise that, or wait with --timeout"
     # Triton says UNAVAILABLE of a model that it has not loaded. Gateways say it for 429 and 503.
     if reply.status == "UNAVAILABLE" and "model" not in (reply.refusal or "").lower():
         return "See the log of the server and its gateway, or give it time with --wait"

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fixturegen.clients.address import Address
 from fixturegen.core.errors import Fault
 from fixturegen.core.limits import MESSAGE_BYTES
 
@@ -42,16 +41,6 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """End the connections, and any request in flight."""
-
-
-def transport_to(address: Address) -> Transport:
-    if address.is_grpc:
-        from fixturegen.clients.over_grpc import GrpcTransport
-
-        return GrpcTransport(address)
-    from fixturegen.clients.over_http import HttpTransport
-
-    return HttpTransport(address)
 
 
 def reply_limit(stored_bytes: int) -> int:

@@ -91,9 +91,9 @@ class Config(Struct, frozen=True, dict=True):
         rules = [r for r in self._matching(self.rules.xfail, model_id, case) if r.during == "build"]
         return rules[-1].reason if rules else None
 
-    def replay_xfail_reason(self, model_id: str, case: str, exchange: Exchange) -> str | None:
+    def replay_xfail_rules(self, model_id: str, case: str, exchange: Exchange) -> list[XfailRule]:
         """A rule covers a request that must be refused only if its `negative` glob says so."""
-        rules = [
+        return [
             rule
             for rule in self._matching(self.rules.xfail, model_id, case)
             if rule.during == "replay"
@@ -102,7 +102,6 @@ class Config(Struct, frozen=True, dict=True):
             and bool(rule.negative) == bool(exchange.negative)
             and matches(rule.negative or "", exchange.negative or "")
         ]
-        return rules[-1].reason if rules else None
 
     def tolerance_rules(self, model_id: str, case: str | None) -> tuple[ToleranceRule, ...]:
         return tuple(self._matching(self.rules.tolerance, model_id, case))

@@ -36,10 +36,12 @@ class XfailRule(Rule, frozen=True):
     format: str | None = None
     encoding: Literal["pb", "json", "bin"] | None = None
     negative: str | None = None
+    diagnosis: Literal["load", "batch-size", "precision"] | None = None
 
     def __post_init__(self) -> None:
-        if self.during == "build" and (self.format or self.encoding or self.negative):
-            raise ValueError('`format`, `encoding` and `negative` need during = "replay"')
+        keys = [key for key in self.__struct_fields__[3:] if getattr(self, key)]
+        if self.during == "build" and keys:
+            raise ValueError(f'`{keys[0]}` needs during = "replay"')
 
 
 class ToleranceRule(Rule, frozen=True):

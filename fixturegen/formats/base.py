@@ -126,6 +126,11 @@ class Format(ABC):
     mapped_encoding = ""
     """The encoding, if any, that is protobuf's own JSON mapping of those."""
 
+    @property
+    def carries_tensors(self) -> bool:
+        """Whether any case's tensors can be encoded in it, with no rule of the user's."""
+        return not self.untyped
+
     # The next three serve `encode`, `encode_negative` and `renamed`.
     def routes(self, encoding: str, target: Target) -> tuple[str | None, str | None]:
         """The HTTP path and the gRPC method that take this encoding."""
@@ -186,6 +191,15 @@ class Format(ABC):
                 )
         return Encoded(files, exchanges)
 
+    def encode_all(self, case: Case, negative: Signature | None, target: Target) -> Encoded:
+        """With the bad requests that a signature rules out, if one is given."""
+        good = self.encode(case, target)
+        if negative is None:
+            return good
+        bad = self.encode_negative(case, negative, target)
+        files, exchanges = {**good.files, **bad.files}, [*good.exchanges, *bad.exchanges]
+        return replace(good, files=files, exchanges=exchanges)
+
     def _path(self, stem: str, encoding: str) -> str:
         return f"{self.folder}/{stem}.{encoding}".lstrip("/")
 
@@ -232,6 +246,13 @@ class Format(ABC):
 
     def grpc_metadata(self, exchange: Exchange) -> list[tuple[str, str]]:
         return []
+
+    def recognition(self, grpc: bool) -> Query[bool] | None:
+        """Whether a server says that it speaks this protocol."""
+        return None
+
+    def caches_replies(self, model: ServedName, grpc: bool) -> Query[bool] | None:
+        return None
 
     def server_ready(self, grpc: bool, layout: Any = None) -> Query[bool | None] | None:
         """Its answer is None if the server has no such call. `layout` is that of any fixture."""

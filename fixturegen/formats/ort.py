@@ -81,6 +81,9 @@ class Ort(Format):
         model = (exchange.http_path or "").removeprefix("/v1/models/").removesuffix(":predict")
         return [(MODEL_HEADER, model.replace("/versions/", "/"))]
 
+    def recognition(self, grpc: bool) -> Query[bool] | None:
+        return None if grpc else Query("/", lambda _, body: body.strip() == b"Healthy")
+
     def server_ready(self, grpc: bool, layout: Any = None) -> Query[bool | None] | None:
         return None if grpc else Query("/", ready_by_status)
 

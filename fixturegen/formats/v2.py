@@ -118,6 +118,19 @@ class V2(Format):
     def reply_encoding(self, headers: Headers, default: str) -> str:
         return "bin" if self.decoding_headers[0] in headers else "json"
 
+    def recognition(self, grpc: bool) -> Query[bool]:
+        if grpc:
+            return grpc_query("ServerLive", lambda status, _: status == 200)
+        return Query("/v2", lambda _, body: b'"extensions"' in body)
+
+    def caches_replies(self, model: ServedName, grpc: bool) -> Query[bool]:
+        from fixturegen.formats.v2_metadata import read_caching
+
+        read = partial(read_caching, grpc)
+        if grpc:
+            return grpc_query("ModelConfig", read, name=model.name, version=model.version)
+        return Query(f"{model_path(model)}/config", read)
+
     def server_ready(self, grpc: bool, layout: Any = None) -> Query[bool | None]:
         return _grpc_ready("ServerReady") if grpc else Query("/v2/health/ready", _ready)
 

@@ -1,5 +1,7 @@
 """A model's metadata in the Open Inference Protocol."""
 
+from contextlib import suppress
+
 import msgspec
 from msgspec import Struct
 
@@ -33,6 +35,24 @@ def read_signature(grpc: bool, status: int | str, body: bytes) -> Signature:
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from error
     return Signature(tuple(map(_port, found.inputs or ())), tuple(map(_port, found.outputs or ())))
+
+
+class _Cache(Struct):
+    enable: bool = False
+
+
+class _Config(Struct):
+    response_cache: _Cache | None = None
+
+
+def read_caching(grpc: bool, status: int | str, body: bytes) -> bool:
+    """From Triton's configuration of a model."""
+    if grpc:
+        return bool(parse("inference.ModelConfigResponse", body).config.response_cache.enable)
+    with suppress(msgspec.DecodeError):
+        cache = msgspec.json.decode(body, type=_Config).response_cache
+        return bool(cache and cache.enable)
+    return False
 
 
 def _port(port: _Port) -> Port:

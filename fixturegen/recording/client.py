@@ -8,8 +8,9 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from fixturegen.clients.address import Address
+from fixturegen.clients.pacing import transport_to
 from fixturegen.clients.refusals import Blocked, is_about_size, refusal_fault
-from fixturegen.clients.transport import Reply, garbled, transport_to
+from fixturegen.clients.transport import Reply, garbled
 from fixturegen.clients.waiting import wait_for
 from fixturegen.core.errors import Fault
 from fixturegen.formats.base import GATEWAY_ERRORS, Answer, Query

@@ -26,13 +26,13 @@ def replay(
     timeout: float = TIMEOUT,
     launch: str | None = None,
     repeat: int | None = None,
-    concurrency: int = 1,
-    strict: bool = False,
+    concurrency: int | None = None,
+    strict: bool = True,
 ) -> Report:
     """Send the fixtures in `out` to a server, as `fixturegen replay` does, but print nothing.
 
     Wrong arguments, or a tree that cannot be opened, raise FixturegenError. Whatever the server
-    does, being unreachable too, is in the report: check its `ok`.
+    does, being unreachable too, is in the report: check its `ok`. A replay is always `strict`.
     """
     settings = Settings(
         os.fspath(out),
@@ -52,7 +52,6 @@ def replay(
         launch=launch,
         repeat=repeat,
         concurrency=concurrency,
-        strict=strict,
     )
     return run(settings, Console(verbosity=-1))
 

@@ -3,16 +3,19 @@
 import os
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from fixturegen.checks.calls import mismatch_fault
 from fixturegen.config.load import find_config
 from fixturegen.config.lookup import Config
-from fixturegen.core.case import Exchange
 from fixturegen.core.errors import suggestion
 from fixturegen.formats import NAMES, format_named
+from fixturegen.formats.base import Target
+from fixturegen.formats.encoded import encoded
 from fixturegen.formats.idle_outputs import idle_outputs
-from fixturegen.replaying.judge import expectation_of, mismatch_fault
-from fixturegen.store.fixtures import Fixture, record_of, siblings
+from fixturegen.formats.stored import stored_case
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of, siblings
 from fixturegen.tensors.arrays import from_array
 
 
@@ -31,9 +34,7 @@ def assert_response(
     otherwise, and need `format` if the fixture has several. `config` adds [[tolerance]] rules.
     """
     __tracebackhide__ = True
-    stored: dict[str, Exchange] = {}
-    for sent in filter(lambda sent: sent.response, fixture.exchanges):
-        stored.setdefault(sent.format, sent)
+    stored = list(dict.fromkeys(sent.format for sent in fixture.exchanges))
     if message := getattr(getattr(response, "DESCRIPTOR", None), "name", None):
         for name in NAMES:  # by its last part, as users' modules differ in the package
             if format_named(name).messages.get("response", "").endswith(f".{message}"):
@@ -43,15 +44,21 @@ def assert_response(
         kind = type(response).__name__
         raise TypeError(f"a response is arrays by name, a protobuf reply or bytes, not {kind}")
     if format is None and is_bytes and len(stored) > 1:
-        raise ValueError(f"{fixture.id} has several formats: give `format`, one of {list(stored)}")
-    format = format or next(iter(stored))
-    if format not in stored:
+        raise ValueError(f"{fixture.id} has several formats: give `format`, one of {stored}")
+    format = format or stored[0]
+    if format not in NAMES or not (format in stored or format_named(format).carries_tensors):
         raise ValueError(f'{fixture.id} has no format "{format}". {suggestion(format, stored)}')
+    if format not in stored:
+        target = Target(manifest_of(fixture).served_as)
+        in_format = encoded(fixture, partial(stored_case, fixture), format_named(format), target)
+    else:
+        in_format = fixture
+    sent = next(each for each in in_format.exchanges if each.response and each.format == format)
     rules = find_config(config) if config else Config()
     _warn_of_idle_rules(rules, fixture)
-    expected = expectation_of(fixture, stored[format], rules)
+    expected = format_named(format).expectation(in_format, sent, rules)
     lowered = {name.lower(): value for name, value in (headers or {}).items()}
-    encoding = stored[format].encoding
+    encoding = sent.encoding
     if headers is not None:
         encoding = expected.format.reply_encoding(lowered, encoding)
     try:

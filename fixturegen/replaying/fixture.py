@@ -3,15 +3,13 @@
 import os
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from fixturegen.core.tensor import Tensors
-from fixturegen.replaying.left_out import left_out
-from fixturegen.replaying.units import units_of
+from fixturegen.formats.stored import stored_case
+from fixturegen.replaying.selection import left_out
 from fixturegen.store import fixtures as stored
-
-if TYPE_CHECKING:
-    from fixturegen.tensors.arrays import Array
+from fixturegen.store.units import units_of
+from fixturegen.tensors.arrays import Array, to_array
 
 
 class Fixture(stored.Fixture):
@@ -19,23 +17,17 @@ class Fixture(stored.Fixture):
 
     # Not in `store`, which may not know the formats that these are decoded from.
     @property
-    def inputs(self) -> "dict[str, Array]":
+    def inputs(self) -> dict[str, Array]:
         """The request's tensors by name. Each use reads them again, so they may be changed."""
-        from fixturegen.formats.stored import stored_case
-
         return _arrays(stored_case(self).inputs)
 
     @property
-    def outputs(self) -> "dict[str, Array]":
+    def outputs(self) -> dict[str, Array]:
         """The response's, likewise."""
-        from fixturegen.formats.stored import stored_case
-
         return _arrays(stored_case(self).outputs)
 
 
-def _arrays(tensors: Tensors) -> "dict[str, Array]":
-    from fixturegen.tensors.arrays import to_array
-
+def _arrays(tensors: Tensors) -> dict[str, Array]:
     return {name: to_array(tensor).copy() for name, tensor in tensors.items()}
 
 

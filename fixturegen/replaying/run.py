@@ -1,23 +1,23 @@
-"""A whole replay: check the files, then send them to one server, or to one for each model."""
+"""A whole replay: check the files, then run the checks on one server, or on one for each model."""
 
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from itertools import groupby
 
+from fixturegen import checks
+from fixturegen.checks.calls import Finding
+from fixturegen.checks.client import Client
+from fixturegen.checks.readiness import wait_until_ready
+from fixturegen.checks.server import Server
+from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome, Report, failure
-from fixturegen.core.wording import first_few
-from fixturegen.replaying.findings import Finding, is_untested, outcomes_of, untested
-from fixturegen.replaying.own_server import launch_words, launched
-from fixturegen.replaying.replayer import Replayer
+from fixturegen.replaying.launch import launch_words, launched
+from fixturegen.replaying.results import outcomes_of, unchecked_cases
 from fixturegen.replaying.selection import Selection, select
-from fixturegen.replaying.server import Server
 from fixturegen.replaying.settings import Settings
-from fixturegen.replaying.units import Unit
 from fixturegen.report.console import Console
-
-_MODELS_NAMED = 20
+from fixturegen.store.units import Unit
 
 
 def run(settings: Settings, console: Console) -> Report:
@@ -25,81 +25,94 @@ def run(settings: Settings, console: Console) -> Report:
     words = None if settings.launch is None else launch_words(selection)
     obstacles = {unit: selection.obstacles(unit) for unit in selection.units}
     sound = [unit for unit in selection.units if not obstacles[unit]]
-    findings: dict[str, list[Finding]] = defaultdict(list)
-    unsent: list[Outcome] = []
+    results = [*selection.left_out, *(each for found in obstacles.values() for each in found)]
+    warnings = list(selection.warnings)
     error: FixturegenError | None = None
     console.start(len(sound))
     for group in [list(group) for _, group in groupby(sound, lambda unit: words and unit.folder)]:
-        left = dict.fromkeys(fixture for unit in group for fixture in unit.fixtures)
-        count = len(left)
+        outcomes: list[Outcome] = []
         try:
             with launched(selection, words, group) if words else connected(selection, group) as to:
-                for finding in _findings(Replayer(selection, to), group, settings, console):
-                    findings[str(finding.fixture.path.parent)].append(finding)
-                    left.pop(finding.fixture, None)
-        except Fault as fault:
-            unsent += [failure(fixture.id, fault) for fixture in left]
-        except EnvironmentFault as fault:
-            error = error or fault
-            if words or len(left) < count:
-                unsent += [_not_sent(fixture.id, fault, bool(words)) for fixture in left]
-    outcomes = {folder: outcomes_of(selection, found) for folder, found in findings.items()}
-    results = [*selection.left_out, *(o for found in obstacles.values() for o in found)]
-    results += [*(o for found in outcomes.values() for o in found), *unsent]
+                outcomes, gone = replay_units(selection, to, group, console.step)
+                warnings += to.warnings
+                if gone:
+                    raise gone  # so that a launched server's last words are added
+        except (Fault, EnvironmentFault) as fault:
+            if not outcomes and (words or isinstance(fault, Fault)):
+                outcomes = [failure(f.id, fault) for unit in group for f in unit.fixtures]
+            error = error or (fault if isinstance(fault, EnvironmentFault) else None)
+        results += outcomes
+    warnings = list(dict.fromkeys([*warnings, *unchecked_cases(results)]))
     if not error and all(outcome.status == "skipped" for outcome in results):
-        remedy = "Check --format, the URL's scheme and the [[skip]] rules"
-        error = Fault("no-fixtures", "every fixture was skipped, so nothing was tested", remedy)
-    lacking, warnings = [], list(selection.warnings)
-    for folder, of_model in groupby(selection.units if not error else (), lambda unit: unit.folder):
-        units = list(of_model)
-        own = [*outcomes.get(folder, ()), *(o for unit in units for o in obstacles[unit])]
-        if is_untested(findings[folder], own):
-            lacking.append(untested(units[0].model, own))
-    if cases := _not_carried(outcomes.values(), {outcome.id for outcome in lacking}):
-        listed = first_few(cases, _MODELS_NAMED)
-        warnings.append(f"the server takes no encoding of {listed}, so nothing was checked there")
-    if settings.strict:
-        return Report((*results, *lacking), tuple(warnings), error)
-    names = [outcome.id for outcome in (*selection.left_out, *lacking)]
-    return Report(tuple(results), (*warnings, *_not_checked(names)), error)
+        error = _all_skipped()
+    return Report(tuple(results), tuple(warnings), error)
+
+
+def _all_skipped() -> Fault:
+    problem = "every fixture was skipped, so nothing was tested"
+    return Fault("no-fixtures", problem, "Check the [[skip]] rules")
 
 
 @contextmanager
 def connected(selection: Selection, units: Sequence[Unit]) -> Iterator[Server]:
-    server = Server(selection, selection.address, units)
-    with closing(server.transport):
-        server.wait(selection.settings.wait or 0)
+    client = Client(selection.address, selection.config)
+    with closing(client.transport):
+        server = Server(client, selection.traffic, units)
+        wait_until_ready(server, selection.settings.wait or 0)
         yield server
 
 
-def _findings(
-    replayer: Replayer, units: Sequence[Unit], settings: Settings, console: Console
-) -> Iterator[Finding]:
-    for _, group in groupby(units, lambda u: u.folder if settings.concurrency > 1 else u):
-        together = list(group)
-        findings, gone = replayer.replay(together)
-        yield from findings
-        if gone:
-            raise gone
-        for unit in together:
-            console.step(unit.id)
+def replay_units(
+    selection: Selection,
+    server: Server,
+    units: Sequence[Unit],
+    step: Callable[[str], None] = lambda _: None,
+) -> tuple[list[Outcome], EnvironmentFault | None]:
+    """The outcomes of all checks, and why the server went away, if it did."""
+    findings, gone = list[Finding](), None
+    ahead = {unit.fixtures[0].path: unit for unit in units}
+    try:
+        for check in checks.CHECKS:
+            for finding in check(server, units):
+                findings.append(finding)
+                if unit := ahead.pop(finding.fixture.path, None):
+                    step(unit.id)
+    except EnvironmentFault as fault:
+        gone = fault
+    return outcomes_of(selection, server, units, findings, gone), gone
 
 
-def _not_sent(fixture_id: str, fault: EnvironmentFault, own_server: bool) -> Outcome:
-    if own_server:
-        return failure(fixture_id, fault)
-    return Outcome(fixture_id, "skipped", fault.code, "not sent, as the server went away")
+class ModelByModel:
+    """For a test runner: replays a model when the first of its units is asked for."""
 
+    def __init__(self, settings: Settings) -> None:
+        self.selection, self.stack = select(settings), ExitStack()
+        self._server: Server | EnvironmentFault | None = None
+        self._outcomes: dict[Unit, list[Outcome]] = {}
+        if all(map(self.selection.skip_reason, self.selection.units)):
+            raise _all_skipped()
 
-def _not_carried(by_model: Iterable[Sequence[Outcome]], named: Container[str]) -> list[str]:
-    """The cases whose every request was skipped, in models that are not `named` already."""
-    statuses: dict[str, set[str]] = defaultdict(set)
-    for outcome in (outcome for outcomes in by_model for outcome in outcomes):
-        if outcome.details["model"] not in named and outcome.code != "inconclusive":
-            statuses[outcome.details["fixture"]].add(outcome.status)
-    return [case for case, seen in statuses.items() if seen == {"skipped"}]
+    def outcomes(self, unit: Unit, of_model: Sequence[Unit]) -> list[Outcome]:
+        """Those that concern the whole model come with the last unit that was sent."""
+        if unit not in self._outcomes:
+            self._outcomes |= {each: self.selection.obstacles(each) for each in of_model}
+            if sound := [each for each in of_model if not self._outcomes[each]]:
+                homes = {fixture.id: each for each in sound for fixture in each.fixtures}
+                for outcome in self._replay(sound):
+                    home = homes.get(outcome.details.get("fixture", outcome.id), sound[-1])
+                    self._outcomes[home].append(outcome)
+        return self._outcomes.pop(unit)
 
-
-def _not_checked(names: Sequence[str]) -> list[str]:
-    listed = first_few(names, _MODELS_NAMED)
-    return [f"no reply was checked for {listed}. --strict makes that a failure"] if names else []
+    def _replay(self, units: Sequence[Unit]) -> list[Outcome]:
+        try:
+            if self._server is None:
+                all_units = self.selection.units
+                self._server = self.stack.enter_context(connected(self.selection, all_units))
+        except EnvironmentFault as fault:
+            self._server = fault
+        if isinstance(self._server, EnvironmentFault):
+            return [failure(unit.fixtures[0].id, self._server) for unit in units]
+        outcomes, gone = replay_units(self.selection, self._server, units)
+        said, self._server.warnings = [*self._server.warnings, *unchecked_cases(outcomes)], []
+        outcomes[0] = replace(outcomes[0], warnings=(*outcomes[0].warnings, *said))
+        return [*outcomes, *([failure(units[0].model, gone)] if gone else [])]

@@ -1,22 +1,30 @@
-"""Which fixtures and requests a replay sends. Nothing here contacts a server."""
+"""Which fixtures a replay sends, and under which rules. Nothing here contacts a server."""
 
+import os
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import astuple
+
+from fixturegen.checks.server import Traffic
 from fixturegen.clients.address import Address, address_of
 from fixturegen.config.load import find_config
-from fixturegen.config.lookup import Config, merged
-from fixturegen.core.case import Exchange, ServedName
+from fixturegen.config.lookup import Config, Rules
+from fixturegen.config.rules import Rule
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, failure
-from fixturegen.formats import NAMES
-from fixturegen.replaying.idle_rules import idle_rules
-from fixturegen.replaying.left_out import left_out
+from fixturegen.core.patterns import matches, may_select_below, selected
+from fixturegen.core.secrets import with_variables
+from fixturegen.formats import NAMES, case_folder, format_named
+from fixturegen.formats.idle_outputs import idle_outputs
 from fixturegen.replaying.settings import Settings
-from fixturegen.replaying.units import Unit, units_of
-from fixturegen.store.fixtures import Fixture, manifest_of, require_intact, survey
+from fixturegen.store.fixtures import Fixture, Survey, manifest_of, require_intact, survey
+from fixturegen.store.origins import config_of
+from fixturegen.store.units import Unit, units_of
 
 
 @dataclass(frozen=True)
@@ -26,29 +34,12 @@ class Selection:
     config: Config
     units: list[Unit]
     left_out: list[Outcome]
-    """What was asked for or lies in the tree, but has no fixture that can be opened."""
+    """What was asked for or lies in the tree, but has no fixture that can be sent."""
     warnings: list[str]
 
-    def exchanges(self, fixture: Fixture) -> list[Exchange]:
-        """Those that the transport can carry, good requests first."""
-        carried = [
-            exchange
-            for exchange in fixture.exchanges
-            if exchange.format in (self.settings.formats or (exchange.format,))
-            and (exchange.grpc_method if self.address.is_grpc else exchange.http_path)
-        ]
-        return sorted(carried, key=lambda exchange: exchange.response is None)
-
-    def good_exchanges(self, unit: Unit) -> list[list[Exchange]]:
-        """For each encoding that all its cases have, their requests in it."""
-        by_file = [{e.request: e for e in self.exchanges(f) if e.response} for f in unit.fixtures]
-        shared = (name for name in by_file[0] if all(name in sent for sent in by_file))
-        return [[sent[name] for sent in by_file] for name in shared]
-
-    def served_as(self, fixture: Fixture) -> ServedName:
-        stored = manifest_of(fixture).served_as
-        name = merged(self.config.model_rules(fixture.model)).served_as
-        return replace(stored, name=name) if name else stored
+    @property
+    def traffic(self) -> Traffic:
+        return Traffic(self.settings.formats, self.settings.repeat, self.settings.concurrency)
 
     def skip_reason(self, unit: Unit) -> str | None:
         names = unit.name, *(fixture.case for fixture in unit.fixtures)
@@ -56,33 +47,38 @@ class Selection:
 
     def obstacles(self, unit: Unit) -> list[Outcome]:
         """For each of its cases, why it is not to be sent. Empty if they are."""
-        faults: dict[Fixture, Fault] = {}
         if reason := self.skip_reason(unit):
-            code = "skip-rule"
-        elif not self.good_exchanges(unit):
-            code, scheme = "no-request", self.address.scheme
-            reason = f"it has no request in the chosen formats that {scheme} carries"
-        else:
-            code, reason = "inconclusive", "not sent, as another case of its sequence is damaged"
-            for fixture in unit.fixtures:
-                try:
-                    require_intact(fixture)
-                except Fault as fault:
-                    faults[fixture] = fault
-            if not faults:
-                return []
+            return [Outcome(f.id, "skipped", "skip-rule", reason) for f in unit.fixtures]
+        faults: dict[Fixture, Fault] = {}
+        for fixture in unit.fixtures:
+            try:
+                _require_known_formats(fixture)
+                require_intact(fixture)
+            except Fault as fault:
+                faults[fixture] = fault
+        reason = "not sent, as another case of its sequence is damaged"
         return [
-            failure(f.id, faults[f]) if f in faults else Outcome(f.id, "skipped", code, reason)
-            for f in unit.fixtures
+            failure(f.id, faults[f])
+            if f in faults
+            else Outcome(f.id, "skipped", "inconclusive", reason)
+            for f in (unit.fixtures if faults else ())
         ]
+
+
+def _require_known_formats(fixture: Fixture) -> None:
+    for name in {sent.format for sent in fixture.exchanges} - set(NAMES):
+        problem = f'{fixture.id} is in the format "{name}", which is unknown'
+        raise Fault("newer-format", problem, "Upgrade fixturegen")
 
 
 def select(settings: Settings) -> Selection:
     url = settings.connection.url
-    if settings.launch:  # the same as no port, for which a free one is chosen
+    if settings.launch:  # a placeholder is the same as no port, for which a free one is chosen
         url = re.sub(r":\{(http|grpc)_port\}", "", url)
-    address = address_of(replace(settings.connection, url=url))
-    config, found = find_config(settings.config), survey(settings.out)
+    address = address_of(replace(settings.connection, url=url), settings.launch_secrets)
+    found = survey(settings.out)
+    own = find_config(settings.config)
+    config = own if settings.config else _with_zoo_rules(own, settings.out)
     config.require_formats(NAMES)
     everything, missed = units_of(found.fixtures), left_out(found, settings.only)
     units = [unit for unit in everything if unit.is_selected(settings.only)]
@@ -92,26 +88,108 @@ def select(settings: Settings) -> Selection:
         remedy = "Give the OUT of `fixturegen build`, and globs on a model id or id/case"
         raise Fault("no-fixtures", "\n".join([f"{settings.out} holds {lack}", *causes]), remedy)
     missed = [outcome for outcome in missed if not config.skip_reason(outcome.id)]
-    selection = Selection(settings, address, config, units, missed, [])
-    in_vain = dict(_in_vain(selection))
-    warnings = [*in_vain.values(), *idle_rules(config, found.fixtures)]
+    missed += [
+        Outcome(name, "failed", "no-fixtures", problem)
+        for name, problem in _in_vain(settings, address, units)
+    ]
+    _require_sendable(address, units)
+    warnings = list(_idle_rules(own, found.fixtures))  # the build has spoken of the zoo's
     warnings += [
         f"the manifest in {folder} was edited, or comes from another release"
         for folder, manifest in {u.folder: manifest_of(u.fixtures[0]) for u in units}.items()
         if not manifest.intact
     ]
-    if settings.strict:
-        missed = [replace(outcome, status="failed") for outcome in missed]
-        missed += [Outcome(name, "failed", "no-fixtures", text) for name, text in in_vain.items()]
-    return replace(selection, left_out=missed, warnings=warnings)
+    return Selection(settings, address, config, units, missed, warnings)
 
 
-def _in_vain(selection: Selection) -> Iterator[tuple[str, str]]:
+def _with_zoo_rules(own: Config, out: str) -> Config:
+    """Those that the tree was built under, and after them the working folder's."""
+    if not (path := config_of(out)):
+        return own
+    tables = zip(astuple(find_config(path).rules), astuple(own.rules), strict=True)
+    return Config(Rules(*(first + second for first, second in tables)), own.path or path)
+
+
+def _require_sendable(address: Address, units: Sequence[Unit]) -> None:
+    """Stop before anything is sent, if a request lacks a credential that the tree leaves out."""
+    for fixture in (unit.fixtures[0] for unit in units if not address.is_grpc):
+        for sent in fixture.exchanges:
+            if sent.format in NAMES and not format_named(sent.format).carries_tensors:
+                address.target(sent.http_path or "")
+                with suppress(Fault):
+                    with_variables(fixture.read(sent.request))
+
+
+def left_out(found: Survey, only: Sequence[str]) -> list[Outcome]:
+    """What lies in a tree but cannot be replayed, so that no model goes untested in silence."""
+
+    def id_of(path: str) -> str:
+        return os.path.relpath(path, found.out).replace(os.sep, "/")
+
+    outcomes = {}
+    models = {id_of(str(f.path.parent)): f.model for f in found.fixtures} if found.strays else {}
+    for stray in map(id_of, found.strays):
+        case_id = case_folder(stray)
+        folder, case = posixpath.split(case_id)
+        if (folder := folder or ".") in models:
+            name, model, lack = case_id, models[folder], "is a case that its manifest does not list"
+        else:
+            name, model, lack = folder, folder, "holds fixtures, but no manifest.json"
+        if selected(only, model, case):
+            problem = f"{os.path.normpath(os.path.join(found.out, name))} {lack}"
+            remedy = "Run `fixturegen build` again and commit all that it writes, or remove it"
+            outcomes[name] = Outcome(name, "failed", "no-manifest", f"{problem}\n{remedy}")
+    for link in found.broken_links:
+        if may_select_below(only, name := id_of(link)):
+            message = f"{link} is a link that leads nowhere\nMend it, or remove it"
+            outcomes[name] = Outcome(name, "failed", "unreadable", message)
+    return list(outcomes.values())
+
+
+def _in_vain(
+    settings: Settings, address: Address, units: Sequence[Unit]
+) -> Iterator[tuple[str, str]]:
     """Each value of a flag that asks for something of which nothing will be sent."""
-    for glob in selection.settings.only:
-        if not any(unit.is_selected([glob]) for unit in selection.units):
+    for glob in settings.only:
+        if not any(unit.is_selected([glob]) for unit in units):
             yield glob, f'--only "{glob}" matches nothing'
-    for name in selection.settings.formats:
-        carried = (sent[0] for unit in selection.units for sent in selection.good_exchanges(unit))
-        if not any(sent.format == name for sent in carried):
-            yield name, f"--format {name} has no request that {selection.address.scheme} carries"
+    for name in settings.formats:
+        stored = (sent for unit in units for sent in unit.fixtures[0].exchanges)
+        routes = (
+            e.grpc_method if address.is_grpc else e.http_path for e in stored if e.format == name
+        )
+        has_tensors = any(manifest_of(unit.fixtures[0]).signature.outputs for unit in units)
+        if not any(routes) and not (has_tensors and format_named(name).carries_tensors):
+            yield name, f"--format {name} has no request that {address.scheme} carries"
+
+
+def _idle_rules(config: Config, fixtures: Sequence[Fixture]) -> Iterator[str]:
+    """Warnings of rules that a replay cannot obey."""
+
+    def is_idle(rule: Rule) -> bool:
+        return not any(matches(rule.match, f.model, f.case) for f in fixtures)
+
+    for number, xfail in enumerate(config.rules.xfail, 1):
+        if xfail.during == "replay" and is_idle(xfail):
+            yield f"{config.label('xfail', number, xfail)} matches nothing"
+    for number, model in enumerate(config.rules.model, 1):
+        if model.served_as and not any(matches(model.match, f.model) for f in fixtures):
+            label = config.label("model", number, model)
+            yield f"{label} matches no whole model, as `served_as` must"
+    yield from (text for _, text in idle_outputs(config, fixtures))
+    for number, limit in enumerate(config.rules.tolerance, 1):
+        if is_idle(limit):
+            yield f"{config.label('tolerance', number, limit)} matches nothing"
+    yield from dict.fromkeys(text for f in fixtures if (text := _other_path(config, f)))
+
+
+def _other_path(config: Config, fixture: Fixture) -> str | None:
+    paths = [rule.path for rule in config.endpoint_rules(fixture.model) if rule.path]
+    for sent in fixture.exchanges if paths else ():
+        by_rule = sent.format in NAMES and format_named(sent.format).uses_endpoints
+        if by_rule and sent.http_path != paths[-1]:
+            return (
+                f"{fixture.model} is sent to {sent.http_path}, as it was stored, and not to the "
+                f"[[endpoint]] rule's {paths[-1]}. Build or record it again"
+            )
+    return None

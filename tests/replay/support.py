@@ -26,8 +26,9 @@ def built(factory, *flags, models=("pair",), x=X):
 
 
 def against(scheme, tree, behaviour=None, **options):
+    """Without the round under load, unless `concurrency` is given."""
     with running(scheme, behaviour or Behaviour()) as url:
-        return replay(tree, url, **options)
+        return replay(tree, url, **{"concurrency": 1} | options)
 
 
 def codes(report):

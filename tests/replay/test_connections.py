@@ -117,6 +117,6 @@ def test_a_grpc_limit_is_named_with_its_side(out, way, side):
 
 
 def test_an_http_limit_is_named_with_the_size(out):
-    report = against("http", out, Behaviour(over_http=lambda h: h.answer(413)))
+    report = against("http", out, Behaviour(over_http=lambda h: h.answer(413)), formats="ort")
     size, message = (out / "pair/set/request.pb").stat().st_size, report.results[0].message
     assert f"This one has {size:,} bytes" in message and "client_max_body_size" in message

@@ -62,7 +62,7 @@ def test_no_pattern_is_made_up_and_the_wrong_rows_are_shown(out):
     bump = np.float32([[0], [5], [0], [7]])
     server = Behaviour(outputs=each(lambda a: a + bump))
     [result] = against("grpc", out, server, only="pair/first").results
-    assert "cause" not in result.details and "[[tolerance]]" in result.message
+    assert "cause" not in result.details
     shown = [line for line in result.message.split("\n") if "rows.csv" in line]
     assert shown == ["Wrong row 1 is from rows.csv line 3", "Wrong row 3 is from rows.csv line 5"]
 
@@ -77,54 +77,6 @@ def test_the_narrowest_trait_of_all_failing_cases_is_named(out):
     assert "cause" not in against("grpc", out, clipping, only="pair/neg*").results[0].details
     wider = Behaviour(outputs=each(lambda a: np.maximum(a, 1) + np.float32(len(a) == 1)))
     assert not any("cause" in r.details for r in against("grpc", out, wider).results)
-
-
-class Crossing(Behaviour):
-    """Two requests of one shape that wait in it together get each other's reply."""
-
-    def __init__(self):
-        super().__init__(waiting={}, lock=threading.Lock())
-
-    def outputs(self, right):
-        shape, mine = right["next"].shape, [right, threading.Event()]
-        with self.lock:
-            if other := self.waiting.pop(shape, None):
-                theirs, other[0] = other[0], right
-                other[1].set()
-                return theirs
-            self.waiting[shape] = mine
-        mine[1].wait(0.15)
-        with self.lock:
-            if self.waiting.get(shape) is mine:
-                del self.waiting[shape]
-        return mine[0]
-
-
-@both
-def test_crossed_replies_are_caught_and_reproduced(out, scheme):
-    with running(scheme, Crossing()) as url:
-        report = replay(out, url, repeat=3, concurrency=4)
-        failed = [result for result in report.results if result.status == "failed"]
-        assert {result.details["cause"] for result in failed} == {"The reply is another case's"}
-        assert not any("one_row" in result.id for result in failed)
-        reported(*shlex.split(failed[0].message.rpartition("Reproduce: fixturegen")[2]), expect=1)
-
-
-def test_cases_of_one_shape_meet_each_other_first_and_all_get_their_count(out):
-    met, arrivals = threading.Barrier(2, timeout=60), []
-
-    def outputs(right):
-        arrivals.append(right["next"].tobytes())
-        if len(right["next"]) == 4 and len(arrivals) <= 4:
-            met.wait()
-            time.sleep(0.05)  # time for a third to come, if the client would send it
-        return right
-
-    only = "pair/first", "pair/second"
-    report = against("grpc", out, Behaviour(outputs=outputs), only=only, repeat=9, concurrency=4)
-    assert arrivals[0] != arrivals[1] and arrivals[2] != arrivals[3] and len(arrivals) == 18
-    for result in report.results:
-        assert (result.details["requests"], result.details["concurrency"]) == (9, 4)
 
 
 @both

@@ -84,7 +84,12 @@ def test_each_fixture_is_one_test(out, run_pytest, tmp_path, flags):
         '[[xfail]]\nmatch = "c"\nduring = "replay"\nreason = "known"\n'
         '[[skip]]\nmatch = "d"\nreason = "later"\n'
     )
-    server = Behaviour(over_http=lambda h: "/models/a" not in h.path and h.answer(404, b"no tok3n"))
+    wrong = json.dumps({"outputs": [{"name": "next", "shape": [], "datatype": "FP32", "data": 0}]})
+    replies = {"b": (404, b"no tok3n"), "c": (200, wrong.encode())}
+    server = Behaviour(
+        protocols=("v2",),
+        over_http=lambda h: (reply := replies.get(h.path.split("/")[3])) and h.answer(*reply),
+    )
     with running("http", server) as url:
         given = f"--fixturegen={out}", f"--fixturegen-url={url}", "--fixturegen-header=Key:tok3n"
         verdicts, said = run_pytest(*given, "--showlocals", *flags, expect=1)
@@ -118,7 +123,7 @@ def test_client(fixturegen_case):
     assert "[missing-output]" in said
 
 
-def test_a_model_without_a_checked_reply_is_named_or_fails(out, run_pytest, tmp_path):
+def test_a_model_without_a_checked_reply_fails(out, run_pytest, tmp_path):
     write_model(tmp_path / "zoo/no_json", X * np.float32("nan"))
     write_model(tmp_path / "zoo/partly", nan=X * np.float32("nan"), plain=X)
     build(tmp_path / "zoo", tmp_path / "out", "--format", "v2")
@@ -127,12 +132,10 @@ def test_a_model_without_a_checked_reply_is_named_or_fails(out, run_pytest, tmp_
     tls = "ca-file=a.pem", "cert-file=b.pem", "key-file=b.key", "authority=a.example"
     with running("https", Behaviour(binary=False), own, client) as url:
         given = "--fixturegen=out", *(f"--fixturegen-{flag}" for flag in (f"url={url}", *tls))
-        lenient, said = run_pytest(*given, expect=0)
-        strict, _ = run_pytest(*given, "--fixturegen-strict", expect=1)
-    assert "no reply was checked for no_json" in said and "lost holds fixtures, but no" in said
+        verdicts, said = run_pytest(*given, expect=1)
+    assert "[not-tested] no_json" in said and "lost holds fixtures, but no" in said
     partly = {"partly/nan": "pytest.skip", "partly/plain": "pass"}
-    assert lenient == partly | dict.fromkeys(("lost", "no_json/set"), "pytest.skip")
-    assert strict == partly | dict.fromkeys(("lost", "no_json/set"), "failure")
+    assert verdicts == partly | dict.fromkeys(("lost", "no_json/set"), "failure")
 
 
 def test_a_sequence_is_one_test_that_any_of_its_cases_selects(run_pytest, tmp_path):

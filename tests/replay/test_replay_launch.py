@@ -8,10 +8,12 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
 from fixturegen import replay
+from tests.replay.support import SECRET
 from tests.support.cli import COMMAND, build, reported
 from tests.support.wrong_servers import Behaviour, running, write_model
 from tests.support.zoos import as_ort
@@ -72,7 +74,7 @@ def started_and_gone(tmp_path):
 
 def test_each_model_gets_its_own_server_and_its_name_stays_one_argument(out, tmp_path):
     run = reported("replay", out, "http://127.0.0.1", "--launch", command(tmp_path), cwd=tmp_path)
-    assert run.counts == {"passed": 4} and not (tmp_path / "x").exists()
+    assert run.counts == {"passed": 6} and not (tmp_path / "x").exists()
     assert started_and_gone(tmp_path) == [str(out / name / "model.onnx") for name in ("a", ODD)]
 
 
@@ -82,27 +84,39 @@ def test_a_model_in_ort_format_is_launched_too(tmp_path):
     (folder / "model.onnx").unlink()
     build(folder.parent, tmp_path / "out", "--copy-model")
     run = reported("replay", tmp_path / "out", "http://127.0.0.1", "--launch", command(tmp_path))
-    assert run.counts == {"passed": 2}
+    assert run.counts == {"passed": 3}
     assert started_and_gone(tmp_path) == [str(tmp_path / "out/a/model.ort")]
 
 
 def test_a_server_that_ends_early_shows_its_output_and_the_rest_goes_on(out, tmp_path):
     flags = "--launch", command(tmp_path, "crash")
     run = reported("replay", out, "http://127.0.0.1:{http_port}", *flags, expect=3)
-    assert run.counts == {"passed": 2, "failed": 1}
+    assert run.counts == {"passed": 3, "failed": 1}
     assert run.results["a/set"]["code"] == "launch-failed" and "cannot load the model" in run.stdout
 
 
-@pytest.mark.parametrize("flags", [(), ("--repeat", "9", "--concurrency", "3")])
-def test_an_interrupt_stops_the_server(out, tmp_path, flags):
+@pytest.mark.parametrize(
+    ("ending", "flags"),
+    [("SIGTERM", ()), ("SIGHUP", ("--repeat", "9", "--concurrency", "3")), ("SIGKILL", ())],
+)
+def test_the_server_ends_with_us_however_we_end(out, tmp_path, ending, flags):
     arguments = ["replay", out, "http://127.0.0.1", "--launch", command(tmp_path, "stall"), *flags]
-    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
+    heeding = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # tests may run under nohup
+    with subprocess.Popen(
+        [*COMMAND, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=heeding
+    ) as process:
         while not (tmp_path / "log.stalled").exists() and process.poll() is None:
             time.sleep(0.05)
-        process.send_signal(signal.SIGTERM)
-        assert process.communicate(timeout=50)[1].strip() == "Interrupted"
-    assert process.returncode == 130
+        process.send_signal(signal.Signals[ending])
+        said = process.communicate(timeout=50)[1].strip()
+    assert (process.returncode, said) == ((-9, "") if ending == "SIGKILL" else (130, "Interrupted"))
     assert len(started_and_gone(tmp_path)) == 1
+
+
+def test_a_credential_in_the_command_is_in_no_report(out, tmp_path):
+    launch = f"env API_KEY={SECRET} sh -c 'echo $API_KEY; exit 1' {{http_port}}"
+    run = reported("replay", out, "http://127.0.0.1", "--launch", launch, expect=3)
+    assert "| ***" in run.said and SECRET not in run.said + str(run.report)
 
 
 def test_a_port_that_another_server_holds_is_refused(out, tmp_path):
@@ -126,4 +140,4 @@ def test_serve_can_be_launched_over_grpc(out):
     serve = (
         shlex.join([*COMMAND, "serve", str(out / "a")]) + " --http {http_port} --grpc {grpc_port}"
     )
-    assert replay(out, "grpc://127.0.0.1", launch=serve, only="a").summary["passed"] == 1
+    assert replay(out, "grpc://127.0.0.1", launch=serve, only="a").summary["passed"] == 2

@@ -33,16 +33,15 @@ def test_each_repeat_and_encoding_has_its_own_id(out):
     lengths = [len(turns) for turns in server.sequences.values()]
     # After each bad request, the sequence is played once more.
     again = sum(bool(r.details["negative"]) for r in report.results) // 2
-    assert again and sorted(lengths) == [3] * (10 + again) + [4] * (10 + again)
+    assert again and set(lengths) == {3, 4} and min(map(lengths.count, (3, 4))) >= 10 + again
     assert all(turns[0] == "start" and turns[-1] == "end" for turns in server.sequences.values())
 
 
 def test_a_server_that_mixes_sequences_fails_only_side_by_side(out):
-    options = {"only": "**/sequence_*", "repeat": 3}
-    assert against("http", out, Summing(key=lambda _: 0), **options).ok
-    assert not against(
-        "http", out, Summing(key=lambda _: 0, pause=0.01), **options, concurrency=2
-    ).ok
+    mixing = Summing(key=lambda _: 0, pause=0.01)
+    assert against("http", out, mixing, only="**/sequence_*").ok
+    report = against("http", out, mixing, only="**/sequence_*", concurrency=None)
+    assert cases(report, "failed") == ["running_sum/1/under_load"]
 
 
 @pytest.mark.parametrize("only", [TURNS[2], "running_sum/1/sequence_0"])

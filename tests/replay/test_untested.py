@@ -31,14 +31,13 @@ def models(report):
 def test_a_model_without_its_manifest_is_named(out, tmp_path):
     (out / "group/second/manifest.json").unlink()
     with running("grpc", Behaviour()) as url:
-        run = reported("replay", out, url)
-        assert run.results["group/second"]["code"] == "no-manifest"
-        assert "no reply was checked for group/second" in run.stderr
-        assert reported("replay", out, url, "--strict", expect=1).counts["failed"] == 1
-        assert replay(out, url, only="pair", strict=True).ok
-        assert not replay(out, url, only=["pair", "pear"], strict=True).ok
+        assert (
+            reported("replay", out, url, expect=1).results["group/second"]["code"] == "no-manifest"
+        )
+        assert replay(out, url, only="pair").ok
+        assert not replay(out, url, only=["pair", "pear"]).ok
         config = rules(tmp_path, '[[skip]]\nmatch = "group/*"\nreason = "old"')
-        assert replay(out, url, config=config, strict=True).ok
+        assert replay(out, url, config=config).ok
     with pytest.warns(UserWarning, match="second holds fixtures, but no manifest"):
         assert len(open_fixtures(out)) == 1
 
@@ -46,7 +45,7 @@ def test_a_model_without_its_manifest_is_named(out, tmp_path):
 def test_a_users_own_request_files_hide_no_model(out):
     for name in ("request.json", "response.json", "group/request.pb", "pair/request.pb"):
         (out / name).write_text("{}")
-    report = against("grpc", out, strict=True)
+    report = against("grpc", out)
     assert report.ok and not report.warnings and models(report) == {"pair", "group/second"}
 
 
@@ -54,11 +53,11 @@ def test_links_are_followed_once(out, tmp_path):
     (out / "group").symlink_to(shutil.move(out / "group", tmp_path / "elsewhere"))
     for name, target in {"alias": out / "pair", "up": tmp_path, "group/loop": out}.items():
         (out / name).symlink_to(target)
-    report = against("grpc", out, strict=True)
+    report = against("grpc", out)
     assert report.ok and models(report) == {"pair", "group/second"}
     assert len({result.id for result in report.results}) == len(report.results)
     shutil.rmtree(tmp_path / "elsewhere")
-    report = against("grpc", out, strict=True)
+    report = against("grpc", out)
     assert [(r.id, r.code) for r in report.results if r.code] == [("group", "unreadable")]
 
 
@@ -91,23 +90,21 @@ def test_a_model_whose_requests_are_all_skipped_is_named(tmp_path_factory, origi
     )
     server = Behaviour(over_http=lambda h: h.body[-1:] != b"}" and h.answer(500, said))
     report = against("http", out, server, formats="v2")
-    assert report.ok and report.warnings[0].startswith("no reply was checked for no_json.")
     assert report.results[0].message.endswith("It answered HTTP 500: it crashed")
-    report = against("http", out, server, formats="v2", strict=True)
     failed = [(r.id, r.code) for r in report.results if r.status == "failed"]
     assert failed == [("no_json", "not-tested")]
 
 
 def test_a_format_that_was_asked_for_but_not_built_is_named(original):
     report = against("grpc", original, formats=["v2", "json"], only="pair")
-    assert report.ok and report.warnings == ("--format json has no request that grpc carries",)
-    assert not against("grpc", original, formats=["v2", "json"], only="pair", strict=True).ok
+    [failed] = [result for result in report.results if result.status == "failed"]
+    assert failed.message == "--format json has no request that grpc carries"
 
 
-def test_strict_takes_a_known_wrong_reply_but_not_a_known_refusal(original, tmp_path):
-    options = {"only": "pair", "strict": True, "config": rules(tmp_path, XFAIL)}
+def test_xfail_takes_a_known_wrong_reply_but_not_a_known_refusal(original, tmp_path):
+    options = {"only": "pair", "config": rules(tmp_path, XFAIL)}
     assert against("grpc", original, Behaviour(outputs=lambda _: compute(-X)), **options).ok
-    report = against("http", original, Behaviour(over_http=lambda h: h.answer(404)), **options)
+    report = against("http", original, Behaviour(over_http=lambda h: h.answer(400)), **options)
     assert [r.code for r in report.results if r.status == "failed"] == ["not-tested"]
 
 
@@ -120,7 +117,8 @@ def answering(*reply, **headers):
 
 
 WALLS = {
-    **{status: answering(status, b"{}") for status in (401, 403, 407, 429)},
+    **{status: answering(status, b"{}") for status in (401, 403, 404, 407, 429)},
+    "sign-in as JSON": answering(200, b'{"message": "Please sign in"}'),
     "redirect": answering(302, Location="/login"),
     "page": answering(200, b"\n<!DOCTYPE html><title>Sign in</title>"),
     "labelled page": answering(200, b"Sign in", **{"Content-Type": "text/html"}),
@@ -133,20 +131,20 @@ WALLS = {
 def test_xfail_covers_no_gatekeeper(original, tmp_path, wall):
     scheme, changes = WALLS[wall]
     config = rules(tmp_path, XFAIL)
-    report = against(scheme, original, Behaviour(**changes), only="pair", config=config)
+    report = against(scheme, original, Behaviour(**changes), only="pair", config=config, timeout=1)
     assert {r.status for r in report.results if not r.details["negative"]} == {"failed"}
 
 
 def test_xfail_still_covers_a_limit_on_sizes(original, tmp_path):
     server = Behaviour(limits={"grpc.max_receive_message_length": 20})
     report = against("grpc", original, server, only="pair", config=rules(tmp_path, XFAIL))
-    assert report.ok and report.summary["xfailed"] == 2
+    assert report.summary["xfailed"] == 2 and codes(report)[-1] == "not-tested"
 
 
 def test_a_quota_is_no_refusal_of_a_bad_request(original):
     calls, status = [], grpc.StatusCode.RESOURCE_EXHAUSTED
     server = Behaviour(over_grpc=calls.append, on_bad_request=lambda: calls[-1].abort(status, "?"))
-    report = against("grpc", original, server, only="pair", formats="v2")
+    report = against("grpc", original, server, only="pair", formats="v2", timeout=1)
     assert codes(report) == [None] + ["unavailable"] * 5
 
 

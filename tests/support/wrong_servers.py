@@ -93,6 +93,9 @@ class Behaviour:
     binary = True
     extensions = ()
     limits = ()
+    protocols = ("ort", "v2")
+    refusal, grpc_refusal = 500, grpc.StatusCode.INVALID_ARGUMENT
+    config = None
     metadata = None
     """The inputs that it declares, as (name, datatype, shape)."""
 
@@ -210,7 +213,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         behaviour = self.server.behaviour
-        if self.path.partition("?")[0] == "/v2":
+        if "/v2" in self.path and "v2" not in behaviour.protocols:
+            self.answer(404)
+        elif self.path.endswith("/config"):
+            self.answer(200 if behaviour.config else 404, json.dumps(behaviour.config).encode())
+        elif self.path.partition("?")[0] == "/v2":
             self.answer(200, json.dumps({"extensions": behaviour.extensions}).encode())
         elif behaviour.metadata and not self.path.endswith("/ready"):
             self.answer(200, json.dumps(_described(behaviour)).encode())
@@ -220,6 +227,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         behaviour = self.server.behaviour
         self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        if ("ort" if ":predict" in self.path else "v2") not in behaviour.protocols:
+            self.answer(404)
+            return
         behaviour.bodies.append(self.body)
         behaviour.headers.append({name.lower(): value for name, value in self.headers.items()})
         behaviour.paths.append(self.path)
@@ -245,7 +255,7 @@ class _Handler(BaseHTTPRequestHandler):
         split = int(self.headers.get(LENGTH, len(self.body)))
         document, tail = json.loads(self.body[:split]), self.body[split:]
         if (outputs := behaviour.infer(lambda: _rest_inputs(document, tail))) is None:
-            return self.answer(500, b'{"error": "bad input"}')
+            return self.answer(behaviour.refusal, b'{"error": "bad input"}')
         raw = LENGTH in self.headers and not behaviour.typed
         entries = [
             {"name": name, "shape": v.shape, "datatype": DATATYPES[v.dtype.name]}
@@ -263,6 +273,8 @@ class _Rpc(grpc.GenericRpcHandler):
 
     def service(self, details):
         call = details.method.rpartition("/")[2]
+        if ("ort" if call == "Predict" else "v2") not in self.behaviour.protocols:
+            return None
         if call in ("Predict", "ModelInfer"):
             return grpc.unary_unary_rpc_method_handler(lambda *both: self._infer(call, *both))
         if call in ("ServerReady", "ModelReady"):
@@ -284,7 +296,7 @@ class _Rpc(grpc.GenericRpcHandler):
         request = message(f"{call}Request").FromString(body)
         behaviour.requests.append(request)
         if (outputs := behaviour.infer(lambda: read(request))) is None:
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "bad input")
+            context.abort(behaviour.grpc_refusal, "bad input")
         return write(outputs, behaviour.typed).SerializeToString()
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import signal
 import socket
 import subprocess
@@ -12,16 +11,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import IO
 
+from fixturegen.checks.client import Client, served_as
+from fixturegen.checks.readiness import wait_until_ready
+from fixturegen.checks.server import Server
 from fixturegen.clients.address import Address
 from fixturegen.clients.connection import invalid
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, UsageError, suggestion
 from fixturegen.engines.originals import copied_model
 from fixturegen.replaying.selection import Selection
-from fixturegen.replaying.server import Server
 from fixturegen.replaying.settings import LAUNCH_WAIT
-from fixturegen.replaying.units import Unit
 from fixturegen.store.fixtures import Fixture, manifest_of, require_hash
+from fixturegen.store.units import Unit
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KNOWN = ("model", "name", "http_port", "grpc_port")
@@ -30,13 +31,8 @@ _LOG_BYTES, _LOG_LINES = 2**16, 10
 
 
 def launch_words(selection: Selection) -> list[str]:
-    """The command, split before any name is put in, so that a name stays one argument."""
-    command = selection.settings.launch or ""
-    try:
-        words = shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
-    except ValueError as error:
-        raise invalid(f"--launch cannot be split: {error}", "Close its quotes") from error
-    used = _PLACEHOLDER.findall(command)
+    words = selection.settings.launch_words
+    used = _PLACEHOLDER.findall(" ".join(words))
     for name in used:
         if name not in _KNOWN:
             raise invalid(f"--launch has the unknown {{{name}}}", suggestion(name, _KNOWN))
@@ -56,7 +52,7 @@ def launched(selection: Selection, words: Sequence[str], units: Sequence[Unit]) 
     )
     address = replace(selection.address, given_port=port)
     values = {name: str(number) for name, number in ports.items()}
-    values["name"] = selection.served_as(units[0].fixtures[0]).name
+    values["name"] = served_as(selection.config, units[0].fixtures[0]).name
     if any("{model}" in word for word in words):
         values["model"] = _model_file(units[0].fixtures[0])
     if selection.address.given_port:
@@ -72,9 +68,9 @@ def launched(selection: Selection, words: Sequence[str], units: Sequence[Unit]) 
             problem = f"--launch cannot run {arguments[0]}: {error.strerror}"
             remedy = "Check the program's path. No shell is used"
             raise EnvironmentFault("launch-failed", problem, remedy) from error
-        stack.callback(_stop, process)
-        server = Server(selection, address, units)
-        stack.enter_context(closing(server.transport))
+        stack.enter_context(_ending_with_us(process))
+        server = Server(Client(address, selection.config), selection.traffic, units)
+        stack.enter_context(closing(server.client.transport))
 
         def watch() -> None:
             if process.poll() is not None:
@@ -82,9 +78,8 @@ def launched(selection: Selection, words: Sequence[str], units: Sequence[Unit]) 
                 raise EnvironmentFault("launch-failed", problem, "Run the command by hand")
 
         try:
-            server.wait(
-                LAUNCH_WAIT if selection.settings.wait is None else selection.settings.wait, watch
-            )
+            seconds = selection.settings.wait
+            wait_until_ready(server, LAUNCH_WAIT if seconds is None else seconds, watch)
             yield server
         except EnvironmentFault as fault:
             problem = fault.problem + _last_words(log, address)
@@ -127,7 +122,8 @@ def _last_words(log: IO[bytes], address: Address) -> str:
     return "".join(f"\n| {address.quoted(line)}" for line in lines)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+@contextmanager
+def _ending_with_us(process: subprocess.Popen[bytes]) -> Iterator[None]:
     def tell(forcibly: bool) -> None:
         with suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
@@ -135,10 +131,23 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
             else:  # the group that it leads, so that a wrapper script's children go too
                 os.killpg(process.pid, signal.SIGKILL if forcibly else signal.SIGTERM)
 
-    try:
-        tell(forcibly=False)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_SECONDS)
-    finally:
-        tell(forcibly=True)
-        process.wait()
+    with ExitStack() as stack:
+        stack.callback(process.wait)
+        stack.callback(tell, forcibly=True)
+        if sys.platform != "win32":
+            # However this process ends, even by SIGKILL, that closes the guard's stdin.
+            command = ["/bin/sh", "-c", f"read _; kill -s KILL -- -{process.pid}"]
+            guard = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            stack.enter_context(guard)
+        try:
+            yield
+        finally:
+            tell(forcibly=False)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_SECONDS)

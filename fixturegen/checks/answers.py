@@ -1,0 +1,142 @@
+"""Each good request must get its response."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from fixturegen.checks.calls import Call, Dialogue, Finding, at_once, play
+from fixturegen.checks.diagnosis import explained
+from fixturegen.checks.server import Server
+from fixturegen.clients.refusals import is_about_size
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import EnvironmentFault
+from fixturegen.core.outcome import Outcome
+from fixturegen.formats import format_named
+from fixturegen.store.units import Unit
+
+# How servers answer a body that they cannot parse.
+_NOT_UNDERSTOOD = (400, 415, 422, 500, 501)
+_RESENT = "a request was sent again, as the server closed a kept connection without a reply"
+_RANKS = {"min": 0, "p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
+
+
+def answers(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
+    """Under --repeat and --concurrency, a model's cases in one encoding are in flight together."""
+    mixed = server.traffic.mixes
+    for _, group in groupby(units, lambda unit: unit.folder if mixed else unit):
+        by_file: dict[str, list[Dialogue]] = {}
+        for unit in group:
+            for dialogue in server.dialogues(unit):
+                by_file.setdefault(dialogue[0].exchange.request, []).append(dialogue)
+        for dialogues in by_file.values():
+            yield from _findings(server, dialogues)
+
+
+def _findings(server: Server, dialogues: Sequence[Dialogue]) -> Iterator[Finding]:
+    count, gone = server.traffic.repeat or 1, None
+    calls = [call for dialogue in dialogues for call in dialogue]
+    # So that neither a latency nor a sequence, which a server soon gives up, waits for a file.
+    for call in calls if count * len(calls) > 1 else ():
+        call.preload()
+    start = time.perf_counter()
+    try:
+        _repeat(dialogues, count, (server.traffic.mixes and server.traffic.concurrency) or 1)
+    except EnvironmentFault as fault:
+        gone = fault
+    pace = (time.perf_counter() - start) / (sum(sum(call.seconds) for call in calls) or 1)
+    for dialogue in dialogues:
+        for at, call in enumerate(dialogue):
+            if call.faults:
+                try:
+                    finding = _failed(server, call, contact=not gone)
+                except EnvironmentFault as fault:
+                    gone, finding = fault, Finding.failed(call.fixture, call.exchange, fault)
+                yield replace(finding, follows_failure=any(c.faults for c in dialogue[:at]))
+            elif len(call.seconds) == count:
+                yield _passed(server, call, pace)
+            elif not gone:
+                problem = "its sequence was given up, as another request of it got no answer"
+                outcome = Outcome(call.id, "skipped", "inconclusive", problem)
+                yield Finding(call.fixture, call.exchange, outcome, compared=call.compared)
+            call.unload()
+    if gone:
+        raise gone
+
+
+def _repeat(dialogues: Sequence[Dialogue], count: int, concurrency: int) -> None:
+    waiting, lock = (dialogue for _ in range(count) for dialogue in dialogues), threading.Lock()
+
+    def work() -> None:
+        try:
+            while True:
+                with lock:
+                    if (dialogue := next(waiting, None)) is None:
+                        return
+                if not any(call.faults and not call.answered for call in dialogue):
+                    play(dialogue)
+        finally:  # if the server is gone, the other threads stop too
+            with lock:
+                waiting.close()
+
+    if (threads := min(concurrency, count * len(dialogues))) > 1:
+        at_once([work] * threads)
+    else:
+        work()
+
+
+def _passed(server: Server, call: Call, pace: float) -> Finding:
+    details: dict[str, Any] = {"precision": call.precision}
+    notes: tuple[str, ...] = ()
+    if server.traffic.repeat:
+        details |= (timing := _latencies(call, server.traffic.concurrency or 1, pace))
+        spread = ", ".join(f"{name} {ms:.2f}" for name, ms in timing["latency_ms"].items())
+        notes = (
+            f"{timing['requests']:,} replies, {timing['requests_per_second']:g}/s; ms: {spread}",
+        )
+    warnings = (_RESENT,) if call.resent else ()
+    outcome = Outcome(call.id, "passed", warnings=warnings, details=details, notes=notes)
+    return Finding(call.fixture, call.exchange, outcome, compared=True)
+
+
+def _latencies(call: Call, concurrency: int, pace: float) -> dict[str, Any]:
+    """The report's fields. Calls that ran together share the elapsed time by their latencies."""
+    times, count = sorted(call.seconds), len(call.seconds)
+    return {
+        "requests": count,
+        "concurrency": concurrency,
+        "requests_per_second": round(count / (pace * sum(times)), 1),
+        "latency_ms": {
+            name: round(1000 * times[max(math.ceil(rank * count / 100) - 1, 0)], 3)
+            for name, rank in _RANKS.items()
+        },
+    }
+
+
+def _failed(server: Server, call: Call, contact: bool) -> Finding:
+    if gone := next((f for f in call.faults if isinstance(f, EnvironmentFault)), None):
+        return Finding.failed(call.fixture, call.exchange, gone)
+    if contact and call.faults[0].code in ("connection-lost", "invalid-reply"):
+        server.client.transport.reach()
+    if contact and (skipped := _lacks_encoding(server, call)):
+        return Finding(call.fixture, call.exchange, skipped)
+    wrong, total = len(call.faults), len(call.faults) + len(call.seconds)
+    lead = f"{wrong:,} of {total:,} replies were wrong. The first:" if server.traffic.repeat else ""
+    return explained(server, call, lead)
+
+
+def _lacks_encoding(server: Server, call: Call) -> Outcome | None:
+    sent, fault, reply = call.exchange, call.faults[0], call.wrong_reply
+    turned_down = reply and reply.status in _NOT_UNDERSTOOD and not is_about_size(reply)
+    if not turned_down and fault.code != "connection-lost":
+        return None
+    lack = format_named(sent.format).optional_encodings.get(sent.encoding)
+    if not lack or server.takes_encoding(sent):
+        return None
+    said = f"It answered {reply.refusal}" if reply else "It closed the connection"
+    outcome = Outcome(call.id, "skipped", lack[0], f"{lack[1]}. {said}")
+    # A warning also shows where a skip does not: in the counts, and beside a passed pytest.
+    crash = f"the server may have crashed on this encoding, and not just lack it. {said}"
+    return outcome if reply and reply.status != 500 else replace(outcome, warnings=(crash,))

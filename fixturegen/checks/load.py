@@ -1,0 +1,216 @@
+"""What was right alone must stay right beside other requests. The round takes a few seconds."""
+
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, cycle, islice
+
+from fixturegen.checks.batches import remixed
+from fixturegen.checks.calls import Call, Dialogue, Finding, at_once, play
+from fixturegen.checks.diagnosis import explained
+from fixturegen.checks.server import Server
+from fixturegen.core.copying import replace
+from fixturegen.core.errors import EnvironmentFault, Fault
+from fixturegen.core.outcome import Outcome
+from fixturegen.core.wording import counted, first_few
+from fixturegen.formats import format_named
+from fixturegen.formats.stored import digest, stored_case
+from fixturegen.store.units import Unit
+
+NAME = "under_load"
+IN_FLIGHT = 4
+_SECONDS, _ROUNDS, _CASES = 4, 3, 32
+_QUICK_SECONDS = 0.25
+_SHED = (429, 503, "RESOURCE_EXHAUSTED")
+_BAD_KINDS = ("missing-input", "wrong-shape")  # slips of any client, so safe for production
+
+
+@dataclass(frozen=True)
+class _Wave:
+    """Requests that are sent at the same moment."""
+
+    company: str
+    dialogues: Sequence[Dialogue]
+    bad: Callable[[], None] | None = None
+
+
+class _Model:
+    """The quickest of a model's requests that passed, and what became of them under load."""
+
+    def __init__(self, server: Server, by_unit: Sequence[Sequence[Dialogue]]) -> None:
+        self.server, self.call = server, by_unit[0][-1][0]
+        ranked = sorted(by_unit, key=lambda dialogues: _seconds(dialogues[-1]))[:_CASES]
+        slowest = max(_QUICK_SECONDS, 2 * _seconds(ranked[0][-1]))
+        self._cases = [each for each in ranked if _seconds(each[-1]) <= slowest]
+        self.cached = server.caches(self.call)
+        self.sent, self.shed = 0, ""
+        self.failure: Finding | None = None
+
+    @cached_property
+    def _by_shape(self) -> list[list[Sequence[Dialogue]]]:
+        """A server batches requests of one shape. Only different answers show a mix-up."""
+        groups: dict[Hashable, dict[bytes, Sequence[Dialogue]]] = {}
+        for dialogues in self._cases:
+            first = dialogues[-1][0]
+            case = stored_case(first.fixture, first.exchange.format)
+            shapes = frozenset((name, tensor.shape) for name, tensor in case.inputs.items())
+            groups.setdefault(shapes, {}).setdefault(digest(case.outputs), dialogues)
+        return sorted((list(group.values()) for group in groups.values()), key=len, reverse=True)
+
+    def _fresh(self, cases: Sequence[Sequence[Dialogue]], turn: int) -> list[Dialogue]:
+        """Each round has another encoding. Under a cache, each request is a new one."""
+        chosen = [dialogues[(-1 - turn) % len(dialogues)] for dialogues in cases]
+        unseen = (self.cached and remixed(self.server, dialogue[0]) for dialogue in chosen)
+        return [
+            [new] if new else [c.fresh() for c in old]
+            for old, new in zip(chosen, unseen, strict=True)
+        ]
+
+    def alike(self, turn: int, count: int) -> list[Dialogue]:
+        groups = [group for group in self._by_shape if len(group) > 1] or self._by_shape
+        return self._fresh(groups[turn % len(groups)][:count], turn)
+
+    def of_one_shape(self, turn: int, width: int) -> _Wave | None:
+        dialogues = self.alike(turn, width)
+        if self.cached and len(dialogues) < width:  # two new mixes of few rows may be equal
+            dialogues += self.alike(turn, width - len(dialogues))
+        return _Wave("other cases of its shape", dialogues) if len(dialogues) > 1 else None
+
+    def repeated(self, turn: int, width: int) -> _Wave:
+        return _Wave(
+            "copies of itself", self._fresh([self._cases[turn % len(self._cases)]] * width, turn)
+        )
+
+    def of_unequal_sizes(self, turn: int, width: int) -> _Wave | None:
+        count = min(width, len(self._by_shape))
+        groups = islice(cycle(self._by_shape), turn * count, (turn + 1) * count)
+        cases = [group[0] for group in groups]
+        return _Wave("requests of other sizes", self._fresh(cases, turn)) if count > 1 else None
+
+    def with_a_bad_request(self, turn: int, width: int) -> _Wave:
+        dialogues = self.alike(turn, width - 1)
+        bad = _bad_request(self.server, dialogues[0][0], _BAD_KINDS[turn % len(_BAD_KINDS)])
+        return _Wave("a bad request", dialogues, bad)
+
+
+def under_load(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
+    passed = server.passed()
+    models = {folder: _Model(server, by_unit) for folder, by_unit in passed.items()}
+    own = [models[folder] for folder in dict.fromkeys(u.folder for u in units) if folder in models]
+    if cached := [model.call.fixture.model for model in own if model.cached]:
+        server.warnings.append(
+            f"the server caches the replies of {first_few(cached, 5)}, so the cache may have "
+            "answered the stored cases. Only requests mixed from their rows are sure to be new"
+        )
+    if (width := server.traffic.concurrency or IN_FLIGHT) == 1:
+        return
+    deadline, gone = time.monotonic() + _SECONDS, None
+    try:
+        for wave in _waves(own, list(models.values()), width):
+            _send(wave, models)
+            # A server that stalls has used the time up too.
+            if time.monotonic() > deadline:
+                break
+    except EnvironmentFault as fault:
+        gone = fault
+    yield from (
+        model.failure or _passed(model, width)
+        for model in models.values()
+        if model.failure or (model.sent and model in own)
+    )
+    if gone:
+        raise gone
+    if unsent := [model.call.fixture.model for model in own if not model.sent]:
+        listed = first_few(unsent, 5)
+        server.warnings.append(f"the {_SECONDS} s under load did not reach {listed}. Use --only")
+
+
+def _waves(own: Sequence[_Model], everyone: Sequence[_Model], width: int) -> Iterator[_Wave]:
+    """The likeliest to show a fault come first, as time may run out."""
+
+    def beside_another(model: _Model, turn: int, width: int) -> _Wave | None:
+        others = [other for other in everyone if other is not model and not other.failure]
+        if not others:
+            return None
+        other = others[(everyone.index(model) + turn) % len(others)]
+        dialogues = [*model.alike(turn, width // 2), *other.alike(turn, width // 2)]
+        return _Wave("another model's requests", dialogues)
+
+    kinds = (
+        *(_Model.of_one_shape, _Model.of_unequal_sizes, _Model.with_a_bad_request),
+        *(beside_another, _Model.repeated),
+    )
+    for turn in range(_ROUNDS):
+        for kind in kinds:
+            waves = (kind(model, turn, width) for model in own if not model.failure)
+            yield from filter(None, waves)
+
+
+def _send(wave: _Wave, models: dict[str, _Model]) -> None:
+    calls = list(chain.from_iterable(wave.dialogues))
+    for call in calls:
+        call.preload()
+    jobs: list[Callable[[], object]] = [partial(play, dialogue) for dialogue in wave.dialogues]
+    try:
+        at_once([*filter(None, [wave.bad]), *jobs])
+    finally:
+        for dialogue in wave.dialogues:
+            model = models[str(dialogue[0].fixture.path.parent)]
+            model.sent += len(dialogue)
+            wrong = next((call for call in dialogue if call.faults), None)
+            if wrong and (reply := wrong.wrong_reply) and reply.status in _SHED and not wave.bad:
+                model.shed = reply.refusal or ""
+            elif wrong and not model.failure:
+                model.failure = _failed(model.server, wave, dialogue, wrong)
+
+
+def _failed(server: Server, wave: _Wave, dialogue: Dialogue, wrong: Call) -> Finding:
+    lead, alone = (
+        f"{wrong.id} was right alone, and wrong beside {wave.company}",
+        [c.fresh() for c in dialogue],
+    )
+    with suppress(EnvironmentFault):
+        if wrong.faults[0].code != "timeout":
+            play(alone)
+    if lasts := any(call.faults for call in alone):
+        lead += ". Afterwards it was wrong alone too"
+    finding = explained(server, wrong, lead)
+    others = {each[0].fixture.model for each in wave.dialogues} - {wrong.fixture.model}
+    outcome = replace(finding.outcome, id=f"{wrong.fixture.model}/{NAME}")
+    return replace(
+        finding,
+        outcome=outcome,
+        check=NAME,
+        diagnosis=None if lasts else "load",
+        beside=tuple(others),
+    )
+
+
+def _passed(model: _Model, width: int) -> Finding:
+    call, said = model.call, f"{counted(model.sent, 'request')}, up to {width} at once"
+    notes = (f"the server turns requests away under load: {model.shed}",) if model.shed else ()
+    outcome = Outcome(f"{call.fixture.model}/{NAME}", "passed", message=said, notes=notes)
+    return Finding(call.fixture, call.exchange, outcome, check=NAME)
+
+
+def _bad_request(server: Server, good: Call, kind: str) -> Callable[[], None]:
+    """Sends one that is made from a good one. Only its neighbours are judged."""
+    fixture, sent, body, client = good.fixture, good.exchange, b"{}", server.client
+    if format_named(sent.format).carries_tensors:
+        case = partial(stored_case, fixture, sent.format)
+        fixture = server.made(fixture, case, sent.format, negative=True)
+        bad = [e for e in fixture.exchanges if e.negative and e.encoding == sent.encoding]
+        sent = next((each for each in bad if each.negative == kind), bad[0])
+        body = fixture.read(sent.request)
+
+    def send() -> None:
+        with suppress(Fault):
+            client.send(fixture, sent, body, good.reply_limit, client.new_sequence_id())
+
+    return send
+
+
+def _seconds(dialogue: Dialogue) -> float:
+    return sum(min(call.seconds) for call in dialogue)

@@ -1,0 +1,241 @@
+"""A server under test: which protocols it speaks, and so which requests it gets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+
+from fixturegen.checks.calls import Call, Dialogue
+from fixturegen.checks.client import Client, served_as
+from fixturegen.core.case import Case, Exchange
+from fixturegen.core.errors import Fault, Unsupported
+from fixturegen.formats import NAMES, format_named
+from fixturegen.formats.base import Target
+from fixturegen.formats.encoded import encoded, response_bytes
+from fixturegen.formats.expectation import Expectation
+from fixturegen.formats.stored import stored_case
+from fixturegen.store.fixtures import Fixture, manifest_of, siblings
+from fixturegen.store.units import Unit
+
+_OTHER_CASES, _OTHER_BYTES = 100, 64 * 2**20
+_TRIALS = 8
+"""A server may lack one model, so this many are tried before a protocol counts as unknown."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What the user asked to be sent."""
+
+    formats: tuple[str, ...] = ()
+    repeat: int | None = None
+    concurrency: int | None = None
+
+    @property
+    def mixes(self) -> bool:
+        """Whether the repeats of different cases are in flight together."""
+        return bool(self.repeat) and (self.concurrency or 1) > 1
+
+
+class Server:
+    def __init__(self, client: Client, traffic: Traffic, units: Sequence[Unit]) -> None:
+        self.client, self.traffic, self.units = client, traffic, units
+        self._grpc = client.address.is_grpc
+        self._dialogues: dict[Unit, list[Dialogue]] = {}
+        self._takes: dict[tuple[str, str], bool] = {}
+        self._others: dict[tuple[Path, str], list[Expectation]] = {}
+        self.unsent: dict[Unit, Fault] = {}
+        """Why a unit has no request in some protocol that the server speaks."""
+        self.warnings: list[str] = []
+
+    def carried(self, fixture: Fixture) -> list[Exchange]:
+        """Its requests that this transport takes."""
+        return [e for e in fixture.exchanges if (e.grpc_method if self._grpc else e.http_path)]
+
+    def _stored(self, units: Sequence[Unit]) -> list[str]:
+        used = {sent.format for unit in units for sent in self.carried(unit.fixtures[0])}
+        return [name for name in NAMES if name in used]
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """The protocols that it may speak. One whose route the user gave rules out a guess."""
+        stored = self._stored(self.units)
+        others = [name for name in NAMES if format_named(name).carries_tensors]
+        others = others if any(unit.folder not in self._routed for unit in self.units) else []
+        return list(self.traffic.formats or dict.fromkeys([*stored, *others]))
+
+    @cached_property
+    def _spoken(self) -> list[str]:
+        """Of the tensor protocols: the stored ones that it speaks, or else another one."""
+        able = [name for name in self.candidates if format_named(name).carries_tensors]
+        if self.traffic.formats:
+            return able
+        stored = [name for name in self._stored(self.units) if name in able]
+        spoken = list(filter(self._speaks, stored))
+        if lacking := [name for name in stored if name not in spoken]:
+            both = (set(self._stored([unit])) for unit in self.units)
+            if any(own & set(spoken) and own & set(lacking) for own in both):
+                self.warnings.append(
+                    f"the server does not speak {lacking[0]}, so that was not sent"
+                )
+        return spoken or [name for name in able if name not in stored and self._speaks(name)]
+
+    def _speaks(self, name: str) -> bool:
+        form = format_named(name)
+        if self.client.ask(form.recognition(self._grpc)):
+            return True
+        for fixture, sent in islice(self.first_requests(name), _TRIALS):
+            reply = self.client.trial(fixture, sent)
+            if reply and self._grpc:
+                if reply.status == "UNIMPLEMENTED":
+                    return False
+                if isinstance(reply.status, str) or not reply.refusal:
+                    return True
+            elif reply and not reply.refusal:
+                with suppress(ValueError):
+                    encoding = form.reply_encoding(reply.headers, sent.encoding)
+                    return bool(form.decode_response(reply.body, encoding, reply.headers))
+            if not reply or reply.status != 404:
+                break
+        return False
+
+    def takes_encoding(self, sent: Exchange) -> bool:
+        """KServe takes the binary extension without declaring it, so some requests are tried."""
+        if (key := (sent.format, sent.encoding)) not in self._takes:
+            declared = self.client.ask(format_named(sent.format).declared_encodings(self._grpc))
+            tried = islice(self.first_requests(*key), _TRIALS)
+            self._takes[key] = (
+                key in self.client.answered
+                or sent.encoding in (declared or ())
+                or any((reply := self.client.trial(*pair)) and not reply.refusal for pair in tried)
+            )
+        return self._takes[key] or key in self.client.answered
+
+    def first_requests(
+        self, name: str, encoding: str | None = None
+    ) -> Iterator[tuple[Fixture, Exchange]]:
+        """One good request of each model."""
+        seen = set()
+        for unit in self.units:
+            with suppress(Fault):
+                if unit.folder not in seen and (own := self.in_format(unit.fixtures[0], name)):
+                    for sent in self.carried(own):
+                        if (
+                            sent.response
+                            and sent.format == name
+                            and encoding in (None, sent.encoding)
+                        ):
+                            seen.add(unit.folder)
+                            yield own, sent
+                            break
+
+    def in_format(self, fixture: Fixture, name: str) -> Fixture | None:
+        """As it is stored, or else encoded from its tensors. None if it has no tensors."""
+        stored = {sent.format for sent in fixture.exchanges}
+        if name in stored:
+            return fixture
+        if not (format_named(name).carries_tensors and manifest_of(fixture).signature.outputs):
+            return None
+        negative = any(sent.negative for sent in fixture.exchanges)
+        return self.made(fixture, partial(stored_case, fixture), name, negative)
+
+    def made(
+        self, source: Fixture, case: Callable[[], Case], name: str, negative: bool = False
+    ) -> Fixture:
+        """A fixture of this case, for this server. May raise Unsupported."""
+        form, config = format_named(name), self.client.config
+        model, ours = served_as(config, source), manifest_of(source).signature
+        scalars = {port.name for port in (*ours.inputs, *ours.outputs) if port.shape == ()}
+        theirs = self.client.ask(form.metadata(model, self._grpc)) if scalars else None
+        ports = (*theirs.inputs, *theirs.outputs) if theirs else ()
+        # Triton has no rank 0, and declares a scalar as [1].
+        lifted = any(port.name in scalars and port.shape == (1,) for port in ports)
+        target = Target(model, lifted, config.endpoint_rules(source.model), ours)
+        return encoded(source, case, form, target, negative)
+
+    @cached_property
+    def _routed(self) -> set[str]:
+        """The models that have files for a route that the user gave."""
+        own = (
+            u
+            for u in self.units
+            for name in self._stored([u])
+            if not format_named(name).carries_tensors
+        )
+        return {unit.folder for unit in own}
+
+    def _formats_of(self, unit: Unit) -> list[str]:
+        stored, asked = self._stored([unit]), self.traffic.formats
+        own = [name for name in stored if not format_named(name).carries_tensors]
+        if asked:
+            return [*self._spoken, *(name for name in own if name in asked)]
+        spoken = self._spoken if stored != own or not stored else []
+        spoken = [name for name in spoken if name in stored] or spoken
+        # If it speaks nothing that we know, its refusals of the stored files say why.
+        return [*spoken, *own] if spoken or unit.folder in self._routed else stored
+
+    def is_meant(self, unit: Unit) -> bool:
+        """Not so for a case that has no form for the route that its model is tested through."""
+        return bool(self.dialogues(unit)) or unit.folder not in self._routed or self._grpc
+
+    def dialogues(self, unit: Unit) -> list[Dialogue]:
+        """For each encoding that all its cases have, their good requests in it."""
+        if unit not in self._dialogues:
+            found = self._dialogues[unit] = []
+            for name in self._formats_of(unit):
+                try:
+                    fixtures = [self.in_format(fixture, name) for fixture in unit.fixtures]
+                except Unsupported as refusal:
+                    self.unsent[unit] = refusal
+                    continue
+                by_file = [self.calls(fixture, name) if fixture else {} for fixture in fixtures]
+                shared = (file for file in by_file[0] if all(file in own for own in by_file))
+                found += [[own[file] for own in by_file] for file in shared]
+        return self._dialogues[unit]
+
+    def calls(self, fixture: Fixture, name: str) -> dict[str, Call]:
+        """A fixture's good requests in one protocol, by file."""
+        good = (sent for sent in self.carried(fixture) if sent.response and sent.format == name)
+        return {sent.request: Call(self.client, fixture, sent) for sent in good}
+
+    def passed(self) -> dict[str, list[list[Dialogue]]]:
+        """By model and unit, what it has answered rightly, for the checks that build on that."""
+        right: dict[str, list[list[Dialogue]]] = {}
+        for unit, dialogues in self._dialogues.items():
+            if own := [each for each in dialogues if all(call.passed for call in each)]:
+                right.setdefault(unit.folder, []).append(own)
+        return right
+
+    def caches(self, call: Call) -> bool:
+        """Whether it says that it answers a repeated request of this model from a cache."""
+        model, form = (
+            served_as(self.client.config, call.fixture),
+            format_named(call.exchange.format),
+        )
+        return bool(self.client.ask(form.caches_replies(model, self._grpc)))
+
+    def other_answers(self, call: Call) -> list[Expectation]:
+        """Those of the model's first cases, selected or not, as a server may remember any."""
+        folder, sent = call.fixture.path.parent, call.exchange
+        if (key := (folder, sent.request)) not in self._others:
+            stored = next(u.fixtures[0] for u in self.units if u.folder == str(folder))
+            self._others = {
+                kept: found for kept, found in self._others.items() if kept[0] == folder
+            }
+            self._others[key] = list(self._answers(siblings(stored)[:_OTHER_CASES], sent))
+        return self._others[key]
+
+    def _answers(self, fixtures: Sequence[Fixture], sent: Exchange) -> Iterator[Expectation]:
+        room = _OTHER_BYTES
+        for fixture in fixtures:
+            with suppress(Fault):
+                own = self.in_format(fixture, sent.format)
+                if own and (call := self.calls(own, sent.format).get(sent.request)):
+                    room -= response_bytes(own, call.exchange.response or "")
+                    limits = call.expected.tolerances.values() if room >= 0 else None
+                    # Else any reply of its shape would fit.
+                    if limits is not None and (
+                        not limits or any(t.compare == "values" for t in limits)
+                    ):
+                        yield call.expected
