@@ -64,8 +64,8 @@ def _from_metadata(options: Options, address: Address, config: Config, console: 
     root, named = root_and_model(address)
     if named and options.only:
         raise invalid("the URL names a model, and so does --only", "Give the server's root")
-    if options.thorough is not None:
-        config = replace(config, build=replace(config.build, thorough=options.thorough))
+    thorough = config.build.thorough is not False if options.thorough is None else options.thorough
+    config = replace(config, build=replace(config.build, thorough=thorough))
     with closing(Client(root)) as client:
         client.wait(options.wait, v2.FORMAT.server_ready(root.is_grpc))
         recorder = ServerRecorder(client, Tree(options.out), config, console, options.force)

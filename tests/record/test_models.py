@@ -110,12 +110,12 @@ def test_a_canary_passes_and_one_that_is_2_percent_off_fails(made):
     assert run.results["ranker/synthetic_0/v2/request.json"]["code"] == "value-mismatch"
 
 
-def test_a_thorough_suite_keeps_to_the_batch_limit_and_the_rules(tmp_path):
+def test_the_default_suite_keeps_to_the_batch_limit_and_the_rules(tmp_path):
     rules = '[[model]]\nmatch = "ranker"\ninputs.x = { range = [5, 6] }'
     (tmp_path / "rules.toml").write_text(rules)
     with json_server(inference_server()) as server:
         url, flags = f"{server.url}/v2/models/ranker/infer", ("--config", tmp_path / "rules.toml")
-        run = reported("record", url, tmp_path / "out", "--thorough", *flags)
+        run = reported("record", url, tmp_path / "out", *flags)
         sent = [call.body["inputs"][0] for call in server.calls if call.body]
         assert reported("replay", tmp_path / "out", server.url).counts["passed"] == len(run.results)
     assert len(run.results) > 2 and {given["shape"][0] for given in sent} == {1, 2}
