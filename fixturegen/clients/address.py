@@ -12,11 +12,11 @@ from fixturegen.core.errors import EnvironmentFault, UsageError
 from fixturegen.core.secrets import (
     MASK,
     masked,
+    masked_url,
     secrets_in_environment,
     secrets_in_headers,
     secrets_in_url,
 )
-from fixturegen.core.secrets import masked_url as masked_url
 
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 # These describe the stored bytes, so another value would change what is tested.

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from fixturegen.core.mismatch import SHOWN_CHARACTERS
 from fixturegen.core.secrets import MASK, TELLING, spelled
-from fixturegen.core.secrets import SHORTEST_SECRET as SHORTEST_SECRET
 
 
 def without_cut_secrets(text: str, secrets: Iterable[str]) -> str:

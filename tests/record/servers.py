@@ -63,3 +63,8 @@ def json_server(answer):
 def lines_file(path, bodies):
     path.write_text("".join(f"{json.dumps(body)}\n" for body in bodies), "utf-8")
     return path
+
+
+def requests_passed(run):
+    """How many stored requests passed in a replay, leaving out its other rounds."""
+    return sum(status == "passed" for name, status in run.statuses.items() if "/request." in name)

@@ -9,7 +9,7 @@ import uuid
 import numpy as np
 import pytest
 
-from tests.record.servers import json_server, lines_file
+from tests.record.servers import json_server, lines_file, requests_passed
 from tests.support.cli import ROOT, build, fixturegen, reported, tree
 from tests.support.servers import serving
 
@@ -104,7 +104,7 @@ def test_each_model_is_recorded_or_says_why_not(made):
 
 def test_a_canary_passes_and_one_that_is_2_percent_off_fails(made):
     with json_server(inference_server()) as server:
-        assert reported("replay", made[0], server.url, "--repeat", 100).counts["passed"] == 1
+        assert requests_passed(reported("replay", made[0], server.url, "--repeat", 100)) == 1
         server.answer = inference_server(1.02)
         run = reported("replay", made[0], server.url, expect=1)
     assert run.results["ranker/synthetic_0/v2/request.json"]["code"] == "value-mismatch"
@@ -117,7 +117,7 @@ def test_the_default_suite_keeps_to_the_batch_limit_and_the_rules(tmp_path):
         url, flags = f"{server.url}/v2/models/ranker/infer", ("--config", tmp_path / "rules.toml")
         run = reported("record", url, tmp_path / "out", *flags)
         sent = [call.body["inputs"][0] for call in server.calls if call.body]
-        assert reported("replay", tmp_path / "out", server.url).counts["passed"] == len(run.results)
+        assert requests_passed(reported("replay", tmp_path / "out", server.url)) == len(run.results)
     assert len(run.results) > 2 and {given["shape"][0] for given in sent} == {1, 2}
     assert any(result.get("purpose") for result in run.results.values())
     stored = (tmp_path / "out").rglob("request.json")
@@ -160,7 +160,7 @@ def test_a_name_that_a_built_model_serves_leaves_the_tree_servable(tmp_path):
         reported("record", f"{server.url}/ranker", out, "--requests", bodies)
     assert run.results["ranker"]["code"] == "name-clash"
     with serving(out) as server:
-        assert reported("replay", out, server.http, "--only=ranker").counts["passed"] == 1
+        assert requests_passed(reported("replay", out, server.http, "--only=ranker")) == 1
 
 
 def test_another_kind_of_server_is_pointed_to_requests(tmp_path):
@@ -173,10 +173,10 @@ def test_what_grpc_gives_passes_over_http_and_is_served_again(tmp_path):
     build(zoo, tmp_path / "built", "--format", "v2", *only)
     with serving(tmp_path / "built", "--zoo", zoo) as server:
         run = reported("record", server.grpc, tmp_path / "out", "--no-thorough")
-        assert reported("replay", tmp_path / "out", server.http).counts == {"passed": 3}
+        assert requests_passed(reported("replay", tmp_path / "out", server.http)) == 3
     assert run.counts == {"built": 2}
     with serving(tmp_path / "out") as server:
-        assert reported("replay", tmp_path / "out", server.grpc).counts == {"passed": 2}
+        assert requests_passed(reported("replay", tmp_path / "out", server.grpc)) == 2
 
 
 def test_another_version_does_not_replace_a_recording(made):

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from fixturegen import open_fixtures
-from tests.record.servers import json_server, lines_file
+from tests.record.servers import json_server, lines_file, requests_passed
 from tests.support.cli import COMMAND, ROOT, build, fixturegen, reported, tree
 from tests.support.data_zoo import LFS_POINTER
 from tests.support.servers import serving
@@ -109,7 +109,7 @@ def test_a_healthy_canary_passes_100_replays_years_later(made):
 
     with json_server(altered(later)) as server:
         run = reported("replay", made.out, server.url, "--repeat", 100)
-    assert run.counts == {"passed": 3}
+    assert requests_passed(run) == 3
     assert [call.path for call in server.calls if call.body].count("/v1/rank") >= 300
 
 
@@ -398,7 +398,7 @@ def test_no_credential_is_stored_or_reported_even_if_echoed(tmp_path):
         (tmp_path / "bodies.jsonl").unlink()
         written = [path.read_text("utf-8") for path in tmp_path.rglob("*") if path.is_file()]
         again = reported("replay", tmp_path / "out", root + query, *flags)
-    assert run.counts == {"built": 2, "failed": 3} and again.counts == {"passed": 2}
+    assert run.counts == {"built": 2, "failed": 3} and requests_passed(again) == 2
     assert run.results["p/request_4"]["code"] == "holds-credential"
     everything = "".join([*written, run.said, json.dumps(run.report), again.said])
     assert [secret for secret in (*secrets, basic) if secret in everything] == []
@@ -466,7 +466,7 @@ def test_a_bad_file_is_refused_before_anything_is_sent(tmp_path, content, words)
 
 def test_serve_answers_as_recorded(made):
     with serving(made.out) as server:
-        assert reported("replay", made.out, server.http).counts == {"passed": 3}
+        assert requests_passed(reported("replay", made.out, server.http)) == 3
         other_spelling = json.dumps(BODIES[1], indent=2).encode()
         with urllib.request.urlopen(f"{server.http}/v1/rank", other_spelling) as reply:
             assert json.load(reply)["user"] == BIG + 2 * len(BODIES[1]["text"])
@@ -523,7 +523,7 @@ def test_credentials_in_a_path_a_body_and_a_reply_are_left_out(tmp_path):
         url = f"{server.url}/hooks/{hook}/run"
         unset = record(url, out, bodies, expect=2)
         run = record(url, out, bodies, "--html", tmp_path / "r.html", env=env, expect=1)
-        assert reported("replay", out, url, env=env).counts == {"passed": 1}
+        assert requests_passed(reported("replay", out, url, env=env)) == 1
         assert "unset-variable" in fixturegen("replay", out, url, expect=2).said
         assert "/hooks/***/run" in fixturegen("replay", out, server.url, env=env, expect=2).said
         server.answer = lambda call: answer(call, "dog")
@@ -579,7 +579,7 @@ def test_a_server_that_answers_503_as_it_loads_is_waited_for(out, tmp_path):
         return lambda call: ranking(call) if next(refusals, None) is None else (503, {})
 
     with json_server(loading()) as server:
-        assert reported("replay", out, server.url, "--wait", 60).counts == {"passed": 3}
+        assert requests_passed(reported("replay", out, server.url, "--wait", 60)) == 3
         server.answer = loading()
         run = record(f"{server.url}/p", tmp_path / "new", BODIES[:1], "--wait", 60)
         assert run.counts == {"built": 1}
