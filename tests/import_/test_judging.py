@@ -60,10 +60,8 @@ def test_rounding_is_let_through_and_build_agrees(toy, tmp_path):
     assert 1e-5 < each["y"]["atol"] == stored["atol"] < 2e-3 and each["z"]["atol"] == 1e-5
     assert build(tmp_path / "zoo", tmp_path / "out", "--strict").counts == {"built": 1}
     bounds.unlink()
-    assert (
-        "gives other outputs"
-        in build(tmp_path / "zoo", tmp_path / "out", "--strict", expect=1).said
-    )
+    # `build` measures that noise too, and so takes the exact answer by itself.
+    assert build(tmp_path / "zoo", tmp_path / "out", "--strict").counts == {"built": 1}
 
 
 def test_more_than_rounding_takes_a_rule(toy, tmp_path):

@@ -1,16 +1,11 @@
 """A failure says what its case is for, where its rows came from, and what pattern it has."""
 
-import shlex
-import threading
-import time
-
 import numpy as np
 import pytest
 
-from fixturegen import replay
 from tests.replay.support import against, amend, both, codes
-from tests.support.cli import build, reported
-from tests.support.wrong_servers import Behaviour, compute, running, write_model
+from tests.support.cli import build
+from tests.support.wrong_servers import Behaviour, compute, write_model
 
 FOUR = np.arange(1, 13, dtype=np.float32).reshape(4, 3)
 CASES = {"first": FOUR, "negative_values": -(FOUR**2), "one_row": FOUR[:1] + 100, "second": FOUR**3}

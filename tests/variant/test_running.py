@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.cli import fixturegen
+from tests.support.cli import ROOT, build, fixturegen
 from tests.support.variant_zoo import save
 
 TRAP = """(int32[1] x) => (int32[1] y) <int32[1] low = {-2147483648}, int32[1] one = {1}>
@@ -16,13 +16,19 @@ ENDLESS = """(float[1] x) => (float[1] y) <bool yes = {1}> {
 }"""
 
 
+@pytest.fixture(scope="module")
+def older_report(tmp_path_factory):
+    model = ROOT / "sample_zoo/opset17/text_sentiment"
+    return json.dumps(build(model, tmp_path_factory.mktemp("out"), "--no-verify").report, indent=2)
+
+
 @pytest.fixture(params=["variant", "bench"])
-def verb(request, tmp_path):
+def verb(request, tmp_path, older_report):
     """Runs it on the folder m, over an older report, and gives the new report's codes."""
 
     def run(*flags, expect):
         own = ["v", "--opset", 18] if request.param == "variant" else ["--runs", 2]
-        (report := tmp_path / "report.json").write_text("older")
+        (report := tmp_path / "report.json").write_text(older_report)
         fixturegen(request.param, "m", *own, *flags, "--json", report, cwd=tmp_path, expect=expect)
         assert not (expect and (tmp_path / "v").exists())
         found = json.loads(report.read_text())
