@@ -1,10 +1,8 @@
 """Usage: demo.py OUT. Builds, serves and replays the sample zoo, then catches a broken server."""
 
 import shlex
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 MODEL = "sample_zoo/opset17/text_sentiment/model.onnx"
 FIXTUREGEN = [sys.executable, "-m", "fixturegen"]
@@ -16,11 +14,9 @@ def shown(*arguments: str) -> list[str]:
 
 
 def serve_and_replay(out: str) -> int:
-    if code := subprocess.call(
-        shown("build", "sample_zoo", out, "--format=ort", "--format=v2", "--negative")
-    ):
+    if code := subprocess.call(shown("build", "sample_zoo", out)):
         return code
-    command = shown("serve", out, "--http", "0", "--grpc", "0")
+    command = shown("serve", out, "--zoo", "sample_zoo", "--http", "0", "--grpc", "0")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as server:
@@ -37,26 +33,23 @@ def serve_and_replay(out: str) -> int:
             server.terminate()
 
 
-def catch_a_dropped_mask(out: Path) -> int:
-    """0 if the plain fixtures pass the broken server, and the thorough ones fail it."""
-    (zoo := out / "zoo/sentiment").mkdir(parents=True, exist_ok=True)
-    shutil.copy(MODEL, zoo)
-    server = (
-        f"{shlex.join([sys.executable, 'examples/server.py', MODEL])} {{http_port}} --drop-mask"
-    )
-    codes = []
-    for name, flags in (("plain", []), ("thorough", ["--thorough"])):
-        tree = str(out / name)
-        subprocess.check_call(shown("build", str(zoo.parent), tree, "--format=v2", *flags))
-        codes.append(subprocess.call(shown("replay", tree, "http://127.0.0.1", "--launch", server)))
+def catch_a_dropped_mask(out: str) -> int:
+    """0 if the healthy server passes, and the broken one fails."""
+    if code := subprocess.call(shown("build", MODEL, out)):
+        return code
+    server = f"{shlex.join([sys.executable, 'examples/server.py', MODEL])} {{http_port}}"
+    codes = [
+        subprocess.call(shown("replay", out, "http://127.0.0.1", "--launch", command))
+        for command in (server, f"{server} --drop-mask")
+    ]
     if codes != [0, 1]:
         return 1
-    print("\nThat server drops the attention mask. Only the thorough suite has caught it.")
+    print("\nThe second server drops the attention mask, and the suite has caught it.")
     return 0
 
 
 def main(out: str) -> int:
-    return serve_and_replay(f"{out}/fixtures") or catch_a_dropped_mask(Path(out))
+    return serve_and_replay(f"{out}/fixtures") or catch_a_dropped_mask(f"{out}/sentiment")
 
 
 if __name__ == "__main__":

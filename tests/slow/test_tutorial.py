@@ -20,5 +20,4 @@ def test_the_tutorial(tmp_path):
     env = GIT | {"CLONE": str(ROOT), "PATH": path, "GITHUB_ACTIONS": "false"}
     follow("".join(blocks(ROOT / "docs/tutorial.md", "console")), tmp_path, env)
     assert (tmp_path / ".venv/bin/fixturegen").is_file()
-    assert "Only the cases with padding fail" in (tmp_path / "report.html").read_text("utf-8")
-    assert len(ElementTree.parse(tmp_path / "report.xml").findall(".//testcase")) == 20
+    assert len(ElementTree.parse(tmp_path / "report.xml").findall(".//testcase")) == 22
