@@ -13,10 +13,7 @@ _ENCODINGS = (
 
 
 def decode_text(data: bytes) -> str:
-    """Without a byte order mark, and with its line ends as they are.
-
-    Raises a UnicodeError, whose message follows the file's name, if the bytes are no text.
-    """
+    """Without a byte order mark. A UnicodeError's message follows the file's name."""
     return decoded(data)[0]
 
 

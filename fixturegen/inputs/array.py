@@ -62,9 +62,7 @@ def load_npz(path: str, signature: Signature) -> tuple[Labelled, Labelled]:
         legacy = members.keys() <= {"inputs", "outputs"}
         if not legacy:
             _require_known(list(members), list(takes | gives), path)
-        arrays = {
-            key: _array(archive, member, _label(path, key)) for key, member in members.items()
-        }
+        arrays = {key: _array(archive, member, path) for key, member in members.items()}
         # A model may itself call its tensors "inputs" and "outputs".
         fitting = (k in ports and ports[k].takes_shape(a.shape) for k, a in arrays.items())
         if legacy and not all(fitting):
@@ -89,11 +87,12 @@ def named_arrays(
         members = _members(archive, path)
         wanted = {key: member for key, member in members.items() if key in names}
         require_within(path, sum(member.file_size for member in wanted.values()), limit, "bytes")
-        arrays = {key: _array(archive, member, _label(path, key)) for key, member in wanted.items()}
+        arrays = {key: _array(archive, member, path) for key, member in wanted.items()}
     return arrays, [key for key in members if key not in wanted]
 
 
-def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str) -> Array:
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str) -> Array:
+    label = _label(path, member.filename.removesuffix(".npy"))
     with archive.open(member) as stream:
         return _values(stream, _header(stream, member.file_size, label))
 

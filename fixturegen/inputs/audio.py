@@ -12,19 +12,8 @@ from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.core.port_names import LENGTHS, RATE
 from fixturegen.core.signature import Port
-from fixturegen.inputs.batches import (
-    Batch,
-    Intake,
-    deal,
-    fixed_batch,
-    fixed_size,
-    mismatch,
-    only_input,
-    place_of,
-    require_within,
-    shaped,
-    stacked,
-)
+from fixturegen.inputs.batches import Batch, Intake, mismatch, place_of, require_within
+from fixturegen.inputs.fitting import deal, fixed_batch, fixed_size, only_input, shaped, stacked
 from fixturegen.inputs.pretrained import Processor, feature_extractor, stated_steps
 from fixturegen.store.heads import checked_head
 from fixturegen.tensors.arrays import Array

@@ -39,7 +39,7 @@ class Misfit(ValueError):
 
 def _plain(cell: str) -> str:
     """With the sign first, where accountants write (5) or 5-."""
-    text = cell.translate(_PLAIN).strip().lower()
+    text = (cell.translate(_PLAIN).strip() or cell.strip()).lower()  # a lone $ is no gap
     if text[-1:] in ("-", ")") and (found := re.fullmatch(r"\((.+)\)|(.+)-", text)):
         return f"-{found[1] or found[2]}"
     return text
@@ -81,6 +81,12 @@ def from_cells(cells: Sequence[Any], element: ElementType, mark: str | None) -> 
         return from_numpy(np.array([float(cell) for cell in cells]), element)
     values = [_value(at, c, element, mark) if type(c) is str else c for at, c in enumerate(cells)]
     return from_values(values, element)
+
+
+def is_unit(cell: Any) -> bool:
+    """Such as kg, [m/s], m2 or %, and not a number, a gap or a longer text."""
+    unit = r"(?![+-]?(nan|inf|#)|-+$)[^\d\s]{1,10}[23]?[\])]?"
+    return (text := str(cell).strip().lower()) not in _WORDS and bool(re.fullmatch(unit, text))
 
 
 def cell_text(cell: Any) -> str:

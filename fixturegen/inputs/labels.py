@@ -24,6 +24,7 @@ from fixturegen.tensors.arrays import to_array
 _BEST = 5
 _LITERAL_CHARACTERS = 2**20  # Python's parser needs hundreds of bytes for each
 _NUMBERED = re.compile(r"([0-9]{1,9})(\s*:\s+|\t+|\s*[:,;]\s*| +)(\S.*)")
+_INDEX = re.compile(r"([0-9]{1,9})(?:[.,]0{1,2})?")
 _FORMS = 'Use one label per line, a JSON list, or a JSON map such as {"0": "cat", "1": "dog"}'
 
 
@@ -84,10 +85,14 @@ def _rows(lines: list[str]) -> Iterable[tuple[Any, Any]]:
     for mark in ",;\t":
         cells = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         rows = [kept for row in cells if (kept := [cell.strip() for cell in row if cell.strip()])]
-        for index in (0, 1):
-            body = list(dropwhile(lambda row: not row[index:] or not row[index].isdecimal(), rows))  # noqa: B023
-            if body and all(len(row) == 2 for row in body):
-                return [(row[index], row[1 - index]) for row in body]
+        for at in (0, 1):
+            body = list(dropwhile(lambda row: not _INDEX.fullmatch("".join(row[at:][:1])), rows))  # noqa: B023
+            if len({*map(len, body)}) == 1:
+                indices = (columns := [*zip(*body, strict=True)]).pop(at)
+                # Of several, a column that repeats the indices or never changes names nothing.
+                names = [c for c in columns if not columns[1:] or (c != indices and len({*c}) > 1)]
+                if len(names) == 1:
+                    return zip(indices, names[0], strict=True)
     rows = list(csv.reader(line.rstrip(",;") for line in lines))
     if any(len(row) > 1 for row in rows):
         raise ValueError("a table needs a label, or an index and a label, in every row")
@@ -117,13 +122,13 @@ def _lines(lines: list[str]) -> Iterable[tuple[Any, Any]]:
 def _indexed(entries: Iterable[tuple[Any, Any]]) -> dict[int, str]:
     labels: dict[int, str] = {}
     for key, label in entries:
-        if not re.fullmatch("[0-9]{1,9}", str(key).strip()):
+        if not (index := _INDEX.fullmatch(str(key).strip())):
             raise ValueError(f'the key "{str(key)[:60]}" is not a class index')
         if type(label) not in (str, int):
             raise ValueError(f"the label of class {key} is not text")
-        if int(key) in labels:
+        if int(index[1]) in labels:
             raise ValueError(f"class {key} is named twice")
-        labels[int(key)] = _tidy(str(label))
+        labels[int(index[1])] = _tidy(str(label))
     if not labels:
         raise ValueError("it holds none")
     return labels
@@ -189,8 +194,7 @@ def _names(label: str) -> list[str]:
 def _require_first(
     wanted: str | int, best: list[TopClass], labels: dict[int, str], path: str
 ) -> None:
-    if isinstance(wanted, str):
-        wanted = _tidy(wanted)
+    wanted = _tidy(wanted) if isinstance(wanted, str) else wanted
     if wanted in (best[0].index, *_names(best[0].label)):
         return
     known = [name for label in labels.values() for name in _names(label)]

@@ -104,11 +104,9 @@ def companions(kind: Kind, model: ZooModel, rule: ModelRule, config: Config) -> 
         beside = {name: posixpath.join(folder, name) for name in kind.companions}
         named = {n: path for n, path in beside.items() if os.path.lexists(config.resolve(path))}
         return Companions(named=named if folder == file else named | {TOKENIZER: file})
-    return (
-        Companions(packed=kind.companions)
-        if model.archive
-        else Companions(_near(kind.companions, model))
-    )
+    if model.archive:
+        return Companions(packed=kind.companions)
+    return Companions(_near(kind.companions, model))
 
 
 def _near(names: Sequence[str], model: ZooModel) -> dict[str, str]:

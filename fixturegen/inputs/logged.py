@@ -3,20 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from fixturegen.core import limits
-from fixturegen.core.errors import nearest
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensor, describe
 from fixturegen.inputs.array import named_arrays
-from fixturegen.inputs.batches import (
-    Batch,
-    Intake,
-    deal,
-    fixed_size,
-    mismatch,
-    place_of,
-    require_within,
-    typed,
-)
+from fixturegen.inputs.batches import Batch, Intake, mismatch, place_of, require_within
+from fixturegen.inputs.fitting import deal, fixed_size, lacking, typed
 from fixturegen.tensors.arrays import Array, from_array
 
 
@@ -30,14 +21,15 @@ def batches(
 ) -> Iterator[Batch]:
     """`part` says which of a file's sets of arrays this is, if it has several."""
     label = f"{path} {part}".strip()
-    if not arrays:
-        held, names = (", ".join(f'"{key}"' for key in keys) for keys in (surplus, intake.ports))
-        problem = f"{label} holds {held or 'nothing'}, and the model's inputs are {names}"
-        raise mismatch(problem, "Name each array after its input")
+    if absent := lacking(arrays, intake, has_lists=True) if arrays else list(intake.ports):
+        held, names = (", ".join(f'"{k}"' for k in keys) for keys in ([*arrays, *surplus], absent))
+        problem = f"{label} holds {held or 'nothing'}, and no array for input {names}"
+        raise mismatch(problem, "Name each array after its input, or add an `inputs` rule")
     ports = {name: port for name, port in intake.ports.items() if name in arrays}
     cast = {name: typed(label, arrays[name], port) for name, port in ports.items()}
     require_within(label, sum(a.nbytes for a in cast.values()), limits.DATA_BYTES, "bytes")
-    unused = [_surplus(place_of(path, part), key, intake) for key in surplus]
+    left_out = "which is no input of the model, so it is left out"
+    unused = [f'{place_of(path, part)} holds "{key}", {left_out}' for key in surplus]
     by_row = _by_row(cast, ports)
     if not by_row:
         tensors = {name: _fitted(label, cast[name], port) for name, port in ports.items()}
@@ -72,12 +64,6 @@ def _by_row(arrays: Mapping[str, Array], ports: Mapping[str, Port]) -> list[str]
         for name, array in ranked.items()
         if len(array) == len(ranked[lead]) and fixed_size(ports[name], 0) == size
     ]
-
-
-def _surplus(place: str, key: str, intake: Intake) -> str:
-    close = nearest(key, intake.ports)
-    hint = f'. Did you mean "{close}"?' if close else ""
-    return f'{place} holds "{key}", which is no input of the model, so it is left out{hint}'
 
 
 def _fitted(label: str, array: Array, port: Port) -> Tensor:

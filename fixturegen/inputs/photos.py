@@ -10,18 +10,8 @@ from fixturegen.core.copying import replace
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.inputs import pretrained
-from fixturegen.inputs.batches import (
-    Batch,
-    Intake,
-    deal,
-    fixed_batch,
-    mismatch,
-    only_input,
-    place_of,
-    require_within,
-    shaped,
-    stacked,
-)
+from fixturegen.inputs.batches import Batch, Intake, mismatch, place_of, require_within
+from fixturegen.inputs.fitting import deal, fixed_batch, only_input, shaped, stacked
 from fixturegen.inputs.picture import MAX_PIXELS, load_image, read_picture
 from fixturegen.tensors.arrays import from_array, to_array
 

@@ -65,8 +65,7 @@ def _array(value: object) -> Array:
     """A copy, as a generator may fill one buffer again and again."""
     array = np.asarray(value).copy()
     # Of a plain list, NumPy would round the whole numbers beside a decimal, or make text of them.
-    plain = isinstance(value, list | tuple) and array.dtype.kind in "fU"
-    if not plain:
+    if not isinstance(value, list | tuple) or array.dtype.kind not in "fU":
         return array
     items = np.array(value, object)
     values = [item.item() if isinstance(item, np.generic) else item for item in items.flat]

@@ -14,8 +14,8 @@ from fixturegen.inputs import kinds
 from fixturegen.inputs.files import read_settings, read_text
 from fixturegen.tensors.arrays import Array
 
-Folder = str | Mapping[str, str]
-"""A model's folder, or the paths of its files by their usual names."""
+Folder = Mapping[str, str]
+"""The paths of a model's files, by their usual names."""
 
 # A file written by hand names no class. If it has only these keys, the plainest class reads it.
 _PLAIN_STEPS = {
@@ -69,8 +69,6 @@ class Processor:
 
 
 def _files(folder: Folder, names: Sequence[str]) -> dict[str, str]:
-    if isinstance(folder, str):
-        folder = {name: os.path.join(folder, name) for name in os.listdir(folder)}
     files = {name: folder[name] for name in names if name in folder}
     # With settings alone, transformers would make a tokenizer that knows no word.
     if not files.keys() & {*kinds.PROCESSOR_FILES[:2], kinds.TOKENIZER, "vocab.txt", "merges.txt"}:

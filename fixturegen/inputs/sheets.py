@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import dropwhile, islice
@@ -18,6 +19,12 @@ from fixturegen.inputs.exact import cell_text
 from fixturegen.inputs.files import read_bytes, read_text
 
 _HEAD_CHARACTERS, _HEAD_ROWS = 2**20, 100
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
+_NO_VALUE = "(a formula without a value)"
+_FAILED_FORMULA = re.compile(  # #N/A is how people mark a gap, and a "str" may be empty
+    rb'<c( r="\w+")(?![^>]*"str")[^>/]*>(?=<f|<v>#)(?:<f[^>]*>(?:[^<]*</f>)?)?'
+    rb"(?:<v ?/>|<v>(?:#(?!N/A)[^<]*)?</v>)?</c>"
+)
 _SUMS = re.compile(r"\s*((grand|sub)[ -]?)?(totals?|sum):?\s*", re.I)
 
 
@@ -69,16 +76,13 @@ def workbook(path: str, wanted: set[str], width: int | None) -> Table:
         import python_calamine as calamine
     except ImportError as error:
         raise missing_extra("tables", f"Reading the workbook {path}") from error
-    data = read_bytes(path)
     try:
-        members = zipfile.ZipFile(io.BytesIO(data)).infolist() if data[:2] == b"PK" else []
-        require_within(path, sum(m.file_size for m in members), limits.DATA_BYTES, "bytes")
-        book = calamine.load_workbook(io.BytesIO(data))
+        book = calamine.load_workbook(io.BytesIO(_marked(path, read_bytes(path))))
         shown = (s for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible)
         sheets = [book.get_sheet_by_name(sheet.name) for sheet in shown]
         found = [(_header(_filled(sheet), wanted, width), sheet) for sheet in sheets]
         best = max(header.fit[:2] for header, _ in found)
-    except (calamine.CalamineError, zipfile.BadZipFile, ValueError) as error:
+    except (calamine.CalamineError, *_DAMAGE) as error:
         problem = f"{path} is not a workbook that can be read: {error}"
         raise Fault("invalid-data", problem, "Save it again, with no password") from error
     (header, sheet), *others = (pair for pair in found if pair[0].fit[:2] == best)
@@ -87,6 +91,18 @@ def workbook(path: str, wanted: set[str], width: int | None) -> Table:
         raise mismatch(problem, "Hide the sheets that are not meant, or save each in its own file")
     require_within(path, sheet.height - 1, limits.DATA_ROWS, "rows")
     return _table(path, partial(_filled, sheet), header, sheet.height, "")
+
+
+def _marked(path: str, data: bytes) -> bytes:
+    """With a text for each .xlsx formula that has no value, as calamine would show a gap."""
+    if data[:2] != b"PK":
+        return data
+    old, cell = zipfile.ZipFile(io.BytesIO(data)), rf'<c\1 t="str"><v>{_NO_VALUE}</v></c>'.encode()
+    require_within(path, sum(m.file_size for m in old.infolist()), limits.DATA_BYTES, "bytes")
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as new:
+        for name in set(old.namelist()):
+            new.writestr(name, _FAILED_FORMULA.sub(cell, old.read(name)))
+    return copy.getvalue()
 
 
 def _filled(sheet: Any) -> Iterator[Row]:
@@ -133,6 +149,10 @@ def _table(
             if again and again != keys and sorted(again) == sorted(keys):
                 problem = f"{path} {unit} {line} repeats the header in another order"
                 raise Fault("invalid-data", problem, "Save each table in a file of its own")
+            if not mark and (failed := [at for at in columns if cells[at] == _NO_VALUE]):
+                problem = f'{path} row {line}, column "{names[failed[0]]}" has a formula with an'
+                remedy = "Mend it, and save the workbook from a spreadsheet program"
+                raise Fault("invalid-data", f"{problem} error or with no saved value", remedy)
             if again != keys:  # as where two exports were joined
                 yield line, [cells[at] for at in columns]
         if extent > 1 and width and _SUMS.fullmatch(str(next(filter(None, cells), ""))):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fixturegen.core import limits
+from fixturegen.core.copying import replace
 from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Port
@@ -20,14 +21,12 @@ from fixturegen.inputs.batches import (
     Intake,
     Row,
     Table,
-    deal,
-    fixed_batch,
     mismatch,
     place_of,
     require_within,
-    shaped,
 )
-from fixturegen.inputs.exact import Misfit, decimal_marks, from_cells, from_values
+from fixturegen.inputs.exact import Misfit, decimal_marks, from_cells, from_values, is_unit
+from fixturegen.inputs.fitting import deal, fixed_batch, lacking, shaped
 from fixturegen.inputs.sheets import folded
 from fixturegen.tensors.arrays import Array
 
@@ -35,7 +34,6 @@ ColumnsByInput = dict[str, list[int]]
 """The columns of each input."""
 
 _NO_NAME = re.compile(r"(Unnamed: [0-9.]+)?")
-_BESIDE_TOKENS = re.compile(r"mask|position|type_ids|use_cache", re.I)
 _EXCERPT_CELLS = 30
 _BLOCK_ROWS = 4096  # so that a large table is never held as Python objects
 
@@ -56,7 +54,9 @@ def _load(path: str, intake: Intake) -> Table:
 def read(path: str, intake: Intake) -> Iterator[Batch]:
     table = _load(path, intake)
     choice = _choose(table, intake)
-    arrays, provenance = _read(table, choice, intake)
+    numeric = [at for n in choice if intake.ports[n].element is not STRING for at in choice[n]]
+    table = _without_units(table, numeric) if table.separator is not None else table
+    arrays, provenance = _read(table, choice, numeric, intake)
     sizes = (fixed_batch(intake.ports[name], array.ndim - 1) for name, array in arrays.items())
     fixed = next(filter(None, sizes), None)
     texts = any(array.dtype == object for array in arrays.values())
@@ -78,12 +78,10 @@ def _choose(table: Table, intake: Intake) -> ColumnsByInput:
             if not anothers and not (several and len(intake.open_ports) == 1):
                 choice[name] = [found]
     choice = choice or _all_columns(table, intake)
-    for port in intake.open_ports:
-        follows = (table.nested or intake.rule.steps) and _BESIDE_TOKENS.search(port.name)
-        if port.name not in choice and not follows:
-            close = suggestion(port.name, (table.header[at] for at in _named(table)))
-            remedy = f"{close}\nName its column in `columns`, or give it values in an `inputs` rule"
-            raise mismatch(f'{table.path} has no column for input "{port.name}"', remedy)
+    for name in lacking(choice, intake, bool(table.nested)):
+        close = suggestion(name, (table.header[at] for at in _named(table)))
+        remedy = f"{close}\nName its column in `columns`, or give it values in an `inputs` rule"
+        raise mismatch(f'{table.path} has no column for input "{name}"', remedy)
     return choice
 
 
@@ -145,6 +143,16 @@ def _all_columns(table: Table, intake: Intake) -> ColumnsByInput:
     return {fitting[0].name: named}
 
 
+def _without_units(table: Table, numeric: list[int]) -> Table:
+    """Without a first row that has no value at all, and a unit where a number belongs."""
+    line, cells = next(iter(table.rows([*numeric, *_named(table)])), (0, ()))
+    filled = [cell for cell in cells if cell != ""]
+    if not any(cells[: len(numeric)]) or not all(map(is_unit, filled)):
+        return table
+    doubts = [*table.warnings, f"{table.unit} {line} is taken for units, so it is left out"]
+    return replace(table, rows=lambda at: islice(table.rows(at), 1, None), warnings=doubts)
+
+
 def _blocks(table: Table, columns: Sequence[int]) -> Iterator[tuple[list[Row], dict[int, Any]]]:
     """Some rows, and their cells by column."""
     rows = iter(table.rows(columns))
@@ -153,14 +161,13 @@ def _blocks(table: Table, columns: Sequence[int]) -> Iterator[tuple[list[Row], d
 
 
 def _read(
-    table: Table, choice: ColumnsByInput, intake: Intake
+    table: Table, choice: ColumnsByInput, numeric: list[int], intake: Intake
 ) -> tuple[dict[str, Array], list[str]]:
     used = list(dict.fromkeys(at for columns in choice.values() for at in columns))
     blocks: dict[str, list[Array]] = {name: [] for name in choice}
     shapes: dict[int, tuple[int, ...]] = {}
     provenance: list[str] = []
     shown = _EXCERPT_CELLS if table.most_rows <= EXCERPT_ROWS else 0
-    numeric = [at for n in choice if intake.ports[n].element is not STRING for at in choice[n]]
     marks, size = {}, 0
     if table.separator is not None and numeric:
         marks = decimal_marks((cells for _, cells in _blocks(table, numeric)), table.separator)

@@ -12,19 +12,9 @@ from fixturegen.core.port_names import LENGTHS, POSITIONS
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 from fixturegen.inputs import pretrained
-from fixturegen.inputs.batches import (
-    EXCERPT_ROWS,
-    Batch,
-    Intake,
-    deal,
-    fixed_batch,
-    fixed_size,
-    only_input,
-    place_of,
-    require_within,
-    shaped,
-)
+from fixturegen.inputs.batches import EXCERPT_ROWS, Batch, Intake, place_of, require_within
 from fixturegen.inputs.files import read_text
+from fixturegen.inputs.fitting import deal, fixed_batch, fixed_size, only_input, shaped
 from fixturegen.tensors.arrays import Array
 
 _BLOCK_TEXTS = 1024  # so that a large file's tokens are never held as Python objects

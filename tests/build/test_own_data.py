@@ -106,14 +106,17 @@ def add_texts(zoo):
 
 
 def add_arrays(zoo):
-    log = saved(np.savez, x=X, k=7, w=[1, 2, 3], when=np.array([{}], object))
+    rest = {"k": 7, "w": [1, 2, 3]}
+    log = saved(np.savez, x=X, **rest, when=np.array([{}], object))
     zoo.add("logged", LOGGED, {"day 1.npz": log}, "batch = 2")
-    zoo.add("lossy", LOGGED, {"log.npz": saved(np.savez, x=np.array([[1, 2], [3, 2**24 + 1]]))})
-    zoo.add("narrow", LOGGED, {"log.npz": saved(np.savez, k=2**31)})
-    zoo.add("one_row", LOGGED, {"log.npz": saved(np.savez, x=X[0])})
+    zoo.add("lossy", LOGGED, {"log.npz": saved(np.savez, x=[[1, 2], [3, 2**24 + 1]], **rest)})
+    zoo.add("narrow", LOGGED, {"log.npz": saved(np.savez, x=X, k=2**31, w=[1, 2, 3])})
+    zoo.add("one_row", LOGGED, {"log.npz": saved(np.savez, x=X[0], **rest)})
     zoo.add("strangers", LOGGED, {"log.npz": saved(np.savez, y=X)})
-    twins = dict.fromkeys(["a/log.npz", "b/log.npz"], saved(np.savez, x=X))
+    twins = dict.fromkeys(["a/log.npz", "b/log.npz"], saved(np.savez, x=X, **rest))
     zoo.add("twins", LOGGED, twins, data="**/*.npz")
+    zoo.add("partial", LOGGED, {"log.npz": saved(np.savez, x=X, k=7, ww=[1, 2, 3])})
+    zoo.add("filled", LOGGED, {"log.npz": saved(np.savez, x=X, k=7)}, "inputs.w.fill = 4")
     zoo.add("absent", LOGGED, data="logs/*.npz")
     zoo.add("unnamed", LOGGED, keys="batch = 2")
     for name, text in {"cases": "1\n2\n", "one": "-", "nothing": "-", "cased": "-"}.items():
@@ -205,6 +208,7 @@ def test_logged_arrays(zoo):
     assert lists(zoo, "logged/day 1_0") == {"x": [[0, 1], [2, 3]], "k": 7, "w": [1, 2, 3]}
     assert lists(zoo, "logged/day 1_1") == {"x": [[4, 5]], "k": 7, "w": [1, 2, 3]}
     assert '"when"' in zoo.warnings("logged/day 1_0")
+    assert lists(zoo, "filled/log")["w"] == [4, 4, 4]
     assert zoo.cases("twins") == ["a_log", "b_log"]
 
 
@@ -263,6 +267,7 @@ REFUSED = {
     "narrow": ("data-mismatch", "int32 cannot hold"),
     "one_row": ("data-mismatch", "batch axis"),
     "strangers": ("data-mismatch", '"y"', '"x"'),
+    "partial": ("data-mismatch", '"ww"', 'no array for input "w"'),
     "absent": ("no-data", "logs/*.npz"),
     "nothing": ("prepare-failed", "NoneType"),
     "cased": ("prepare-failed", 'Did you mean "cases"'),

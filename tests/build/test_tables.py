@@ -61,6 +61,7 @@ FORMS = {
         hidden=CELLS[:2],
         rows=[[], ["Sales"], *([None, *r] for r in CELLS)],
     ),
+    "gap.xlsx": workbook(a=[CELLS[0], [*CELLS[1], "=1/0"], [-2, None, "#N/A"], CELLS[3]]),
     "clean.csv": CLEAN,
     "windows.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old_mac.csv": CLEAN.replace("\n", "\r"),
@@ -86,6 +87,10 @@ REFUSED = {
     "lacking.csv": ("id,code,Spends\n1,a,2", 'no column for input "spend"', '"Spends"'),
     "two_sheets.xlsx": (workbook(May=CELLS, June=CELLS), '"May"', '"June"'),
     "word.xlsx": (workbook(a=[[], *CELLS, [4, "d", "many"]]), 'row 6, column "Spend"'),
+    "error.xlsx": (workbook(a=[*CELLS, [4, "d", "#DIV/0!"]]), 'row 5, column "Spend"', "formula"),
+    "unsaved.xlsx": (workbook(a=[*CELLS, ["=1", "=2", "=3"]]), 'row 5, column "ID"', "formula"),
+    "sign.csv": (HEAD + "2,b,$", '"$" is not a number'),
+    "first_word.csv": ("id,code,spend\n1,a,many\n2,b,1", 'line 2, column "spend"'),
     "blank.xlsx": (workbook(), "fit no input"),
     "binary.csv": (bytes(range(256)), "not text"),
     "short.csv": (HEAD + "2,b", "line 3 has 2"),
@@ -152,6 +157,7 @@ def zoo(tmp_path_factory):
     zoo.add("stored_lists", WIDE, {"rows.parquet": parquet({"x": FIVE_ROWS.tolist()})})
     zoo.add("ragged", WIDE, {"rows.jsonl": json_lines({"x": [[1, 2, 3], [1, 2]]})})
     zoo.add("lone", echo(x="float[n]"), {"rows.csv": 'x\n1\n\n""\n2,5\n'})
+    zoo.add("units", WIDE, {"rows.csv": FIVE.replace("c\n", "c\n€,,[m/s2]\n")})
     zoo.add("thousandths", WIDE, {"rows.csv": "a,b,c\n1.125,2.250,3"})
     zoo.add("told_by_another", WIDE, {"rows.csv": "a;b;c\n1.125;0,5;2,250"})
     zoo.add("crowded", echo(text="string[n]"), {"rows.csv": "note\na\ntext\nb, c\nN/A"})
@@ -203,6 +209,11 @@ def test_rows_are_dealt_into_cases(zoo):
     assert dealt("unbatched") == [1, 2, 3, 4, 5]
     assert_refused(zoo.run, zoo.out, "fixed_otherwise", "data-mismatch", "exactly 2")
     assert_refused(zoo.run, zoo.out, "ragged", "data-mismatch", "line 2", "[2]", "[3]")
+
+
+def test_a_row_of_units_is_left_out(zoo):
+    np.testing.assert_array_equal(stored(zoo.out / "units/rows")["x"], FIVE_ROWS)
+    assert "line 2 is taken for units" in zoo.warnings("units/rows")
 
 
 def test_a_table_of_one_column(zoo):
