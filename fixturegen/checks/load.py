@@ -23,7 +23,7 @@ NAME = "under_load"
 IN_FLIGHT = 4
 _SECONDS, _ROUNDS, _CASES = 4, 3, 32
 _QUICK_SECONDS = 0.25
-_SHED = (429, 503, "RESOURCE_EXHAUSTED")
+_SHED = (429, 503, "RESOURCE_EXHAUSTED", "UNAVAILABLE")
 _BAD_KINDS = ("missing-input", "wrong-shape")  # slips of any client, so safe for production
 
 
@@ -139,8 +139,8 @@ def _waves(own: Sequence[_Model], everyone: Sequence[_Model], width: int) -> Ite
         return _Wave("another model's requests", dialogues)
 
     kinds = (
-        *(_Model.of_one_shape, _Model.of_unequal_sizes, _Model.with_a_bad_request),
-        *(beside_another, _Model.repeated),
+        *(_Model.of_one_shape, _Model.of_unequal_sizes, _Model.repeated),
+        *(_Model.with_a_bad_request, beside_another),
     )
     for turn in range(_ROUNDS):
         for kind in kinds:
@@ -160,21 +160,28 @@ def _send(wave: _Wave, models: dict[str, _Model]) -> None:
             model = models[str(dialogue[0].fixture.path.parent)]
             model.sent += len(dialogue)
             wrong = next((call for call in dialogue if call.faults), None)
-            if wrong and (reply := wrong.wrong_reply) and reply.status in _SHED and not wave.bad:
+            if not wrong or model.failure:
+                continue
+            lasts, reply = _fails_alone(dialogue, wrong), wrong.wrong_reply
+            # Beside a bad request it may be a crash, unless good ones alone are too many as well.
+            excused = not wave.bad or any(other.shed for other in models.values())
+            if reply and reply.status in _SHED and excused and not lasts:
                 model.shed = reply.refusal or ""
-            elif wrong and not model.failure:
-                model.failure = _failed(model.server, wave, dialogue, wrong)
+            else:
+                model.failure = _failed(model.server, wave, wrong, lasts)
 
 
-def _failed(server: Server, wave: _Wave, dialogue: Dialogue, wrong: Call) -> Finding:
-    lead, alone = (
-        f"{wrong.id} was right alone, and wrong beside {wave.company}",
-        [c.fresh() for c in dialogue],
-    )
+def _fails_alone(dialogue: Dialogue, wrong: Call) -> bool:
+    alone = [call.fresh() for call in dialogue]
     with suppress(EnvironmentFault):
         if wrong.faults[0].code != "timeout":
             play(alone)
-    if lasts := any(call.faults for call in alone):
+    return any(call.faults for call in alone)
+
+
+def _failed(server: Server, wave: _Wave, wrong: Call, lasts: bool) -> Finding:
+    lead = f"{wrong.id} was right alone, and wrong beside {wave.company}"
+    if lasts:
         lead += ". Afterwards it was wrong alone too"
     finding = explained(server, wrong, lead)
     others = {each[0].fixture.model for each in wave.dialogues} - {wrong.fixture.model}

@@ -11,6 +11,7 @@ from fixturegen.checks.calls import Call, Dialogue
 from fixturegen.checks.client import Client, served_as
 from fixturegen.core.case import Case, Exchange
 from fixturegen.core.errors import Fault, Unsupported
+from fixturegen.core.name_clashes import collisions
 from fixturegen.formats import NAMES, format_named
 from fixturegen.formats.base import Target
 from fixturegen.formats.encoded import encoded, response_bytes
@@ -137,8 +138,21 @@ class Server:
             return fixture
         if not (format_named(name).carries_tensors and manifest_of(fixture).signature.outputs):
             return None
+        return self._anew(fixture, name)
+
+    def _anew(self, fixture: Fixture, name: str) -> Fixture:
         negative = any(sent.negative for sent in fixture.exchanges)
         return self.made(fixture, partial(stored_case, fixture), name, negative)
+
+    def _sendable(self, fixture: Fixture, name: str) -> dict[str, Call]:
+        """Its good requests, encoded anew if the server lacks the only encoding that they have."""
+        own = self.in_format(fixture, name)
+        calls = self.calls(own, name) if own else {}
+        optional = format_named(name).optional_encodings
+        sent = [call.exchange for call in calls.values()]
+        if sent and all(e.encoding in optional and not self.takes_encoding(e) for e in sent):
+            return self.calls(self._anew(fixture, name), name)
+        return calls
 
     def made(
         self, source: Fixture, case: Callable[[], Case], name: str, negative: bool = False
@@ -151,7 +165,8 @@ class Server:
         ports = (*theirs.inputs, *theirs.outputs) if theirs else ()
         # Triton has no rank 0, and declares a scalar as [1].
         lifted = any(port.name in scalars and port.shape == (1,) for port in ports)
-        target = Target(model, lifted, config.endpoint_rules(source.model), ours)
+        json_only = self._takes.get((name, "bin")) is False
+        target = Target(model, lifted, config.endpoint_rules(source.model), ours, json_only)
         return encoded(source, case, form, target, negative)
 
     @cached_property
@@ -170,10 +185,17 @@ class Server:
         own = [name for name in stored if not format_named(name).carries_tensors]
         if asked:
             return [*self._spoken, *(name for name in own if name in asked)]
-        spoken = self._spoken if stored != own or not stored else []
-        spoken = [name for name in spoken if name in stored] or spoken
+        if unit.folder in self._routed:  # no protocol is guessed beside the user's route
+            return [name for name in stored if name in own or (own and name in self._spoken)]
         # If it speaks nothing that we know, its refusals of the stored files say why.
-        return [*spoken, *own] if spoken or unit.folder in self._routed else stored
+        return [name for name in self._spoken if name in stored] or self._spoken or stored
+
+    @cached_property
+    def _clashes(self) -> dict[str, Fault]:
+        config = self.client.config
+        sent = (u for u in self.units if u.folder not in self._routed or self.traffic.formats)
+        firsts = {u.model: u.fixtures[0] for u in sent if not config.skip_reason(u.model)}
+        return collisions({model: served_as(config, first) for model, first in firsts.items()})
 
     def is_meant(self, unit: Unit) -> bool:
         """Not so for a case that has no form for the route that its model is tested through."""
@@ -184,12 +206,14 @@ class Server:
         if unit not in self._dialogues:
             found = self._dialogues[unit] = []
             for name in self._formats_of(unit):
+                if format_named(name).names_model and unit.model in self._clashes:
+                    self.unsent[unit] = self._clashes[unit.model]
+                    continue
                 try:
-                    fixtures = [self.in_format(fixture, name) for fixture in unit.fixtures]
+                    by_file = [self._sendable(fixture, name) for fixture in unit.fixtures]
                 except Unsupported as refusal:
                     self.unsent[unit] = refusal
                     continue
-                by_file = [self.calls(fixture, name) if fixture else {} for fixture in fixtures]
                 shared = (file for file in by_file[0] if all(file in own for own in by_file))
                 found += [[own[file] for own in by_file] for file in shared]
         return self._dialogues[unit]

@@ -40,6 +40,8 @@ class Target(Struct, frozen=True):
     """The model's [[endpoint]] rules."""
     signature: Signature | None = None
     """The model's, as it is served."""
+    json_only: bool = False
+    """Whether JSON is the only way to it, so that float16 goes as numbers. Triton refuses that."""
 
 
 class Encoded(Struct, frozen=True):

@@ -61,7 +61,7 @@ class V2(Format):
         warnings = [
             f"v2 has no .json files, as {what} holds {obstacle}, which JSON cannot carry portably"
             for what, tensor in tensors
-            if (obstacle := json_obstacle(tensor))
+            if (obstacle := json_obstacle(tensor, target.json_only))
         ][:1]
         return case, ("pb", "bin") if warnings else self.encodings, warnings
 

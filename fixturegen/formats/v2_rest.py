@@ -23,11 +23,12 @@ HEADER_LENGTH = "Inference-Header-Content-Length"
 _json = msgspec.json.encode
 
 
-def json_obstacle(tensor: Tensor) -> str | None:
+def json_obstacle(tensor: Tensor, takes_float16: bool = False) -> str | None:
     """What a tensor holds that has no JSON form which all servers read alike."""
     if tensor.type is STRING:
         return None if tensor.is_utf8 else "strings that are not UTF-8"
-    if tensor.type.inexact and tensor.type.bits < 32:
+    excepted = takes_float16 and tensor.type.name == "float16"
+    if tensor.type.inexact and tensor.type.bits < 32 and not excepted:
         return f"{tensor.type.name} values"
     if tensor.type.inexact and not all(np.isfinite(p).all() for p in flat_pieces(tensor)):
         return "NaN or infinity"

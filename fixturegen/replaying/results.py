@@ -11,8 +11,8 @@ from fixturegen.clients.address import Address
 from fixturegen.clients.redaction import without_cut_secrets
 from fixturegen.clients.refusals import Blocked
 from fixturegen.core.copying import replace
-from fixturegen.core.errors import EnvironmentFault, FixturegenError
-from fixturegen.core.outcome import Outcome, expecting_failure
+from fixturegen.core.errors import EnvironmentFault, FixturegenError, Unsupported
+from fixturegen.core.outcome import Outcome, expecting_failure, failure
 from fixturegen.core.secrets import SHORTEST_SECRET
 from fixturegen.core.tolerance import PRECISIONS
 from fixturegen.core.wording import first_few
@@ -163,7 +163,10 @@ def _unsent(
         for fixture in unit.fixtures:
             if fixture.path not in seen and (gone or server.is_meant(unit)):
                 details = {"model": fixture.model, "fixture": fixture.id}
-                yield Outcome(fixture.id, "skipped", code, reason, details=details)
+                if fault and not isinstance(fault, Unsupported):
+                    yield replace(failure(fixture.id, fault), details=details)
+                else:
+                    yield Outcome(fixture.id, "skipped", code, reason, details=details)
 
 
 def _untested(model: str, outcomes: Sequence[Outcome]) -> Outcome:

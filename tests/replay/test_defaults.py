@@ -1,5 +1,6 @@
 """With no flag and no config: a broken server is red, and a healthy one green."""
 
+import json
 import shlex
 import threading
 import time
@@ -206,3 +207,59 @@ def test_the_zoos_rules_reach_replay_and_the_folders_come_after(tmp_path):
         assert "the zoo's" in reported("replay", tmp_path / "out", url).stdout
         (tmp_path / "fixturegen.toml").write_text(known("our own"))
         assert "our own" in reported("replay", "out", url, cwd=tmp_path).stdout
+
+
+def test_shedding_passes_unless_the_server_stays_down(out):
+    class OneAtATime(V2Only):
+        def over_http(self, handler):
+            if self.down or not self.lock.acquire(blocking=False):
+                self.down = self.breaks
+                handler.answer(503, b"busy")
+                return True
+            time.sleep(0.05)
+            self.lock.release()
+            return False
+
+    for breaks in (False, True):
+        with running("http", OneAtATime(lock=threading.Lock(), down=False, breaks=breaks)) as url:
+            report = replay(out, url, only="a/synthetic_0")
+        assert [result.id for result in failed(report)] == ["a/under_load"] * breaks
+
+
+def test_models_under_one_name_fail_where_the_protocol_names_them(tmp_path):
+    for name in ("x/a", "x_a"):
+        (tmp_path / "zoo" / name).mkdir(parents=True)
+        onnx.save(onnx.parser.parse_model(GRAPH), tmp_path / "zoo" / name / "model.onnx")
+    build(tmp_path / "zoo", tmp_path / "out")
+    with running("http", V2Only()) as url:
+        clashes = failed(replay(tmp_path / "out", url))
+    assert [result.code for result in clashes] == ["name-clash"] * 2
+    with running("http", Behaviour(protocols=("ort",))) as url:
+        assert replay(tmp_path / "out", url, concurrency=1).ok
+
+
+def test_a_model_with_a_route_is_tested_through_it_beside_a_v2_model(tmp_path):
+    for name in ("a", "texts"):
+        (tmp_path / "zoo" / name).mkdir(parents=True)
+    echo = GRAPH.split("\n")[0] + "g (string[n] words) => (string[n] y) { y = Identity(words) }"
+    onnx.save(onnx.parser.parse_model(GRAPH), tmp_path / "zoo/a/model.onnx")
+    onnx.save(onnx.parser.parse_model(echo), tmp_path / "zoo/texts/model.onnx")
+    rule = """path = "/embed"\nrequest = '"$texts"'\noutputs = { y = "" }"""
+    (tmp_path / "zoo/fixturegen.toml").write_text(f'[[endpoint]]\nmatch = "texts"\n{rule}')
+    build(tmp_path / "zoo", tmp_path / "out", defaults=True)
+
+    def serving(change):
+        def embed(handler):
+            if handler.path != "/embed":
+                return False
+            handler.answer(200, json.dumps(list(map(change, json.loads(handler.body)))).encode())
+            return True
+
+        return running("http", V2Only(over_http=embed))
+
+    with serving(str) as url:
+        run = reported("replay", tmp_path / "out", url)
+    sent = {(result["model"], result["format"]) for result in run.results.values()}
+    assert sent == {("a", "v2"), ("texts", "json")} and "texts/under_load" in run.results
+    with serving(str.lower) as url:
+        assert failed(replay(tmp_path / "out", url, only="texts"))

@@ -210,7 +210,9 @@ BROKEN = {
 def test_a_broken_http_reply_is_a_clear_failure(out, fault):
     code, misbehave = BROKEN[fault]
     server = Behaviour(over_http=misbehave, extensions=["binary_tensor_data"])
-    report = against("http", out, server, timeout=0.3 if code == "timeout" else 60)
+    report = against(
+        "http", out, server, formats=("ort", "v2"), timeout=0.3 if code == "timeout" else 60
+    )
     assert codes(report) == [code] * 4 and not report.error and "/elsewhere" not in server.paths
 
 
