@@ -11,10 +11,11 @@ from functools import cache
 import numpy as np
 import pytest
 
+from fixturegen import open_fixtures
 from tests.slow.environments import call, conda
 from tests.slow.servers import launch
 from tests.support.cli import ROOT, build, fixturegen, reported
-from tests.support.export_zoo import ECHOES, WEIGHTS, echo, make_zoo
+from tests.support.export_zoo import ECHOES, echo, make_zoo
 
 SERVERS = ("triton", "kserve", "mlserver")
 ROWS = {
@@ -31,6 +32,8 @@ ROWS = {
     "Names with quotes, slashes and accents": "odd names/",
     "External weights, an overridden initializer": "weighted/",
 }
+PLAIN = ("sample", "scalar", "strings", "weighted")
+"""The models of the tree that is built with no flag."""
 NEGATIVES = ("missing-input", "wrong-type", "wrong-shape", "short-data", "unknown-output")
 
 
@@ -40,6 +43,9 @@ def root(tmp_path_factory):
     zoo = make_zoo(root / "zoo")
     echo(zoo / "large", np.arange(625_000) / 4)
     shutil.copytree(ROOT / "sample_zoo/opset17", zoo / "sample")
+    for name in PLAIN:
+        shutil.copytree(zoo / name, root / "plain" / name)
+    build(root / "plain", root / "default", defaults=True)
     build(zoo, root / "kserve", "--format=v2", "--negative")
     shutil.copytree(root / "kserve", root / "mlserver")
     echo(zoo / "versioned/1", ECHOES["float32"])
@@ -91,9 +97,35 @@ def test_triton_warms_up_with_every_case(root, server):
 @pytest.mark.parametrize("name", SERVERS)
 def test_replay_passes(replayed, name):
     for run in replayed(name):
-        assert run.code == 0 and "matches nothing" not in run.said, run.said
+        failed = {key: r["code"] for key, r in run.results.items() if r["status"] == "failed"}
+        # MLServer has no encoding that carries NaN, so nothing of that model can be checked.
+        assert failed == ({"nan": "not-tested"} if name == "mlserver" else {}), run.said
+        assert run.code == bool(failed) and "matches nothing" not in run.said, run.said
         if name == "triton":
             assert set(run.counts) == {"passed"}, run.said
+
+
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+@pytest.mark.parametrize("name", SERVERS)
+def test_the_defaults_pass_a_server_and_fail_it_when_2_percent_off(root, server, name, scheme):
+    url = f"{scheme}://{getattr(server(name), scheme)}"
+    run = reported("replay", root / "default", url)
+    passed = {key for key, result in run.results.items() if result["status"] == "passed"}
+    assert {"weighted/many_rows", "weighted/under_load", "scalar/under_load"} <= passed, run.said
+
+    (faults := root / f"{name}-repository/faults.json").write_text('{"gain": 1.02}')
+    try:
+        run = reported("replay", root / "default", url, expect=1)
+    finally:
+        faults.unlink()
+    failed = [result for result in run.results.values() if result["status"] == "failed"]
+    assert {result["code"] for result in failed} == {"value-mismatch"}, run.said
+    with_floats = {
+        fixture.model
+        for fixture in open_fixtures(root / "default")
+        if any(array.dtype.kind == "f" for array in fixture.outputs.values())
+    }
+    assert {result["model"] for result in failed} == with_floats
 
 
 def test_the_docs_hold_the_results(replayed):
@@ -102,6 +134,8 @@ def test_the_docs_hold_the_results(replayed):
     for name in SERVERS:
         for result in (result for run in replayed(name) for result in run.results.values()):
             row = next((row for row, start in ROWS.items() if result["id"].startswith(start)), None)
+            if result.get("fixture") in (None, result["id"]):
+                continue  # it is about a whole model
             row = f"Refuses `{result['negative']}`" if result["negative"] else row
             cells[row, name, result["encoding"]].add(result["status"])
 
@@ -116,16 +150,6 @@ def test_the_docs_hold_the_results(replayed):
         for row in (*ROWS, *(f"Refuses `{fault}`" for fault in NEGATIVES))
     ]
     assert "\n".join(table) in (ROOT / "docs/servers.md").read_text("utf-8"), "\n".join(table)
-
-
-def test_fixtures_of_other_weights_fail_against_triton(root, server, tmp_path):
-    shutil.copytree(root / "zoo/weighted", tmp_path / "zoo/weighted")
-    with open(tmp_path / "zoo/weighted/weights.bin", "r+b") as file:
-        file.write((WEIGHTS * np.float32(1.01)).tobytes())
-    build(tmp_path / "zoo", tmp_path / "out", "--format=v2")
-    for url in (f"http://{server('triton').http}", f"grpc://{server('triton').grpc}"):
-        run = reported("replay", tmp_path / "out", url, expect=1)
-        assert {result["code"] for result in run.results.values()} == {"value-mismatch"}
 
 
 def test_perf_analyzer_sends_and_validates_the_data(root, server, tmp_path):

@@ -9,6 +9,7 @@ import kserve
 import numpy as np
 import onnxruntime as ort
 import uvicorn
+from faults import spoilt
 from grpc.aio._server import Server
 from kserve.utils.numpy_codec import from_np_dtype
 
@@ -23,7 +24,7 @@ class Model(kserve.Model):
         feeds = {tensor.name: as_text(tensor.as_numpy()) for tensor in request.inputs}
         names = [output.name for output in request.request_outputs or self.session.get_outputs()]
         outputs = []
-        for name, array in zip(names, self.session.run(names, feeds), strict=True):
+        for name, array in zip(names, spoilt(self.session.run(names, feeds)), strict=True):
             outputs.append(kserve.InferOutput(name, list(array.shape), from_np_dtype(array.dtype)))
             binary = request.use_binary_outputs or request.from_grpc
             outputs[-1].set_data_from_numpy(array, binary_data=binary)

@@ -6,6 +6,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime as ort
+from faults import spoilt
 from mlserver import MLModel
 from mlserver.codecs import NumpyCodec, StringCodec
 from mlserver.types import InferenceResponse
@@ -19,7 +20,7 @@ class Model(MLModel):
     async def predict(self, request):
         feeds = {tensor.name: decode(tensor) for tensor in request.inputs}
         names = [output.name for output in request.outputs or self.session.get_outputs()]
-        outputs = list(map(encode, names, self.session.run(names, feeds)))
+        outputs = list(map(encode, names, spoilt(self.session.run(names, feeds))))
         return InferenceResponse(model_name=self.name, outputs=outputs)
 
 
