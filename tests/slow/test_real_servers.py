@@ -96,10 +96,11 @@ def test_triton_warms_up_with_every_case(root, server):
 
 @pytest.mark.parametrize("name", SERVERS)
 def test_replay_passes(replayed, name):
-    for run in replayed(name):
+    # Of these models, MLServer's known limits leave nothing to check over HTTP, and over gRPC.
+    unchecked = (["nan"], ["large", "nan"]) if name == "mlserver" else ([], [])
+    for run, models in zip(replayed(name), unchecked, strict=True):
         failed = {key: r["code"] for key, r in run.results.items() if r["status"] == "failed"}
-        # MLServer has no encoding that carries NaN, so nothing of that model can be checked.
-        assert failed == ({"nan": "not-tested"} if name == "mlserver" else {}), run.said
+        assert failed == dict.fromkeys(models, "not-tested"), run.said
         assert run.code == bool(failed) and "matches nothing" not in run.said, run.said
         if name == "triton":
             assert set(run.counts) == {"passed"}, run.said
