@@ -95,7 +95,7 @@ def test_a_toy_format_and_a_toy_source_build_check_and_replay(tmp_path):
     assert codes == {"m/all_2": "stale", "m/all_5": "surplus", "m/all_7": "missing"}
 
     def right_below_three(call):
-        return {"y": [[-min(value, 3) for value in call.body["x"][0]]]}
+        return {"y": [[-min(value, 3) for value in row] for row in call.body.get("x", [])]}
 
     with json_server(right_below_three) as server:
         replayed = reported("replay", out, server.url, expect=1, **copy).results
@@ -103,6 +103,7 @@ def test_a_toy_format_and_a_toy_source_build_check_and_replay(tmp_path):
     assert {name: result["code"] for name, result in replayed.items()} == {
         "m/all_2/toy/request.txt": None,
         "m/all_5/toy/request.txt": "value-mismatch",
+        "m/under_load": None,
     }
 
 

@@ -203,14 +203,15 @@ def _passed(model: _Model, width: int) -> Finding:
 
 
 def _bad_request(server: Server, good: Call, kind: str) -> Callable[[], None]:
-    """Sends one that is made from a good one. Only its neighbours are judged."""
+    """Sends one that is made from a good one, or else `{}`. Only its neighbours are judged."""
     fixture, sent, body, client = good.fixture, good.exchange, b"{}", server.client
     if format_named(sent.format).carries_tensors:
-        case = partial(stored_case, fixture, sent.format)
-        fixture = server.made(fixture, case, sent.format, negative=True)
-        bad = [e for e in fixture.exchanges if e.negative and e.encoding == sent.encoding]
-        sent = next((each for each in bad if each.negative == kind), bad[0])
-        body = fixture.read(sent.request)
+        with suppress(ValueError):  # the protocol cannot write a malformed tensor
+            case = partial(stored_case, fixture, sent.format)
+            made = server.made(fixture, case, sent.format, negative=True)
+            if bad := [e for e in made.exchanges if e.negative and e.encoding == sent.encoding]:
+                fixture, sent = made, next((e for e in bad if e.negative == kind), bad[0])
+                body = fixture.read(sent.request)
 
     def send() -> None:
         with suppress(Fault):

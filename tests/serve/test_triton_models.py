@@ -86,5 +86,6 @@ def test_a_recording_needs_no_model(server, out, tmp_path):
     run = reported("export", "perf-analyzer", tree, tmp_path / "dest", "--zoo", zoo)
     assert run.results["own"]["code"] == "no-tensors"
     with serving(tree, "--zoo", zoo, "--only", "own") as running:
-        assert reported("replay", tree, running.http, "--only", "own").counts == {"passed": 1}
+        run = reported("replay", tree, running.http, "--only", "own")
+    assert run.counts == {"passed": 2} and "own/under_load" in run.results
     assert "own was recorded from a server" in running.stderr
