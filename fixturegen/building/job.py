@@ -23,13 +23,13 @@ from fixturegen.store.fixtures import Fixture
 from fixturegen.store.hashing import Entries
 from fixturegen.store.heads import holds_secret
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Hashes, hash_of
+from fixturegen.store.origins import NAMED_BY_RULE
 from fixturegen.store.staging import Stage
 from fixturegen.zoo.found import ZooModel
 from fixturegen.zoo.triton_model import CONFIG_FILE
 
 Paths = dict[str, str]
 """Where files are, by their names in the manifest."""
-NAMED_BY_RULE = "config:"
 _MEASURING = "3"
 """Raise it when stored tolerances should be measured again."""
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Container
 from functools import cached_property
 
-from fixturegen.building.job import NAMED_BY_RULE, Job
+from fixturegen.building.job import Job
 from fixturegen.cases.sources import sources_of, thorough
 from fixturegen.cases.sources.base import Source
 from fixturegen.config.lookup import Config
@@ -17,6 +17,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import matches
 from fixturegen.core.wording import first_few
 from fixturegen.store.manifest import Manifest
+from fixturegen.store.origins import NAMED_BY_RULE
 from fixturegen.zoo.found import Zoo
 from fixturegen.zoo.tree import is_litter
 

@@ -6,6 +6,7 @@ import click
 
 from fixturegen.cli import options
 from fixturegen.cli.connecting import connecting
+from fixturegen.core.copying import replace
 from fixturegen.core.outcome import Report
 from fixturegen.formats import NAMES
 from fixturegen.replaying.settings import LAUNCH_WAIT, Settings
@@ -58,5 +59,7 @@ def command(console: Console, **arguments: Any) -> Report:
     URL starts with http://, https://, grpc:// or grpcs://.
     """
     from fixturegen.replaying.run import run
+    from fixturegen.store.fixtures import outdated
 
-    return run(Settings(**arguments), console)
+    report = run(settings := Settings(**arguments), console)
+    return replace(report, warnings=(*report.warnings, *outdated(settings.out, settings.only)))

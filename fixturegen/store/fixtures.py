@@ -1,6 +1,8 @@
 """Reads a built tree."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,9 +10,11 @@ import xxhash
 
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import Fault, UsageError, unreadable
+from fixturegen.core.patterns import selected
 from fixturegen.store.hashing import StatCache
-from fixturegen.store.heads import lfs_fault
+from fixturegen.store.heads import is_stand_in, lfs_fault
 from fixturegen.store.manifest import CaseRecord, Manifest
+from fixturegen.store.origins import NAMED_BY_RULE, config_of, existing_path, read_origins
 from fixturegen.store.scanning import scan
 from fixturegen.store.tree import Tree
 
@@ -116,3 +120,28 @@ def survey(out: str | os.PathLike[str]) -> Survey:
                 if manifest.model not in known:
                     found.fixtures.extend(fixtures_in(folder, manifest))
     return found
+
+
+def outdated(out: str, only: Sequence[str]) -> Iterator[str]:
+    """A warning for each model where a selected case was made from a file that has changed."""
+    try:
+        origins = read_origins(out)
+    except UsageError:  # under --config, a replay does without them
+        return
+    cache = StatCache.read(Tree(out).cache_file)
+    for folder, own in scan(out) if origins else ():
+        if isinstance(own, Fault) or own.maker != "build" or own.zoo >= len(origins):
+            continue
+        if not (zoo := existing_path(out, origins[own.zoo].zoo)):
+            continue
+        place, config = os.path.join(zoo, own.model), config_of(folder)
+        place = place if os.path.isdir(place) else os.path.dirname(place)
+        records = (r for case, r in own.cases.items() if selected(only, own.model, case))
+        for name, digest in sorted({pair for r in records for pair in r.sources.items()}):
+            ruled = name.removeprefix(NAMED_BY_RULE)
+            start = os.path.dirname(config) if config and ruled != name else place
+            path = os.path.join(start, ruled)
+            with suppress(Fault):  # a zoo that is not fetched tells nothing
+                if not is_stand_in(path) and cache.hash(path) != digest:
+                    yield f"{own.model} is out of date, as {path} changed. Run `fixturegen build`"
+                    break

@@ -15,6 +15,8 @@ from fixturegen.store import manifest
 from fixturegen.store.heads import head_of, is_stand_in
 
 FILE_NAME = ".fixturegen.json"
+NAMED_BY_RULE = "config:"
+"""Marks a source whose path starts at the config's folder."""
 _LOCAL_FILE = ".fixturegen/origins.json"
 """The same with the paths that hold on this machine only, where Git does not see them."""
 _PATHS = ("zoo", "config", "found_config")

@@ -9,8 +9,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from tests.support.cli import fixturegen
 from tests.support.data_zoo import assert_refused, record, stored, write
 from tests.support.own_data import DataZoo, echo
+from tests.support.servers import serving
 
 MIXED = echo(id="int64[n]", code="string[n,1]", spend="float[n,1]")
 WIDE = echo(x="float[n,3]")
@@ -237,6 +239,10 @@ def test_a_bad_value_keeps_the_old_fixtures(tmp_path):
     kept = [stored(zoo.out / f"m/rows_{number}")["x"] for number in range(3)]
     np.testing.assert_array_equal(np.concatenate(kept), FIVE_ROWS)
     zoo.build("--check", expect=1)
+    with serving(zoo.out) as server:
+        assert "rows.csv changed" in fixturegen("replay", zoo.out, server.http).said
+        write(zoo.zoo / "m/rows.csv", FIVE)
+        assert "out of date" not in fixturegen("replay", zoo.out, server.http).said
     write(zoo.zoo / "m/rows.csv", FIVE.replace("5,5.5,-5\n", ""))
     zoo.build()
     assert sorted(path.name for path in (zoo.out / "m").glob("rows*")) == ["rows_0", "rows_1"]
