@@ -21,12 +21,14 @@ from tests.support.cli import ROOT
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 CARRIERS = r"\w*(Fault|Error|Unsupported|Mismatch|Refusal|Outcome|Unfit|Blocked)"
 FLAG_PAGES = {
-    "import": "importing",
+    "import": "converting",
     "export": "triton",
     "serve": "serve",
+    "record": "record",
     "inspect": "inspect",
-    "variant": "variants",
-    "bench": "variants",
+    "diff": "inspect",
+    "variant": "converting",
+    "bench": "converting",
 }
 
 
@@ -93,7 +95,7 @@ def test_the_readme_leads_to_every_page():
 
 def test_each_error_code_stands_once():
     page = (ROOT / "docs/errors.md").read_text("utf-8").partition("## Named warnings")[0]
-    rows = re.findall(r"^\| (`.*?) \| \S.* \| \S.* \|$", page, re.M)
+    rows = re.findall(r"^\| (`.*?) \| \S.* \|$", page, re.M)
     listed = Counter(re.findall("`(.*?)`", "".join(rows)))
     assert [code for code, count in listed.items() if count > 1] == []
     tables = [page.name for page in PAGES if "\n| Code |" in page.read_text("utf-8")]
@@ -131,6 +133,7 @@ def flags_of(command):
 @pytest.mark.parametrize("verb", _cli.list_commands(None))
 def test_every_flag_is_explained(verb):
     page = (ROOT / f"docs/{FLAG_PAGES.get(verb, 'cli')}.md").read_text("utf-8")
-    shared = (ROOT / "docs/cli.md").read_text("utf-8").partition("## Reports")[2]
+    first_shared = "### Connection flags" if verb == "record" else "## Reports"
+    shared = (ROOT / "docs/cli.md").read_text("utf-8").partition(first_shared)[2]
     explained = set(re.findall("`(--[a-z0-9-]+)", page + shared))
     assert flags_of(_cli.get_command(None, verb)) - explained == set()
