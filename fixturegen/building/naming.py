@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
-from fixturegen.core.errors import Fault
+from fixturegen.core.name_clashes import collisions
 from fixturegen.zoo.found import ZooModel
 
 
@@ -29,21 +29,6 @@ def _served_name(model: ZooModel, config: Config) -> ServedName:
         name, version = model.triton.name, str(model.triton.version)
     chosen = [rule.served_as for rule in config.model_rules(model.id) if rule.served_as]
     return ServedName(chosen[-1] if chosen else name, version)
-
-
-def collisions(names: dict[str, ServedName]) -> dict[str, Fault]:
-    """The models that one server could not tell apart."""
-    groups = defaultdict(list)
-    for model_id, served in names.items():
-        groups[served.name].append(model_id)
-    faults = {}
-    for name, ids in groups.items():
-        versions = {names[model_id].version for model_id in ids} - {""}
-        if len(ids) > max(len(versions), 1):
-            problem = f'{" and ".join(ids[:5])} would be served under one name, "{name}"'
-            fault = Fault("name-clash", problem, "Set `served_as` in a [[model]] rule")
-            faults.update(dict.fromkeys(ids, fault))
-    return faults
 
 
 def shared_names(names: dict[str, ServedName]) -> list[str]:

@@ -12,7 +12,7 @@ import xxhash
 from fixturegen.building.freshness import Freshness
 from fixturegen.building.guards import Guard, require_apart, require_no_link_into
 from fixturegen.building.job import Job, Result
-from fixturegen.building.naming import collisions, served_names, shared_names
+from fixturegen.building.naming import served_names, shared_names
 from fixturegen.building.options import Options
 from fixturegen.building.origin import Memory
 from fixturegen.building.pruning import Pruning
@@ -27,6 +27,7 @@ from fixturegen.config.rules import BuildTable
 from fixturegen.core.case import ServedName
 from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
+from fixturegen.core.name_clashes import collisions
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.patterns import may_select_below, selected
 from fixturegen.core.wording import counted
