@@ -12,14 +12,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {
     "Exchange": "core.case",
-    "Fixture": "replaying.fixture",
+    "Fixture": "commands.replay.fixture",
     "FixturegenError": "core.errors",
     "Outcome": "core.outcome",
     "Report": "core.outcome",
-    "assert_response": "replaying.assertion",
-    "build": "building.api",
-    "open_fixtures": "replaying.fixture",
-    "replay": "replaying.api",
+    "assert_response": "commands.replay.assertion",
+    "build": "commands.build.api",
+    "open_fixtures": "commands.replay.fixture",
+    "replay": "commands.replay.api",
 }
 __all__ = [
     "Exchange",
@@ -34,13 +34,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from fixturegen.building.api import build
+    from fixturegen.commands.build.api import build
+    from fixturegen.commands.replay.api import replay
+    from fixturegen.commands.replay.assertion import assert_response
+    from fixturegen.commands.replay.fixture import Fixture, open_fixtures
     from fixturegen.core.case import Exchange
     from fixturegen.core.errors import FixturegenError
     from fixturegen.core.outcome import Outcome, Report
-    from fixturegen.replaying.api import replay
-    from fixturegen.replaying.assertion import assert_response
-    from fixturegen.replaying.fixture import Fixture, open_fixtures
 else:
 
     def __getattr__(name: str) -> object:

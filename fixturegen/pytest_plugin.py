@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from fixturegen.commands.replay.fixture import Fixture
+    from fixturegen.commands.replay.run import ModelByModel
+    from fixturegen.commands.replay.settings import Settings
     from fixturegen.core.outcome import Outcome
-    from fixturegen.replaying.fixture import Fixture
-    from fixturegen.replaying.run import ModelByModel
-    from fixturegen.replaying.settings import Settings
     from fixturegen.store.units import Unit
 
 _ARGUMENT = "fixturegen_case"
@@ -49,8 +49,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             raise pytest.UsageError(f"--fixturegen-{name.replace('_', '-')} needs --fixturegen-url")
     if out is None:
         return
+    from fixturegen.commands.replay.fixture import open_fixtures
     from fixturegen.core.errors import FixturegenError
-    from fixturegen.replaying.fixture import open_fixtures
 
     try:
         with warnings.catch_warnings(record=True) as left_out:
@@ -62,7 +62,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         if not config.stash[_FIXTURES]:
             raise pytest.UsageError(f"[no-fixtures] {out} holds no fixture")
         if url is not None:
-            from fixturegen.replaying.run import ModelByModel
+            from fixturegen.commands.replay.run import ModelByModel
 
             config.stash[_REPLAYER] = ModelByModel(_settings(config))
             config.add_cleanup(config.stash[_REPLAYER].stack.close)
@@ -71,9 +71,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def _settings(config: pytest.Config) -> "Settings":
-    from fixturegen.clients.address import parse_headers
-    from fixturegen.clients.connection import TIMEOUT, Connection
-    from fixturegen.replaying.settings import Settings
+    from fixturegen.commands.replay.settings import Settings
+    from fixturegen.transport.address import parse_headers
+    from fixturegen.transport.connection import TIMEOUT, Connection
 
     given, here = config.option, config.invocation_params.dir
     files = {name: config.getoption(f"fixturegen_{name}") for name in _FILES}

@@ -4,7 +4,7 @@ import ast
 import json
 import shutil
 
-from fixturegen.formats import NAMES
+from fixturegen.protocols import NAMES
 from tests.record.servers import json_server
 from tests.support import data_zoo
 from tests.support.cli import ROOT, build, reported
@@ -14,7 +14,7 @@ import json
 
 import numpy as np
 
-from fixturegen.formats.base import Format, Request
+from fixturegen.protocols.base import Protocol, Request
 from fixturegen.tensors.arrays import from_array, to_array
 
 
@@ -23,7 +23,7 @@ def _encode(tensors):
     return [json.dumps(lists).encode()], {"Content-Type": "application/toy+json"}
 
 
-class Toy(Format):
+class Toy(Protocol):
     name, folder, encodings = "toy", "toy", ("txt",)
 
     def routes(self, encoding, target):
@@ -42,12 +42,12 @@ class Toy(Format):
         return {name: from_array(np.float32(rows)) for name, rows in json.loads(data).items()}
 
 
-FORMAT = Toy()
+PROTOCOL = Toy()
 """
 TOY_SOURCE = """
 from pathlib import Path
 
-from fixturegen.cases.sources.base import Draft, Source
+from fixturegen.generate.sources.base import Draft, Source
 
 
 class Fills(Source, frozen=True):
@@ -76,11 +76,11 @@ def list_in(path, after, line):
 
 def test_a_toy_format_and_a_toy_source_build_check_and_replay(tmp_path):
     package = shutil.copytree(ROOT / "fixturegen", tmp_path / "copy/fixturegen")
-    (package / "formats/toy.py").write_text(TOY_FORMAT)
-    list_in(package / "formats/__init__.py", f'    "{NAMES[-1]}",\n', '    "toy",')
-    (package / "cases/sources/toy.py").write_text(TOY_SOURCE)
+    (package / "protocols/toy.py").write_text(TOY_FORMAT)
+    list_in(package / "protocols/__init__.py", f'    "{NAMES[-1]}",\n', '    "toy",')
+    (package / "generate/sources/toy.py").write_text(TOY_SOURCE)
     finder = '    __import__("importlib").import_module(f"{__name__}.toy").find,'
-    list_in(package / "cases/sources/__init__.py", "    synthetic.find,\n", finder)
+    list_in(package / "generate/sources/__init__.py", "    synthetic.find,\n", finder)
     copy = {"cwd": tmp_path, "env": {"PYTHONPATH": str(package.parent)}}
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     fills = data_zoo.write(data_zoo.model(zoo / "m") / "fills.txt", "2 5")

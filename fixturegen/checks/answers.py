@@ -10,12 +10,12 @@ from typing import Any
 from fixturegen.checks.calls import Call, Dialogue, Finding, at_once, play
 from fixturegen.checks.diagnosis import explained
 from fixturegen.checks.server import Server
-from fixturegen.clients.refusals import is_about_size
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault
 from fixturegen.core.outcome import Outcome
-from fixturegen.formats import format_named
+from fixturegen.core.structs import replace
+from fixturegen.protocols import protocol_named
 from fixturegen.store.units import Unit
+from fixturegen.transport.refusals import is_about_size
 
 # How servers answer a body that they cannot parse.
 _NOT_UNDERSTOOD = (400, 415, 422, 500, 501)
@@ -132,7 +132,7 @@ def _lacks_encoding(server: Server, call: Call) -> Outcome | None:
     turned_down = reply and reply.status in _NOT_UNDERSTOOD and not is_about_size(reply)
     if not turned_down and fault.code != "connection-lost":
         return None
-    lack = format_named(sent.format).optional_encodings.get(sent.encoding)
+    lack = protocol_named(sent.format).optional_encodings.get(sent.encoding)
     if not lack or server.takes_encoding(sent):
         return None
     said = f"It answered {reply.refusal}" if reply else "It closed the connection"

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from fixturegen.checks.calls import Dialogue, Finding, play
 from fixturegen.checks.server import Server
-from fixturegen.clients.refusals import Blocked, is_unavailable, unavailable_fault, web_page_fault
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome
 from fixturegen.store.units import Unit
+from fixturegen.transport.refusals import Blocked, is_unavailable, unavailable_fault, web_page_fault
 
 
 def bad_requests(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:

@@ -9,16 +9,16 @@ import numpy as np
 from fixturegen.checks.calls import Call, Finding, play
 from fixturegen.checks.diagnosis import explained
 from fixturegen.checks.server import Server
-from fixturegen.clients.refusals import is_stated_limit
-from fixturegen.core.case import Case
-from fixturegen.core.copying import replace
+from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome
+from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
-from fixturegen.formats.stored import stored_case
+from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import manifest_of, record_of
 from fixturegen.store.units import Unit
 from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.transport.refusals import is_stated_limit
 
 NAME = "many_rows"
 _ROWS = (17, 33, 65, 129, 257)
@@ -36,7 +36,7 @@ def many_rows(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
             yield from _growing(server, call, case)
 
 
-def _growing(server: Server, source: Call, case: Case) -> Iterator[Finding]:
+def _growing(server: Server, source: Call, case: TensorCase) -> Iterator[Finding]:
     name, taken = f"{source.fixture.model}/{NAME}", _count(source, case)
     most = manifest_of(source.fixture).signature.max_batch_size or _ROWS[-1]
     sizes = sorted({min(rows, most, _BYTES // _row_bytes(source, case)) for rows in _ROWS})
@@ -80,8 +80,8 @@ def remixed(server: Server, source: Call, rows: int | None = None) -> Call | Non
     count, chance = _count(source, case), random.Random(None if server.caches(source) else 0)
     picks = chance.choices(range(count), k=rows or count)
     inputs, outputs = (
-        _picked(case.inputs, axes.inputs, picks),
-        _picked(case.outputs, axes.outputs, picks),
+        _picked(case.sample, axes.inputs, picks),
+        _picked(case.answer, axes.outputs, picks),
     )
     with suppress(Fault):  # such as a body of texts, or a rule that is no longer there
         fixture = server.made(source.fixture, lambda: Case(inputs, outputs), source.exchange.format)
@@ -89,23 +89,23 @@ def remixed(server: Server, source: Call, rows: int | None = None) -> Call | Non
     return None
 
 
-def _rows_of(call: Call) -> Case | None:
+def _rows_of(call: Call) -> TensorCase | None:
     """Its case, if the build has found that each row is answered on its own."""
     record = record_of(call.fixture)
     if not record.batch_axes or record.turn:
         return None
     case = stored_case(call.fixture, call.exchange.format)
-    return case if record.batch_axes.inputs.keys() <= case.inputs.keys() else None
+    return case if record.batch_axes.inputs.keys() <= case.sample.keys() else None
 
 
-def _count(call: Call, case: Case) -> int:
+def _count(call: Call, case: TensorCase) -> int:
     axes = record_of(call.fixture).batch_axes
     name, axis = next(iter(axes.inputs.items())) if axes else ("", 0)
-    return case.inputs[name].shape[axis]
+    return case.sample[name].shape[axis]
 
 
-def _row_bytes(call: Call, case: Case) -> int:
-    tensors = (*case.inputs.values(), *case.outputs.values())
+def _row_bytes(call: Call, case: TensorCase) -> int:
+    tensors = (*case.sample.values(), *case.answer.values())
     size = sum(len(tensor.data) + sum(map(len, tensor.strings)) for tensor in tensors)
     return size // _count(call, case) + 1
 

@@ -6,17 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fixturegen.checks.client import Client
-from fixturegen.clients.refusals import Blocked, refusal_fault, web_page_fault
-from fixturegen.clients.transport import Reply, garbled, reply_limit
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
-from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.outcome import Outcome, failure
-from fixturegen.core.tolerance import Precision
-from fixturegen.formats import format_named
-from fixturegen.formats.encoded import response_bytes
-from fixturegen.formats.expectation import Expectation
+from fixturegen.core.tolerance import Mismatch, Precision
+from fixturegen.protocols import protocol_named
+from fixturegen.protocols.encoded import response_bytes
+from fixturegen.protocols.expectation import Expectation
 from fixturegen.store.fixtures import Fixture
+from fixturegen.transport.base import Reply, garbled, reply_limit
+from fixturegen.transport.refusals import Blocked, refusal_fault, web_page_fault
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Call:
     @property
     def expected(self) -> Expectation:
         if self._expected is None:
-            form = format_named(self.exchange.format)
+            form = protocol_named(self.exchange.format)
             self._expected = form.expectation(self.fixture, self.exchange, self.client.config)
         return self._expected
 
@@ -105,7 +104,7 @@ class Call:
     def encoding_of(self, reply: Reply) -> str:
         if self.client.address.is_grpc:
             return self.exchange.encoding
-        form = format_named(self.exchange.format)
+        form = protocol_named(self.exchange.format)
         return form.reply_encoding(reply.headers, self.exchange.encoding)
 
     def attempt(self, sequence_id: int) -> FixturegenError | None:

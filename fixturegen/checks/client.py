@@ -4,18 +4,18 @@ import itertools
 import secrets
 from contextlib import suppress
 
-from fixturegen.clients.address import Address
-from fixturegen.clients.pacing import transport_to
-from fixturegen.clients.transport import Reply, reply_limit
 from fixturegen.config.lookup import Config, merged
 from fixturegen.core.case import Exchange, ServedName
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.secrets import with_variables
-from fixturegen.formats import format_named
-from fixturegen.formats.base import Answer, Query
-from fixturegen.formats.encoded import response_bytes
+from fixturegen.core.structs import replace
+from fixturegen.protocols import protocol_named
+from fixturegen.protocols.base import Answer, Query
+from fixturegen.protocols.encoded import response_bytes
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.transport.address import Address
+from fixturegen.transport.base import Reply, reply_limit
+from fixturegen.transport.pacing import transport_to
 
 PROBE_SECONDS = 5
 _LAST_ID = 2**31 - 1  # a model may take its sequence's id as an int32
@@ -48,7 +48,7 @@ class Client:
             if isinstance(tried, Fault):
                 raise tried
             return tried
-        form = format_named(sent.format)
+        form = protocol_named(sent.format)
         if (model := served_as(self.config, fixture)) != manifest_of(fixture).served_as:
             body, sent = form.renamed(body, sent, model)
         if record_of(fixture).turn:

@@ -9,21 +9,19 @@ import numpy as np
 from fixturegen.checks.calls import Call, Finding, Pattern
 from fixturegen.checks.client import served_as
 from fixturegen.checks.server import Server
-from fixturegen.clients.refusals import Blocked, is_about_size
-from fixturegen.clients.transport import Reply
-from fixturegen.core.copying import replace
-from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Fault
-from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.secrets import masked_url
 from fixturegen.core.signature import Port
-from fixturegen.core.tensor import Tensor, Tensors
-from fixturegen.core.tolerance import Tolerance
-from fixturegen.formats import format_named
-from fixturegen.formats.expectation import Expectation
+from fixturegen.core.structs import replace
+from fixturegen.core.tensor import STRING, Tensor, Tensors
+from fixturegen.core.tolerance import Mismatch, Tolerance
+from fixturegen.protocols import protocol_named
+from fixturegen.protocols.expectation import Expectation
 from fixturegen.store.fixtures import record_of
 from fixturegen.tensors.arrays import Array, to_array, widened
 from fixturegen.tensors.compare import compare
+from fixturegen.transport.base import Reply
+from fixturegen.transport.refusals import Blocked, is_about_size
 
 _PORTS_SHOWN = 12
 _PAIRED_ROWS = 64
@@ -78,7 +76,7 @@ def explained(server: Server, call: Call, lead: str = "") -> Finding:
 
 def _beside_metadata(call: Call) -> str:
     """Lines to follow a refusal, each after a line break. None if the server tells nothing."""
-    form, client = format_named(call.exchange.format), call.client
+    form, client = protocol_named(call.exchange.format), call.client
     model = served_as(client.config, call.fixture)
     declared = client.ask(form.metadata(model, client.address.is_grpc))
     if not declared or not declared.inputs:
@@ -88,8 +86,8 @@ def _beside_metadata(call: Call) -> str:
     except (Fault, ValueError):
         return ""
     rows = [
-        *_ports("input", ours.inputs, declared.inputs),
-        *_ports("output", ours.outputs, [p for p in declared.outputs if p.name in ours.outputs]),
+        *_ports("input", ours.sample, declared.inputs),
+        *_ports("output", ours.answer, [p for p in declared.outputs if p.name in ours.answer]),
     ]
     rows.sort(key=lambda row: row[0])
     lines = [f"{' ' if fits else '!'} {client.address.quoted(text)}" for fits, text in rows]

@@ -11,12 +11,12 @@ from fixturegen.checks.batches import remixed
 from fixturegen.checks.calls import Call, Dialogue, Finding, at_once, play
 from fixturegen.checks.diagnosis import explained
 from fixturegen.checks.server import Server
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome
+from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted, first_few
-from fixturegen.formats import format_named
-from fixturegen.formats.stored import digest, stored_case
+from fixturegen.protocols import protocol_named
+from fixturegen.protocols.stored import digest, stored_case
 from fixturegen.store.units import Unit
 
 NAME = "under_load"
@@ -55,8 +55,8 @@ class _Model:
         for dialogues in self._cases:
             first = dialogues[-1][0]
             case = stored_case(first.fixture, first.exchange.format)
-            shapes = frozenset((name, tensor.shape) for name, tensor in case.inputs.items())
-            groups.setdefault(shapes, {}).setdefault(digest(case.outputs), dialogues)
+            shapes = frozenset((name, tensor.shape) for name, tensor in case.sample.items())
+            groups.setdefault(shapes, {}).setdefault(digest(case.answer), dialogues)
         return sorted((list(group.values()) for group in groups.values()), key=len, reverse=True)
 
     def _fresh(self, cases: Sequence[Sequence[Dialogue]], turn: int) -> list[Dialogue]:
@@ -205,7 +205,7 @@ def _passed(model: _Model, width: int) -> Finding:
 def _bad_request(server: Server, good: Call, kind: str) -> Callable[[], None]:
     """Sends one that is made from a good one, or else `{}`. Only its neighbours are judged."""
     fixture, sent, body, client = good.fixture, good.exchange, b"{}", server.client
-    if format_named(sent.format).carries_tensors:
+    if protocol_named(sent.format).carries_tensors:
         with suppress(ValueError):  # the protocol cannot write a malformed tensor
             case = partial(stored_case, fixture, sent.format)
             made = server.made(fixture, case, sent.format, negative=True)

@@ -5,12 +5,12 @@ from typing import Any
 
 from fixturegen.checks.client import PROBE_SECONDS, served_as
 from fixturegen.checks.server import Server
-from fixturegen.clients.waiting import wait_for
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import EnvironmentFault, Fault
-from fixturegen.formats import format_named
-from fixturegen.formats.base import GATEWAY_ERRORS
+from fixturegen.protocols import protocol_named
 from fixturegen.store.fixtures import Fixture, record_of
+from fixturegen.transport.base import GATEWAY_ERRORS
+from fixturegen.transport.pacing import wait_for
 
 
 def wait_until_ready(
@@ -46,7 +46,7 @@ class _Readiness:
     """As one protocol tells it."""
 
     def __init__(self, server: Server, name: str) -> None:
-        self._server, self._form, client = server, format_named(name), server.client
+        self._server, self._form, client = server, protocol_named(name), server.client
         grpc, firsts = (
             client.address.is_grpc,
             {unit.folder: unit.fixtures[0] for unit in server.units[::-1]},

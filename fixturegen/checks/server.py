@@ -9,14 +9,13 @@ from pathlib import Path
 
 from fixturegen.checks.calls import Call, Dialogue
 from fixturegen.checks.client import Client, served_as
-from fixturegen.core.case import Case, Exchange
+from fixturegen.core.case import Exchange, TensorCase, collisions
 from fixturegen.core.errors import Fault, Unsupported
-from fixturegen.core.name_clashes import collisions
-from fixturegen.formats import NAMES, format_named
-from fixturegen.formats.base import Target
-from fixturegen.formats.encoded import encoded, response_bytes
-from fixturegen.formats.expectation import Expectation
-from fixturegen.formats.stored import stored_case
+from fixturegen.protocols import NAMES, protocol_named
+from fixturegen.protocols.base import Target
+from fixturegen.protocols.encoded import encoded, response_bytes
+from fixturegen.protocols.expectation import Expectation
+from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, siblings
 from fixturegen.store.units import Unit
 
@@ -62,14 +61,14 @@ class Server:
     def candidates(self) -> list[str]:
         """The protocols that it may speak. One whose route the user gave rules out a guess."""
         stored = self._stored(self.units)
-        others = [name for name in NAMES if format_named(name).carries_tensors]
+        others = [name for name in NAMES if protocol_named(name).carries_tensors]
         others = others if any(unit.folder not in self._routed for unit in self.units) else []
         return list(self.traffic.formats or dict.fromkeys([*stored, *others]))
 
     @cached_property
     def _spoken(self) -> list[str]:
         """Of the tensor protocols: the stored ones that it speaks, or else another one."""
-        able = [name for name in self.candidates if format_named(name).carries_tensors]
+        able = [name for name in self.candidates if protocol_named(name).carries_tensors]
         if self.traffic.formats:
             return able
         stored = [name for name in self._stored(self.units) if name in able]
@@ -83,7 +82,7 @@ class Server:
         return spoken or [name for name in able if name not in stored and self._speaks(name)]
 
     def _speaks(self, name: str) -> bool:
-        form = format_named(name)
+        form = protocol_named(name)
         if self.client.ask(form.recognition(self._grpc)):
             return True
         for fixture, sent in islice(self.first_requests(name), _TRIALS):
@@ -104,7 +103,7 @@ class Server:
     def takes_encoding(self, sent: Exchange) -> bool:
         """KServe takes the binary extension without declaring it, so some requests are tried."""
         if (key := (sent.format, sent.encoding)) not in self._takes:
-            declared = self.client.ask(format_named(sent.format).declared_encodings(self._grpc))
+            declared = self.client.ask(protocol_named(sent.format).declared_encodings(self._grpc))
             tried = islice(self.first_requests(*key), _TRIALS)
             self._takes[key] = (
                 key in self.client.answered
@@ -136,7 +135,7 @@ class Server:
         stored = {sent.format for sent in fixture.exchanges}
         if name in stored:
             return fixture
-        if not (format_named(name).carries_tensors and manifest_of(fixture).signature.outputs):
+        if not (protocol_named(name).carries_tensors and manifest_of(fixture).signature.outputs):
             return None
         return self._anew(fixture, name)
 
@@ -148,17 +147,17 @@ class Server:
         """Its good requests, encoded anew if the server lacks the only encoding that they have."""
         own = self.in_format(fixture, name)
         calls = self.calls(own, name) if own else {}
-        optional = format_named(name).optional_encodings
+        optional = protocol_named(name).optional_encodings
         sent = [call.exchange for call in calls.values()]
         if sent and all(e.encoding in optional and not self.takes_encoding(e) for e in sent):
             return self.calls(self._anew(fixture, name), name)
         return calls
 
     def made(
-        self, source: Fixture, case: Callable[[], Case], name: str, negative: bool = False
+        self, source: Fixture, case: Callable[[], TensorCase], name: str, negative: bool = False
     ) -> Fixture:
         """A fixture of this case, for this server. May raise Unsupported."""
-        form, config = format_named(name), self.client.config
+        form, config = protocol_named(name), self.client.config
         model, ours = served_as(config, source), manifest_of(source).signature
         scalars = {port.name for port in (*ours.inputs, *ours.outputs) if port.shape == ()}
         theirs = self.client.ask(form.metadata(model, self._grpc)) if scalars else None
@@ -176,13 +175,13 @@ class Server:
             u
             for u in self.units
             for name in self._stored([u])
-            if not format_named(name).carries_tensors
+            if not protocol_named(name).carries_tensors
         )
         return {unit.folder for unit in own}
 
     def _formats_of(self, unit: Unit) -> list[str]:
         stored, asked = self._stored([unit]), self.traffic.formats
-        own = [name for name in stored if not format_named(name).carries_tensors]
+        own = [name for name in stored if not protocol_named(name).carries_tensors]
         if asked:
             return [*self._spoken, *(name for name in own if name in asked)]
         if unit.folder in self._routed:  # no protocol is guessed beside the user's route
@@ -206,7 +205,7 @@ class Server:
         if unit not in self._dialogues:
             found = self._dialogues[unit] = []
             for name in self._formats_of(unit):
-                if format_named(name).names_model and unit.model in self._clashes:
+                if protocol_named(name).names_model and unit.model in self._clashes:
                     self.unsent[unit] = self._clashes[unit.model]
                     continue
                 try:
@@ -235,7 +234,7 @@ class Server:
         """Whether it says that it answers a repeated request of this model from a cache."""
         model, form = (
             served_as(self.client.config, call.fixture),
-            format_named(call.exchange.format),
+            protocol_named(call.exchange.format),
         )
         return bool(self.client.ask(form.caches_replies(model, self._grpc)))
 

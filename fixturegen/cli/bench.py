@@ -4,7 +4,7 @@ import click
 
 from fixturegen.cli import options
 from fixturegen.core.outcome import Report
-from fixturegen.engines.registry import ENGINES
+from fixturegen.model.engine import ENGINES
 from fixturegen.report.console import Console
 
 _RUNS = click.IntRange(1, 1_000_000)

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from fixturegen.building.options import DEFAULT_TIMEOUT, Options
 from fixturegen.cli import options
+from fixturegen.commands.build.options import DEFAULT_TIMEOUT, Options
 from fixturegen.config.rules import BuildTable
 from fixturegen.core.outcome import Report
-from fixturegen.engines.registry import SECOND_ENGINES
-from fixturegen.formats import DEFAULT, NAMES
+from fixturegen.model.engine import SECOND_ENGINES
+from fixturegen.protocols import DEFAULT, NAMES
 from fixturegen.report.console import Console
 
 
@@ -75,7 +75,7 @@ def command(
 
     OUT remembers --format, --config and the switches, for a later build or --check.
     """
-    from fixturegen.building.api import run_build
+    from fixturegen.commands.build.api import run_build
 
     keys = {key: flags.pop(key, None) for key in BuildTable.__struct_fields__}
     table = BuildTable(list(keys.pop("formats")) or None, **keys)

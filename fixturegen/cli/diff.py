@@ -43,6 +43,6 @@ def command(console: Console, a: str, b: str, **terms: Any) -> Report:
     Exits with 1 if they do. A holds the expected values and, in a tree, the tolerances.
     git:REF:PATH reads a side from Git, and git:REF alone has the other side's path.
     """
-    from fixturegen.explain.difference import diff
+    from fixturegen.commands.diff.run import diff
 
     return diff(a, b, **terms)

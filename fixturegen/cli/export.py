@@ -3,8 +3,8 @@
 import click
 
 from fixturegen.cli import options
-from fixturegen.core.copying import replace
 from fixturegen.core.outcome import Report
+from fixturegen.core.structs import replace
 from fixturegen.report.console import Console
 
 _TRITON = "fixturegen export triton build/fixtures build/triton"
@@ -40,8 +40,8 @@ def _triton(
     only: tuple[str, ...],
 ) -> Report:
     """Write a Triton model repository, with the fixtures in OUT as warm-up."""
-    from fixturegen.export.sources import Sources
-    from fixturegen.export.triton import export_triton
+    from fixturegen.commands.export.sources import Sources
+    from fixturegen.commands.export.triton import export_triton
 
     return export_triton(out, dest, sources=Sources(out, zoo, config), only=only, timeout=timeout)
 
@@ -64,8 +64,8 @@ def _perf_analyzer(
     only: tuple[str, ...],
 ) -> Report:
     """Write the fixtures in OUT as --input-data files, one for each model."""
-    from fixturegen.export.perf_analyzer import export_perf_analyzer
-    from fixturegen.export.sources import Sources
+    from fixturegen.commands.export.perf_analyzer import export_perf_analyzer
+    from fixturegen.commands.export.sources import Sources
 
     sources = Sources(out, zoo, config) if zoo else None
     report = export_perf_analyzer(
@@ -82,6 +82,6 @@ def _perf_analyzer(
 @options.reporting
 def _protos(console: Console, dest: str) -> Report:
     """Write both protocols' .proto sources and their descriptor set."""
-    from fixturegen.export.protos import export_protos
+    from fixturegen.commands.export.protos import export_protos
 
     return export_protos(dest)

@@ -18,7 +18,7 @@ def command(zoo: str, verbose: bool) -> None:
 
     It goes into ZOO, where `build` finds it. Nothing is overwritten.
     """
-    from fixturegen.explain.starter import write_starter
+    from fixturegen.commands.init.run import write_starter
 
     path, found = write_starter(zoo)
     click.echo(printable(f"Wrote {path} for {counted(len(found.models), 'model')}."))

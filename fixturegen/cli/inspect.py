@@ -34,8 +34,8 @@ def command(
 
     A PATH of - reads standard input.
     """
-    from fixturegen.explain import inspection
-    from fixturegen.explain.commands import Addresses
+    from fixturegen.commands.inspect import run as inspection
+    from fixturegen.commands.inspect.curl import Addresses
 
     if textconv and proto_json:
         raise click.UsageError("--textconv and --proto-json exclude each other")

@@ -14,6 +14,7 @@ from fixturegen.core.errors import FixturegenError, UsageError, internal_error
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console, annotations
 from fixturegen.report.masking import without_secrets
+from fixturegen.transport.connection import FLAGS, TIMEOUT, Connection
 
 FILE = click.Path(dir_okay=False)
 _STARTED = "fixturegen.started"
@@ -102,3 +103,26 @@ def _cut_short(error: BaseException) -> FixturegenError:
     if isinstance(error, Exception):
         return internal_error(error)
     return FixturegenError("interrupted", "the run was stopped before its end", "Run it again")
+
+
+def connecting(verb: Callable[..., Report]) -> Callable[..., Report]:
+    """Turn `url` and these flags into the verb's `connection`. It goes below `reporting`."""
+
+    @click.option("--header", multiple=True, metavar="K:V", help="Send this too. Repeatable.")
+    @click.option("--ca-file", type=FILE, help="Trust these PEM certificates for TLS.")
+    @click.option("--cert-file", type=FILE, help="Show this PEM client certificate for TLS.")
+    @click.option("--key-file", type=FILE, help="Its key, unless --cert-file holds that too.")
+    @click.option(
+        "--authority", metavar="HOST", help="Ask for this host name, but connect to the URL's."
+    )
+    @click.option(
+        "--timeout", default=TIMEOUT, metavar="S", show_default=True, help="Limit for each reply."
+    )
+    @functools.wraps(verb)
+    def run(url: str, header: tuple[str, ...], **arguments: Any) -> Report:
+        from fixturegen.transport.address import parse_headers
+
+        given = {name: arguments.pop(name) for name in FLAGS}
+        return verb(connection=Connection(url, parse_headers(header), **given), **arguments)
+
+    return run

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fixturegen.cli import options
-from fixturegen.cli.connecting import connecting
+from fixturegen.cli.options import connecting
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
 
@@ -36,6 +36,6 @@ def command(console: Console, **arguments: Any) -> Report:
     Without --requests, URL is the root of an Open Inference Protocol server, such as Triton, and
     inputs are made from its metadata. Each request is sent five times, to learn what changes.
     """
-    from fixturegen.recording.run import Options, run
+    from fixturegen.commands.record.run import Options, run
 
     return run(Options(**arguments), console)

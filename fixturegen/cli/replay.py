@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from fixturegen.cli import options
-from fixturegen.cli.connecting import connecting
-from fixturegen.core.copying import replace
+from fixturegen.cli.options import connecting
+from fixturegen.commands.replay.settings import LAUNCH_WAIT, Settings
 from fixturegen.core.outcome import Report
-from fixturegen.formats import NAMES
-from fixturegen.replaying.settings import LAUNCH_WAIT, Settings
+from fixturegen.core.structs import replace
+from fixturegen.protocols import NAMES
 from fixturegen.report.console import Console
 
 
@@ -58,7 +58,7 @@ def command(console: Console, **arguments: Any) -> Report:
 
     URL starts with http://, https://, grpc:// or grpcs://.
     """
-    from fixturegen.replaying.run import run
+    from fixturegen.commands.replay.run import run
     from fixturegen.store.fixtures import outdated
 
     report = run(settings := Settings(**arguments), console)

@@ -42,7 +42,7 @@ def command(out: str, http: int | None, grpc: int | None, **settings: Any) -> No
     Without --http and --grpc, it serves HTTP on port 8000 and gRPC on 8001. It prints each URL on a
     line of its own once it is ready.
     """
-    from fixturegen.serve.run import serving
+    from fixturegen.commands.serve.run import serving
 
     def warn(text: str) -> None:
         click.echo(printable(f"warning: {text}"), err=True)

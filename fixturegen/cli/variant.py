@@ -7,9 +7,9 @@ import click
 
 from fixturegen.cli import options
 from fixturegen.convert.variants.changes import CastBefore, Changes
-from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.outcome import Report
+from fixturegen.core.tensor import BY_NAME
 from fixturegen.report.console import Console
 
 

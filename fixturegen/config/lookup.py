@@ -10,10 +10,10 @@ from msgspec import Struct, field, structs
 from fixturegen.config.endpoint_rule import EndpointRule
 from fixturegen.config.rules import BuildTable, ModelRule, Rule, SkipRule, ToleranceRule, XfailRule
 from fixturegen.core.case import Exchange
-from fixturegen.core.copying import replace
-from fixturegen.core.elements import ElementType
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.patterns import folders_above, homes, matches
+from fixturegen.core.structs import replace
+from fixturegen.core.tensor import ElementType
 from fixturegen.core.tolerance import Tolerance
 
 AnyRule = TypeVar("AnyRule", bound=Rule)

@@ -1,5 +1,6 @@
 """The tables of fixturegen.toml. docs/config.md explains each key."""
 
+import json
 import re
 from typing import Annotated, Any, Literal
 
@@ -137,3 +138,15 @@ class BuildTable(_Table, frozen=True):
     negative: bool | None = None
     scalars_as_1d: bool | None = None
     copy_model: bool | None = None
+
+
+def toml_key(name: str) -> str:
+    return name if re.fullmatch("[A-Za-z0-9_-]+", name) else toml_value(name)
+
+
+def toml_value(value: object) -> str:
+    """JSON's strings are TOML's, apart from a few characters."""
+    if not isinstance(value, str):
+        return str(value).lower()
+    text = json.dumps(value, ensure_ascii=False).encode("utf-8", "replace").decode()
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeVar
 
-from fixturegen.children.child import Child, Died
-from fixturegen.children.launch import Launcher
 from fixturegen.core.errors import Fault
+from fixturegen.processes.child import Child, Died
+from fixturegen.processes.launch import Launcher
 
 Answer = TypeVar("Answer")
 _REMEDIES = {"timeout": "Raise --timeout", "crash": "Mend the model or its inputs"}

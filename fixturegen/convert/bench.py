@@ -6,19 +6,18 @@ from contextlib import closing
 
 import numpy as np
 
-from fixturegen.cases.samples import find_one, sample_cases
 from fixturegen.config.lookup import Config
 from fixturegen.convert.apart import Apart
+from fixturegen.convert.samples import find_one, sample_cases
 from fixturegen.core import limits
-from fixturegen.core.case import Case
+from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.errors import Fault, UsageError
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
-from fixturegen.engines.base import EngineError
-from fixturegen.engines.isolated import Isolated, stop_all
-from fixturegen.engines.model import open_model
-from fixturegen.engines.registry import require_installed
+from fixturegen.model.engine import EngineError, require_installed
+from fixturegen.model.isolated import Isolated, stop_all
+from fixturegen.model.onnx_model import open_model
 from fixturegen.report.console import Console
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.spans import detached
@@ -53,16 +52,16 @@ def bench(
     own, batched = _batch_axis(graph.signature, case)
     sizes, engines = list(dict.fromkeys(batches or [own])), list(dict.fromkeys(engines))
     for size in sizes:
-        _require_batch(graph.path, case.inputs, batched, own, size)
+        _require_batch(graph.path, case.sample, batched, own, size)
     console.start(len(engines) * len(sizes))
     results = []
     for name in engines:
         engine = Isolated(name, model, timeout)
         for size in sizes:
             result_id = f"{name}/batch_{size}"
-            inputs = _resized(case.inputs, batched, size)
+            inputs = _resized(case.sample, batched, size)
             try:
-                seconds = engine.time(inputs, list(case.outputs), warmup + runs)[warmup:]
+                seconds = engine.time(inputs, list(case.answer), warmup + runs)[warmup:]
                 results.append(_timed(result_id, name, size, inputs, seconds))
             except EngineError as error:
                 problem = f"{name} cannot run {graph.path} at batch size {size}: {error}"
@@ -73,15 +72,15 @@ def bench(
     return Report(tuple(results))
 
 
-def _first_case(found: ZooModel, config: Config) -> tuple[str, Case]:
+def _first_case(found: ZooModel, config: Config) -> tuple[str, TensorCase]:
     with open_model(found, config) as model:
         name, made = next(sample_cases(model))
-        return name, Case(detached(made.case.inputs), detached(made.case.outputs))
+        return name, Case(detached(made.case.sample), detached(made.case.answer))
 
 
-def _batch_axis(signature: Signature, case: Case) -> tuple[int, list[str]]:
+def _batch_axis(signature: Signature, case: TensorCase) -> tuple[int, list[str]]:
     """The case's batch size, and the inputs whose first axis is free to carry another."""
-    shapes = {port.name: case.inputs[port.name].shape for port in signature.inputs}
+    shapes = {port.name: case.sample[port.name].shape for port in signature.inputs}
     free = [
         port.name
         for port in signature.inputs

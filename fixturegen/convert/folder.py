@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from fixturegen.core.case import Case
-from fixturegen.core.copying import replace
+from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError
 from fixturegen.core.outcome import Outcome, Report, failure
+from fixturegen.core.structs import replace
 from fixturegen.core.tensor import FileSpan, Tensors
-from fixturegen.formats.base import require_sendable
-from fixturegen.formats.ort_messages import tensor_pieces
+from fixturegen.protocols.base import require_sendable
+from fixturegen.protocols.ort_messages import tensor_pieces
 from fixturegen.tensors.spans import chunks
 
 
@@ -33,11 +33,11 @@ def make_folder(dest: str, fill: Callable[[Path], Outcome]) -> Report:
     return Report((outcome,))
 
 
-def write_cases(folder: Path, cases: Iterable[Case]) -> None:
+def write_cases(folder: Path, cases: Iterable[TensorCase]) -> None:
     for number, case in enumerate(cases):
         (data_set := folder / f"test_data_set_{number}").mkdir()
-        _write_tensors(data_set, "input", case.inputs)
-        _write_tensors(data_set, "output", case.outputs)
+        _write_tensors(data_set, "input", case.sample)
+        _write_tensors(data_set, "output", case.answer)
 
 
 def _require_free(dest: str) -> None:

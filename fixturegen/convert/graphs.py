@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
-from fixturegen.engines.graph import subgraphs
+from fixturegen.model.graph import subgraphs
 
 STANDARD = ("", "ai.onnx")
 _SPARE_OPSET = 13

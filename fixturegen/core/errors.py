@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fixturegen.core.mismatch import Mismatch
+from fixturegen.core.tolerance import Mismatch
 
 
 class FixturegenError(Exception):

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import FixturegenError, Unsupported
-from fixturegen.core.mismatch import Mismatch
+from fixturegen.core.structs import replace
+from fixturegen.core.tolerance import Mismatch
 
 Status = Literal["built", "unchanged", "passed", "skipped", "xfailed", "unsupported", "failed"]
 SUCCESSES = ("built", "unchanged", "passed")

@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from fixturegen.core.errors import UsageError
+from fixturegen.core.tolerance import SHOWN_CHARACTERS
 
 MASK = "***"
 SHORTEST_SECRET = 8  # to hide "1" in our own words would garble them
@@ -263,3 +264,10 @@ def _spellings(character: str) -> str:
     in_url = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
     numbered = rf"\\u{code:04x}|{in_url}|&#x0*{code:x};|&#0*{code};"
     return rf"(?i:{numbered}|{re.escape(html.escape(character))}|\\?{plain})"
+
+
+def without_cut_secrets(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets if '..."' in text else ():
+        for length in reversed(range(TELLING, min(len(secret), SHOWN_CHARACTERS + 1))):
+            text = re.sub(spelled(secret[:length]) + r'(?=\.\.\.")', MASK, text)
+    return text

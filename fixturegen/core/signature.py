@@ -2,9 +2,8 @@
 
 from msgspec import Struct
 
-from fixturegen.core.elements import BY_NAME, ElementType
-from fixturegen.core.stored import always
-from fixturegen.core.tensor import Tensor, describe
+from fixturegen.core.structs import always
+from fixturegen.core.tensor import BY_NAME, ElementType, Tensor, describe
 
 Dim = int | str | None
 """A fixed size, a symbolic name, or unknown."""

@@ -1,11 +1,12 @@
 """How closely an output must match."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 
-from fixturegen.core.elements import ElementType
-from fixturegen.core.stored import always
+from fixturegen.core.structs import always
+from fixturegen.core.tensor import ElementType
 
 Comparison = Literal["values", "shape", "rank"]
 Precision = Literal["float32", "float16", "int8"]
@@ -82,3 +83,31 @@ def default_tolerance(element: ElementType) -> Tolerance:
     if not element.inexact:
         return EXACT
     return _SINGLE if element.bits >= 32 else _COARSE.get(element.name, _HALF)
+
+
+SHOWN_CHARACTERS = 60  # of a string
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One element that differs, with both values as text."""
+
+    index: tuple[int, ...]
+    expected: str
+    actual: str
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    tensor: str
+    code: str
+    message: str
+    # The rest is filled in only when type and shape agree.
+    count: int = 0
+    size: int = 0
+    largest: float = 0.0
+    """The largest absolute error; infinite where only one side is finite, or for strings."""
+    samples: tuple[Difference, ...] = ()
+    """The worst elements, worst first."""
+    profile: tuple[float, ...] = ()
+    """The largest error in each of up to 100 equal slices of the flattened tensor."""

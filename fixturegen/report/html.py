@@ -8,8 +8,8 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from fixturegen.core.mismatch import Mismatch
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
+from fixturegen.core.tolerance import Mismatch
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable
 from fixturegen.report.groups import FEW, failure_groups, remark_groups, with_run_error

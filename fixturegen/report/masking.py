@@ -6,9 +6,9 @@ Those that only a verb can know, such as a header's value, are its own to hide.
 from dataclasses import is_dataclass
 from typing import Any
 
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import FixturegenError
 from fixturegen.core.outcome import Outcome, Report
+from fixturegen.core.structs import replace
 
 
 def without_secrets(report: Report) -> Report:

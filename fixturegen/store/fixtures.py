@@ -10,9 +10,9 @@ import xxhash
 
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import Fault, UsageError, unreadable
+from fixturegen.core.files import is_stand_in, lfs_fault
 from fixturegen.core.patterns import selected
 from fixturegen.store.hashing import StatCache
-from fixturegen.store.heads import is_stand_in, lfs_fault
 from fixturegen.store.manifest import CaseRecord, Manifest
 from fixturegen.store.origins import NAMED_BY_RULE, config_of, existing_path, read_origins
 from fixturegen.store.scanning import scan

@@ -12,11 +12,10 @@ import xxhash
 from msgspec import Struct
 
 from fixturegen.core.case import BatchAxes, Exchange, ServedName, Turn
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.limits import MANIFEST_BYTES
 from fixturegen.core.signature import Signature
-from fixturegen.core.stored import always
+from fixturegen.core.structs import always, replace
 from fixturegen.core.tolerance import Tolerance
 
 FILE_NAME = "manifest.json"

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError
+from fixturegen.core.files import head_of, is_stand_in
 from fixturegen.core.limits import CONFIG_BYTES
+from fixturegen.core.structs import replace
 from fixturegen.store import manifest
-from fixturegen.store.heads import head_of, is_stand_in
 
 FILE_NAME = ".fixturegen.json"
 NAMED_BY_RULE = "config:"

@@ -1,12 +1,16 @@
 """Finds the manifests in a tree, and the cases that have none."""
 
 import os
+import re
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from fixturegen.core.errors import Fault, UsageError, unreadable
-from fixturegen.store.heads import head_of, lfs_fault
+from fixturegen.core.files import head_of, lfs_fault
+from fixturegen.core.limits import MANIFEST_BYTES
 from fixturegen.store.manifest import FILE_NAME, Manifest, read_manifest
 
 _TELLING_BYTES = 2**16
@@ -81,3 +85,18 @@ def _names_in(folder: Path) -> list[str]:
 def _is_unlisted(case: Path, folder: str) -> bool:
     """Whether no manifest lies between them."""
     return case.parent == Path(folder) or not (case.parent / FILE_NAME).exists()
+
+
+def maker_of_damaged(path: str) -> str | None:
+    """Who wrote a manifest.json that does not parse: "build", "record", "other" or unknown."""
+    text = head_of(path, MANIFEST_BYTES)
+    if text is None:
+        return "other"
+    if re.search(rb'"(exchanges|served_as)": ', text):
+        return "record" if b': "served"' in text else "build"
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        document = msgspec.json.decode(text.decode("utf-8-sig"))
+        keys = document if isinstance(document, dict | list) else ()
+        if any(key not in Manifest.__struct_fields__ for key in keys):
+            return "other"
+    return None

@@ -11,11 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fixturegen.core.errors import EnvironmentFault, Fault
-from fixturegen.store.heads import head_of
+from fixturegen.core.files import head_of
 from fixturegen.store.manifest import FILE_NAME, Manifest, encode, read_manifest
 from fixturegen.store.origins import Origin, origin_files
-from fixturegen.store.ownership import maker_of_damaged
-from fixturegen.store.scanning import scan
+from fixturegen.store.scanning import maker_of_damaged, scan
 from fixturegen.store.staging import Stage, writing
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from fixturegen.core.elements import BY_NAME, STRING, ElementType
-from fixturegen.core.tensor import Buffer, Tensor
+from fixturegen.core.tensor import BY_NAME, STRING, Buffer, ElementType, Tensor
 from fixturegen.tensors.spans import chunks, whole
 
 Array = npt.NDArray[Any]

@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from fixturegen.core.elements import STRING
-from fixturegen.core.mismatch import Mismatch
-from fixturegen.core.tensor import FileSpan, Tensor, Tensors
-from fixturegen.core.tolerance import Tolerance
+from fixturegen.core.tensor import STRING, FileSpan, Tensor, Tensors
+from fixturegen.core.tolerance import Mismatch, Tolerance
 from fixturegen.tensors.arrays import Array
-from fixturegen.tensors.gaps import by_cosine, by_value
+from fixturegen.tensors.distances import by_cosine, by_value
 from fixturegen.tensors.masks import blanked, counted_positions
 from fixturegen.tensors.rows import in_order_of
 from fixturegen.tensors.spans import CHUNK_BYTES

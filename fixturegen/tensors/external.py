@@ -4,7 +4,7 @@ import os
 import posixpath
 from typing import Any
 
-from fixturegen.core import sniff
+from fixturegen.core import files as file_kinds
 from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.tensor import FileSpan
 
@@ -39,11 +39,11 @@ def locate(proto: Any, owner: str, size: int) -> FileSpan:
         )
     try:
         with open(path, "rb") as file:
-            head, available = file.read(sniff.HEAD_BYTES), os.fstat(file.fileno()).st_size
+            head, available = file.read(file_kinds.HEAD_BYTES), os.fstat(file.fileno()).st_size
     except OSError as error:
         raise unreadable(path, error) from error
     if size:
-        sniff.require_content(path, head)
+        file_kinds.require_content(path, head)
     if offset + size > available:
         raise Fault(
             "short-external-data",

@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 
-from fixturegen.core.elements import STRING
 from fixturegen.core.errors import suggestion
-from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tensor import STRING, Tensor, Tensors
 from fixturegen.tensors.arrays import Array, from_array, to_array, widened
 
 # As in PyTorch. A plain "padding_mask" may be either way round.

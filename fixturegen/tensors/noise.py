@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from msgspec import structs
 
-from fixturegen.core.copying import replace
+from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor
 from fixturegen.core.tolerance import EXACT, Bound, Precision, Tolerance, default_tolerance
 from fixturegen.tensors.arrays import Array, flat_pieces, from_array, to_array, widened

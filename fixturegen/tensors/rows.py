@@ -4,12 +4,10 @@ import math
 
 import numpy as np
 
-from fixturegen.core.elements import STRING, ElementType
-from fixturegen.core.tensor import Tensor
+from fixturegen.core.tensor import STRING, ElementType, Tensor
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.tensors.arrays import Array, from_array, to_array, widened
-from fixturegen.tensors.cosine import cosines, directions
-from fixturegen.tensors.gaps import atol_at, errors
+from fixturegen.tensors.distances import atol_at, cosines, directions, errors
 from fixturegen.tensors.pairing import ALONE, Rows, partners, spare
 
 _FAR = 1e100  # where NaN and the infinities lie, and how far apart the members of a batch do

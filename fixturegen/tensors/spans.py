@@ -11,10 +11,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fixturegen.core import sniff
-from fixturegen.core.copying import replace
+from fixturegen.core import files as file_kinds
 from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.limits import MESSAGE_BYTES
+from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Buffer, FileSpan, Tensors
 
 # A multiple of 3, so that the chunks' base64 can be joined, and of every element size.
@@ -75,8 +75,8 @@ def open_message(path: str, what: str, code: str) -> Iterator[tuple[BinaryIO, in
     try:
         with open(path, "rb", buffering=0) as file:
             start = file.read(_SMALL_FILE)
-            head, size = start[: sniff.HEAD_BYTES], os.fstat(file.fileno()).st_size
-            sniff.require_content(path, head)
+            head, size = start[: file_kinds.HEAD_BYTES], os.fstat(file.fileno()).st_size
+            file_kinds.require_content(path, head)
             if size > MESSAGE_BYTES:
                 raise Fault(
                     "too-large",
@@ -87,6 +87,6 @@ def open_message(path: str, what: str, code: str) -> Iterator[tuple[BinaryIO, in
     except OSError as error:
         raise unreadable(path, error) from error
     except ValueError as error:
-        kind = sniff.other_kind(head)
+        kind = file_kinds.other_kind(head)
         cause = f"it is {kind}" if kind else error
         raise Fault(code, f"{path} is not {what}: {cause}", "Copy or save it again") from error

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fixturegen.core.elements import STRING
-from fixturegen.core.mismatch import Mismatch
-from fixturegen.core.tensor import Tensor
-from fixturegen.core.tolerance import Statistics
+from fixturegen.core.tensor import STRING, Tensor
+from fixturegen.core.tolerance import Mismatch, Statistics
 from fixturegen.tensors.arrays import Array, to_array, widened
 
 RUNS = 12

@@ -9,8 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fixturegen.core import limits
-from fixturegen.core.elements import BY_CODE, STRING, ElementType
-from fixturegen.core.tensor import Buffer, FileSpan, Tensor, describe
+from fixturegen.core.tensor import BY_CODE, STRING, Buffer, ElementType, FileSpan, Tensor, describe
 from fixturegen.tensors import external, wire
 from fixturegen.tensors.arrays import pack_bits
 from fixturegen.tensors.messages import message_class, parse

@@ -10,13 +10,12 @@ from enum import IntEnum
 import numpy as np
 from msgspec import Struct
 
-from fixturegen.core.copying import replace
-from fixturegen.core.elements import STRING
-from fixturegen.core.tensor import Tensor
+from fixturegen.core.structs import replace
+from fixturegen.core.tensor import STRING, Tensor
 from fixturegen.core.tolerance import Bound
 from fixturegen.tensors import noise
 from fixturegen.tensors.arrays import Array, from_array, to_array
-from fixturegen.tensors.gaps import ceiling
+from fixturegen.tensors.distances import ceiling
 
 _JUMP = 0.01  # of the scale; a smaller one is left to the bound
 _NOISY = 0.05  # of the scale; a bound for more would check nothing

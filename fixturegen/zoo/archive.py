@@ -11,7 +11,7 @@ from typing import IO
 
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault
-from fixturegen.store.heads import checked_head
+from fixturegen.core.files import checked_head
 from fixturegen.zoo.tree import Folder, is_litter
 
 _UNPACK = "Unpack it into the zoo yourself, or add a [[skip]] rule"

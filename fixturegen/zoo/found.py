@@ -6,11 +6,11 @@ from collections import Counter
 
 from msgspec import Struct
 
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
+from fixturegen.core.structs import replace
+from fixturegen.triton.config import TritonModel
 from fixturegen.zoo.data_sets import DataSet
 from fixturegen.zoo.tree import Folder
-from fixturegen.zoo.triton_model import TritonModel
 
 MODEL_FILE = "model.onnx"
 UNUSABLE_NAME = re.compile("[\ud800-\udfff\\\\]")

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct, field
 
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault, UsageError, suggestion
+from fixturegen.core.structs import replace
+from fixturegen.triton.config import CONFIG_FILE
 from fixturegen.zoo.data_sets import (
     DataSet,
     data_sets_in,
@@ -26,7 +27,6 @@ from fixturegen.zoo.found import (
     without_clashes,
 )
 from fixturegen.zoo.tree import Folder, list_folder
-from fixturegen.zoo.triton_model import CONFIG_FILE
 
 _ARCHIVE = re.compile(r"(.+)\.(tar\.gz|tgz)", re.I | re.S)
 
@@ -100,7 +100,7 @@ class _Walk(Struct):
 
     def root(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
         if self._served_by_triton({"": folder}):
-            from fixturegen.zoo.triton_walk import add_lone_model
+            from fixturegen.triton.walk import add_lone_model
 
             add_lone_model(self.zoo, self.archive, path, folder, folder_id, own_name)
         else:
@@ -111,7 +111,7 @@ class _Walk(Struct):
         configured = [folder for folder in folders.values() if CONFIG_FILE in folder.files]
         if not (configured and self.triton):
             return []
-        from fixturegen.zoo.triton import holds_model
+        from fixturegen.triton.repository import holds_model
 
         named = [
             n for n, inner in folders.items() if CONFIG_FILE in inner.files or holds_model(inner)
@@ -143,7 +143,7 @@ class _Walk(Struct):
         elif held := meant_as_data(data_sets) or ([] if folder_id else numbered_files(folder)):
             self.zoo.faults.append((name, without_model(self._shown(path), held[0])))
         if served := self._served_by_triton(folder.folders):
-            from fixturegen.zoo.triton_walk import add_repository
+            from fixturegen.triton.walk import add_repository
 
             ids = {child: _below(folder_id, child) for child in served}
             add_repository(self.zoo, self.archive, path, folder, ids)

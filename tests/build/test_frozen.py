@@ -73,7 +73,7 @@ def test_a_build_without_flags_keeps_every_file_and_answer(name, answer, tmp_pat
 def test_a_better_guess_at_inputs_fails_no_check(tmp_path):
     """This synthesis has changed as much as it can: it makes nothing at all."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules['fixturegen.cases.synthesis.api'] = None\n"
+        "import sys\nsys.modules['fixturegen.generate.synthesis.api'] = None\n"
     )
     changed = {"PYTHONPATH": str(tmp_path)}
     given = FROZEN / "format-1/zoo", tmp_path / "out", "--only=lookup"

@@ -14,16 +14,16 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from fixturegen.commands.inspect.run import textconv
 from fixturegen.config.rules import InputRule
 from fixturegen.core.case import Case, ServedName
 from fixturegen.core.errors import Fault
 from fixturegen.core.signature import Port, Signature
-from fixturegen.explain.inspection import textconv
-from fixturegen.formats import format_named
-from fixturegen.formats.base import Target
-from fixturegen.inputs.array import load_array_file, load_npz
-from fixturegen.inputs.labels import read_labels
-from fixturegen.inputs.picture import load_image
+from fixturegen.data.array import load_array_file, load_npz
+from fixturegen.data.labels import read_labels
+from fixturegen.data.picture import load_image
+from fixturegen.protocols import protocol_named
+from fixturegen.protocols.base import Target
 from fixturegen.store.manifest import read_manifest
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.messages import message_class
@@ -120,7 +120,7 @@ def test_a_picture_fills_its_input(folder, damage):
 
 
 def encoded(name, file):
-    case = format_named(name).encode(Case(TENSORS, TENSORS), Target(ServedName("m")))
+    case = protocol_named(name).encode(Case(TENSORS, TENSORS), Target(ServedName("m")))
     return b"".join(case.files[file]), case.exchanges
 
 
@@ -148,7 +148,7 @@ def test_v2_is_read_as_stock_parsers_read_it(encoding, key, damage):
     headers = sent.headers if key == "inputs" else sent.response_headers
     data = damaged(original, damage)
     try:
-        found = getattr(format_named("v2"), f"decode_{role}")(data, encoding, headers)
+        found = getattr(protocol_named("v2"), f"decode_{role}")(data, encoding, headers)
     except ValueError:
         assert data != original
         return

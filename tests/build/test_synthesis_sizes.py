@@ -3,10 +3,10 @@
 import onnx
 import pytest
 
-from fixturegen.cases.synthesis.api import find_inputs
 from fixturegen.config.rules import ModelRule
-from fixturegen.engines.flow import Flow
-from fixturegen.engines.graph import load_graph
+from fixturegen.generate.synthesis.api import find_inputs
+from fixturegen.model.flow import Flow
+from fixturegen.model.graph import load_graph
 
 
 def shapes(folder, a, b, dims):

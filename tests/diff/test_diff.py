@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 import pytest
 
+from fixturegen.commands.diff.documents import Limits, document_changes
+from fixturegen.commands.diff.run import diff
+from fixturegen.commands.inspect.documents import Message
 from fixturegen.core.errors import UsageError
 from fixturegen.core.tolerance import Tolerance
-from fixturegen.explain.changes import Limits, document_changes
-from fixturegen.explain.difference import diff
-from fixturegen.explain.documents import Message
 from fixturegen.tensors.arrays import from_array
 from tests.support.cli import COMMAND, fixturegen, reported
 from tests.support.explained import BOTH, ONE_LINE, SCORES, built, changed, tensor

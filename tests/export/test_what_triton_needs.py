@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from fixturegen import open_fixtures
-from fixturegen.formats.stored import stored_case
+from fixturegen.protocols.stored import stored_case
 from fixturegen.tensors.arrays import to_array
 from tests.export.test_export import ONE, codes, export
 from tests.support import triton_zoo
@@ -135,7 +135,7 @@ def test_models_under_a_config(tmp_path):
     }
     sequences = [
         [
-            step("x", to_array(stored_case(f).inputs["x"]))
+            step("x", to_array(stored_case(f).sample["x"]))
             for f in open_fixtures(out, only=f"sum/1/{name}_*")
         ]
         for name in ("sequence_0", "sequence_1", "synthetic")

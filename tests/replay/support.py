@@ -3,7 +3,7 @@
 import pytest
 
 from fixturegen import replay
-from fixturegen.core.copying import replace
+from fixturegen.core.structs import replace
 from fixturegen.store.manifest import encode, read_manifest
 from tests.support.cli import build
 from tests.support.wrong_servers import Behaviour, X, running, write_model

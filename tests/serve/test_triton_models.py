@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fixturegen import open_fixtures
-from fixturegen.formats.stored import stored_case
+from fixturegen.protocols.stored import stored_case
 from fixturegen.tensors.arrays import to_array
 from tests.serve.test_serve import answers, http, inference, tensor
 from tests.support import triton_zoo
@@ -38,7 +38,7 @@ def turn(server, x, **parameters):
 
 
 def test_each_sequence_has_its_own_state(server, out):
-    xs = [to_array(stored_case(f).inputs["x"]) for f in open_fixtures(out, only="**/sequence_0_*")]
+    xs = [to_array(stored_case(f).sample["x"]) for f in open_fixtures(out, only="**/sequence_0_*")]
     assert len(xs) > 1
     for index, x in enumerate(xs):
         for given in (7, "seven"):

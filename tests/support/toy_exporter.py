@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from fixturegen.convert.importing.exporters import job_protocol
-from fixturegen.core.elements import BY_NAME
+from fixturegen.core.tensor import BY_NAME
 from fixturegen.tensors.messages import parse
 
 

@@ -60,14 +60,14 @@ class _Template(nullcontext):
             os.setsid()
             os.dup2(socket.fileno(), 0)
             os.closerange(3, 1024)
-            import_module("fixturegen.children.template").main(preload)
+            import_module("fixturegen.processes.template").main(preload)
         finally:
             os._exit(1)
 
 
 def _command(arguments, timeout, cwd, environment, streams):
-    from fixturegen.children import launch
     from fixturegen.cli.main import main
+    from fixturegen.processes import launch
 
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)

@@ -25,7 +25,7 @@ def accept(folder: Path, dest: str, exported: Exported, rules: ImportRules) -> O
     opset, signature = opset_of(model), graph.signature
     del model
 
-    warnings = [*rules.idle([*exported.cases, *exported.probes], list(cases[0].outputs))]
+    warnings = [*rules.idle([*exported.cases, *exported.probes], list(cases[0].answer))]
     check = Check(graph, title, rules, str(folder.parent))
     for (name, answer), case in zip(exported.cases.items(), cases, strict=True):
         check.recorded(name, case, answer.feed.varies)
@@ -35,14 +35,14 @@ def accept(folder: Path, dest: str, exported: Exported, rules: ImportRules) -> O
     warnings += [
         f'the export does not use input "{name}", so it is left out'
         for name in exported.axes
-        if name not in cases[0].inputs
+        if name not in cases[0].sample
     ]
     warnings += check.doubts(cases)
     if exported.probes and not check.probed:
         warnings.append("no probe could be compared whole, so other signs and scales may differ")
     write_cases(folder, cases)
     if check.widened:
-        _write_bounds(folder / "data.json", cases[0].outputs, check.widened)
+        _write_bounds(folder / "data.json", cases[0].answer, check.widened)
 
     probed = f", and agrees on {len(check.probed)} of {len(exported.probes)} probes"
     notes = (

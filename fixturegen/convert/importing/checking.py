@@ -10,13 +10,13 @@ from fixturegen.convert.importing.exporter import FrameworkRun
 from fixturegen.convert.importing.judging import Agreement, judge
 from fixturegen.convert.importing.noise import Shaker
 from fixturegen.convert.importing.rules import ImportRules
-from fixturegen.core.case import Case
+from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import default_tolerance
-from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph
-from fixturegen.engines.runtime import Runtime
+from fixturegen.model.engine import EngineError
+from fixturegen.model.graph import Graph
+from fixturegen.model.runtime import Runtime
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.compare import compare
 
@@ -26,7 +26,7 @@ _ONE_SIZE_ONLY = "The export is right for one size only, so make those axes fixe
 _HARMLESS = "If the difference is harmless, give --config a [[tolerance]] rule"
 
 
-def named_case(graph: Any, answer: FrameworkRun) -> Case:
+def named_case(graph: Any, answer: FrameworkRun) -> TensorCase:
     feed, outputs = answer.feed, answer.outputs()
     takes, gives = ([value.name for value in side] for side in (graph.input, graph.output))
     if not set(takes) <= set(feed.inputs) or len(set(gives)) != len(outputs):
@@ -58,15 +58,15 @@ class Check:
         self._proven: set[str] = set()
         self._undecided: dict[str, list[str]] = {}
 
-    def recorded(self, name: str, case: Case, varies: str) -> None:
+    def recorded(self, name: str, case: TensorCase, varies: str) -> None:
         where = varies and f" at {varies}"
         try:
-            actual = self._runtime.run(case.inputs, list(case.outputs))
+            actual = self._runtime.run(case.sample, list(case.answer))
         except EngineError as error:
             raise _unusable(where, error) from error
         findings = self._findings(name, case, actual, probe=False)
         self._refuse(list(findings.values()), where, _ONE_SIZE_ONLY if varies else _WRONG)
-        for output, expected in case.outputs.items():
+        for output, expected in case.answer.items():
             self.largest = max(self.largest, _gap(expected, actual[output]))
             took, usual = findings[output].tolerance, default_tolerance(expected.type)
             if took.compare == "values" and _has_numbers(expected):
@@ -76,16 +76,16 @@ class Check:
             if wider and compare(output, expected, actual[output], usual):
                 self.widened[output] = max(rtol, took.rtol), max(atol, took.atol)
 
-    def probe(self, name: str, case: Case, varies: str) -> None:
+    def probe(self, name: str, case: TensorCase, varies: str) -> None:
         """Compares where the framework's outputs are finite."""
         try:
-            actual = self._runtime.run(case.inputs, list(case.outputs))
+            actual = self._runtime.run(case.sample, list(case.answer))
         except EngineError:  # loud, so no server would be wrong in silence
-            for output in case.outputs:
+            for output in case.answer:
                 self._undecided.setdefault(output, []).append(name)
             return
-        pairs = _finite_parts(case.outputs, actual)
-        finite = Case(case.inputs, {output: pair[0] for output, pair in pairs.items()})
+        pairs = _finite_parts(case.answer, actual)
+        finite: TensorCase = Case(case.sample, {output: pair[0] for output, pair in pairs.items()})
         actual = {output: pair[1] for output, pair in pairs.items()}
         findings = self._findings(name, finite, actual, probe=True)
         self._refuse([f for f in findings.values() if not f.excusable], f" on {varies}", _WRONG)
@@ -99,12 +99,12 @@ class Check:
             self.probed.append(name)
 
     def _findings(
-        self, name: str, case: Case, actual: Tensors, *, probe: bool
+        self, name: str, case: TensorCase, actual: Tensors, *, probe: bool
     ) -> dict[str, Agreement]:
-        rules, shaken = self._rules.of(name), cache(lambda: self._shaker.shake(case.inputs))
+        rules, shaken = self._rules.of(name), cache(lambda: self._shaker.shake(case.sample))
         return {
             output: judge(output, case, actual[output], rules, shaken, probe=probe)
-            for output in case.outputs
+            for output in case.answer
         }
 
     def _refuse(self, findings: Sequence[Agreement], where: str, remedy: str) -> None:
@@ -116,14 +116,14 @@ class Check:
             remedy = f"{_UNTOUCHED}. {remedy}\n{_HARMLESS}"
             raise Fault("export-differs", "\n".join(lines), remedy, mismatches)
 
-    def doubts(self, cases: Sequence[Case]) -> Iterator[str]:
+    def doubts(self, cases: Sequence[TensorCase]) -> Iterator[str]:
         """Warnings, or a Fault if no recorded number was compared at all."""
         if not self._proven:
             problem = "every output is empty, not finite or excused by a rule, so none was compared"
             remedy = f"{_UNTOUCHED}. Give real inputs with --input"
             raise Fault("nothing-checked", problem, remedy)
-        for name in cases[0].outputs:
-            if not any(_has_numbers(case.outputs[name]) for case in cases):
+        for name in cases[0].answer:
+            if not any(_has_numbers(case.answer[name]) for case in cases):
                 yield f'output "{name}" is empty or not finite, which proves little; use --input'
         for name, probes in self._undecided.items():
             yield (

@@ -9,12 +9,12 @@ import numpy as np
 from fixturegen.config.rules import InputRule
 from fixturegen.convert.importing.request import TYPES, Preset, Wishes, by_input, invalid
 from fixturegen.core import limits
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.signature import Port
+from fixturegen.core.structs import replace
 from fixturegen.core.tensor import describe
-from fixturegen.inputs.array import load_array_file
-from fixturegen.inputs.picture import load_image
+from fixturegen.data.array import load_array_file
+from fixturegen.data.picture import load_image
 from fixturegen.tensors.arrays import Array, to_array
 
 Arrays = dict[str, Array]

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fixturegen.children.child import ending
 from fixturegen.convert.importing.examples import DynamicAxes, Feed
 from fixturegen.convert.importing.exporters.job_protocol import READY, colourless
 from fixturegen.convert.importing.frameworks import Framework
 from fixturegen.core.errors import Fault, FixturegenError, UsageError
 from fixturegen.core.signature import Port
+from fixturegen.processes.child import ending
 from fixturegen.tensors.arrays import Array
 
 _LOG_LINES = 8

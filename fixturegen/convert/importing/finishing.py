@@ -10,9 +10,9 @@ from fixturegen.convert import graphs, opsets
 from fixturegen.convert.importing.examples import DynamicAxes
 from fixturegen.convert.importing.nms import expand_nms
 from fixturegen.core import limits
-from fixturegen.core.case import Case
+from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import Fault
-from fixturegen.engines.graph import Graph, load_graph, subgraphs
+from fixturegen.model.graph import Graph, load_graph, subgraphs
 
 
 def load(path: str) -> Any:
@@ -22,7 +22,7 @@ def load(path: str) -> Any:
     return onnx.load(path)
 
 
-def save(model: Any, axes: DynamicAxes, cases: Sequence[Case], path: str) -> Graph:
+def save(model: Any, axes: DynamicAxes, cases: Sequence[TensorCase], path: str) -> Graph:
     _declare_shapes(model.graph, axes, cases)
     onnx.save(model, path)
     return load_graph(path)
@@ -69,7 +69,7 @@ def at_opset(model: Any, opset: int | None) -> Any:
     return converted
 
 
-def _declare_shapes(graph: Any, axes: DynamicAxes, cases: Sequence[Case]) -> None:
+def _declare_shapes(graph: Any, axes: DynamicAxes, cases: Sequence[TensorCase]) -> None:
     """Label the dynamic axes, and free each output axis whose size was seen to change."""
     labels: dict[str, str] = {}
     sizes: dict[tuple[int, ...], str] = {}
@@ -79,9 +79,9 @@ def _declare_shapes(graph: Any, axes: DynamicAxes, cases: Sequence[Case]) -> Non
             if dim.dim_param:
                 labels.setdefault(dim.dim_param, label)
             dim.dim_param = label
-            sizes.setdefault(tuple(case.inputs[value.name].shape[axis] for case in cases), label)
+            sizes.setdefault(tuple(case.sample[value.name].shape[axis] for case in cases), label)
     for value in graph.output:
-        shapes = [case.outputs[value.name].shape for case in cases]
+        shapes = [case.answer[value.name].shape for case in cases]
         declared = value.type.tensor_type.shape
         if len(declared.dim) != len(shapes[0]):
             del declared.dim[:]

@@ -8,14 +8,13 @@ import numpy as np
 from fixturegen.config.lookup import adjusted
 from fixturegen.config.rules import ToleranceRule
 from fixturegen.convert.importing.noise import Shaken
-from fixturegen.core.case import Case
-from fixturegen.core.copying import replace
-from fixturegen.core.mismatch import Mismatch
+from fixturegen.core.case import TensorCase
+from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor
-from fixturegen.core.tolerance import Tolerance, default_tolerance
+from fixturegen.core.tolerance import Mismatch, Tolerance, default_tolerance
 from fixturegen.tensors.arrays import Array, to_array
 from fixturegen.tensors.compare import compare
-from fixturegen.tensors.gaps import ceiling
+from fixturegen.tensors.distances import ceiling
 
 _TIE_MARGIN = 4
 
@@ -30,14 +29,14 @@ class Agreement:
 
 def judge(
     name: str,
-    case: Case,
+    case: TensorCase,
     actual: Tensor,
     rules: Sequence[ToleranceRule],
     shaken: Callable[[], Shaken],
     *,
     probe: bool,
 ) -> Agreement:
-    expected = case.outputs[name]
+    expected = case.answer[name]
     sizes = _magnitudes(expected)
     tolerance = default_tolerance(expected.type)
     # No noise excuses more than this, and an output of millionths is not let off by the default.
@@ -48,7 +47,7 @@ def judge(
     if probe and sizes.size:  # a framework's own formulas lose digits at unusual scales
         typical = own.rtol * float(np.median(sizes))
         tolerance = replace(tolerance, atol=max(tolerance.atol, ceiling(typical, 1)))
-    mismatch = compare(name, expected, actual, tolerance, case.inputs)
+    mismatch = compare(name, expected, actual, tolerance, case.sample)
     if not mismatch or (ruled and not probe):
         return Agreement(tolerance, mismatch)
 
@@ -58,9 +57,9 @@ def judge(
         needs = [_needed_atol(actual, run, tolerance.rtol) for run in runs]
         noise = max((need for need in needs if need <= most), default=0.0)
         tolerance = replace(tolerance, atol=max(tolerance.atol, ceiling(noise, 1)))
-    if not (mismatch := compare(name, expected, actual, tolerance, case.inputs)):
+    if not (mismatch := compare(name, expected, actual, tolerance, case.sample)):
         return Agreement(tolerance)
-    jumps = [jump for run in runs if (jump := compare(name, actual, run, tolerance, case.inputs))]
+    jumps = [jump for run in runs if (jump := compare(name, actual, run, tolerance, case.sample))]
     # A count of 0 stands for another shape.
     tied = any(not jump.count or mismatch.count <= _TIE_MARGIN * jump.count for jump in jumps)
     return Agreement(tolerance, mismatch, tied or shaken().undefined)

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from fixturegen.engines.graph import subgraphs
+from fixturegen.model.graph import subgraphs
 
 
 def _keep_best(out: str, table: str, count: str) -> str:

@@ -16,11 +16,10 @@ from onnx import NodeProto, helper
 
 from fixturegen.convert import graphs
 from fixturegen.convert.importing.examples import uniform
-from fixturegen.core.elements import BY_CODE, BY_NAME
-from fixturegen.core.tensor import Tensor, Tensors
-from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph, load_graph
-from fixturegen.engines.runtime import Runtime
+from fixturegen.core.tensor import BY_CODE, BY_NAME, Tensor, Tensors
+from fixturegen.model.engine import EngineError
+from fixturegen.model.graph import Graph, load_graph
+from fixturegen.model.runtime import Runtime
 from fixturegen.tensors.arrays import from_array, to_array
 
 _RUNS = 4

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from fixturegen.core import limits
-from fixturegen.core.elements import BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
+from fixturegen.core.tensor import BY_NAME
 
 T = TypeVar("T")
 PerInput = tuple[tuple[str | None, T], ...]

@@ -14,9 +14,9 @@ from fixturegen.convert.importing.probes import probes
 from fixturegen.convert.importing.request import Wishes
 from fixturegen.convert.importing.rules import ImportRules
 from fixturegen.convert.importing.sources import detect
-from fixturegen.core.copying import replace
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, Report
+from fixturegen.core.structs import replace
 from fixturegen.report.console import Console
 
 

@@ -6,7 +6,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fixturegen.core import sniff
+from fixturegen.core import files as file_kinds
 from fixturegen.core.errors import Fault, UsageError, unreadable
 
 _REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
@@ -51,7 +51,7 @@ def _head(path: Path) -> bytes:
         raise Fault("unreadable", f"{path} is not a regular file", "Give the model's own file")
     with path.open("rb") as file:
         head = file.read(256)
-    sniff.require_content(path, head)
+    file_kinds.require_content(path, head)
     return head
 
 

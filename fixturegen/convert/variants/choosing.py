@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from fixturegen.cases.make import Made
-from fixturegen.cases.samples import sample_cases
+from fixturegen.convert.samples import sample_cases
 from fixturegen.convert.variants.changes import Changes
 from fixturegen.core.errors import UsageError, suggestion
-from fixturegen.engines.model import Model
+from fixturegen.generate.make import Made
+from fixturegen.model.onnx_model import Model
 
 
 def chosen_cases(model: Model, changes: Changes) -> tuple[dict[str, Made], list[str]]:
@@ -14,7 +14,7 @@ def chosen_cases(model: Model, changes: Changes) -> tuple[dict[str, Made], list[
     cases = dict(sample_cases(model))
     if changes.dims:
         cases = _with_dims(model, cases, changes.dims)
-    shapes = {name: {n: t.shape for n, t in m.case.inputs.items()} for name, m in cases.items()}
+    shapes = {name: {n: t.shape for n, t in m.case.sample.items()} for name, m in cases.items()}
     first = next(iter(shapes.values()))
     odd = [
         name
@@ -41,7 +41,7 @@ def _with_dims(model: Model, cases: dict[str, Made], dims: Mapping[str, int]) ->
             raise UsageError("unknown-name", problem, suggestion(name, known))
 
     def sizes(made: Made) -> list[tuple[str, int]]:
-        return [(dim, made.case.inputs[port].shape[axis]) for port, axis, dim in axes]
+        return [(dim, made.case.sample[port].shape[axis]) for port, axis, dim in axes]
 
     def fitting(found: dict[str, Made]) -> dict[str, Made]:
         return {

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fixturegen.core.elements import STRING
 from fixturegen.core.errors import Fault
-from fixturegen.core.tensor import Tensor
+from fixturegen.core.tensor import STRING, Tensor
 from fixturegen.tensors.arrays import to_array
 
 

@@ -12,9 +12,8 @@ from fixturegen.convert.opsets import converted
 from fixturegen.convert.variants.changes import CastBefore
 from fixturegen.convert.variants.lab import Lab
 from fixturegen.convert.variants.values import limits
-from fixturegen.core.elements import BY_CODE, BY_NAME
 from fixturegen.core.errors import UsageError, suggestion
-from fixturegen.core.tensor import Tensors
+from fixturegen.core.tensor import BY_CODE, BY_NAME, Tensors
 from fixturegen.tensors.arrays import dtype_of
 
 _CLIP_INPUTS_OPSET = 11  # before it, the bounds are attributes

@@ -18,7 +18,7 @@ from fixturegen.convert.graphs import (
     opset_of,
 )
 from fixturegen.convert.variants.values import require_fit
-from fixturegen.core.elements import BY_NAME
+from fixturegen.core.tensor import BY_NAME
 
 _FLOAT32_LIMIT = np.finfo(np.float32).max
 # The converter or ONNX Runtime gets these operators wrong in float16.

@@ -15,8 +15,8 @@ from fixturegen.convert import graphs
 from fixturegen.convert.graphs import STANDARD, is_op, opset_of
 from fixturegen.convert.variants.lab import Lab
 from fixturegen.convert.variants.values import converted, limits
-from fixturegen.core.elements import BY_NAME
-from fixturegen.engines.graph import subgraphs
+from fixturegen.core.tensor import BY_NAME
+from fixturegen.model.graph import subgraphs
 
 _INT32 = BY_NAME["int32"]
 _WIDE = object()  # the group of all that stays int64

@@ -8,13 +8,12 @@ from pathlib import Path
 import onnx
 
 from fixturegen.convert.variants.values import converted, require_fit
-from fixturegen.core.case import Case
-from fixturegen.core.elements import BY_NAME, ElementType
+from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.signature import Signature
-from fixturegen.core.tensor import Tensors
-from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph, load_graph
-from fixturegen.engines.model import Model
+from fixturegen.core.tensor import BY_NAME, ElementType, Tensors
+from fixturegen.model.engine import EngineError
+from fixturegen.model.graph import Graph, load_graph
+from fixturegen.model.onnx_model import Model
 from fixturegen.tensors.arrays import from_array, to_array
 
 
@@ -27,13 +26,13 @@ def saved(model: onnx.ModelProto, *path: str | Path) -> Graph:
 class Lab:
     source: Model
     scratch: str
-    cases: Mapping[str, Case]
+    cases: Mapping[str, TensorCase]
 
-    def run(self, graph: Graph, outputs: Sequence[str]) -> dict[str, Case]:
+    def run(self, graph: Graph, outputs: Sequence[str]) -> dict[str, TensorCase]:
         """The cases, with inputs of this graph's types and its own outputs."""
         model, cases = Model(self.source.found, self.source.config, graph), {}
         for name, case in self.cases.items():
-            inputs = _inputs_for(graph.signature, case.inputs, name)
+            inputs = _inputs_for(graph.signature, case.sample, name)
             if isinstance(runtime := model.for_case(name).runtime, EngineError):
                 raise runtime
             cases[name] = Case(inputs, runtime.run(inputs, outputs))
@@ -50,7 +49,7 @@ class Lab:
         for name in sorted(set(values) - {value.name for value in model.graph.output}):
             probe.graph.output.add(name=name)
         for case_name, case in self.run(saved(probe, self.scratch, "probe.onnx"), values).items():
-            for name, tensor in case.outputs.items():
+            for name, tensor in case.answer.items():
                 require_fit(to_array(tensor), element, f'in {case_name}, "{name}"')
 
 

@@ -20,15 +20,15 @@ from fixturegen.convert.variants.changes import INT8_OPSET, Changes
 from fixturegen.convert.variants.choosing import chosen_cases
 from fixturegen.convert.variants.drift import OutputDrift, measure
 from fixturegen.convert.variants.lab import Lab, saved
-from fixturegen.core.case import Case
+from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import Fault, FixturegenError
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.core.outcome import Outcome
-from fixturegen.engines.base import EngineError
-from fixturegen.engines.graph import Graph, stored_tensors
-from fixturegen.engines.model import Model, open_model
-from fixturegen.engines.randomness import varying_outputs
-from fixturegen.engines.reference import checker_complaint, load_model
+from fixturegen.model.engine import EngineError
+from fixturegen.model.graph import Graph, stored_tensors
+from fixturegen.model.onnx_model import Model, open_model
+from fixturegen.model.randomness import varying_outputs
+from fixturegen.model.reference import checker_complaint, load_model
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.tensorproto import byte_size
@@ -117,7 +117,7 @@ class _Conversion:
         if changes.int8 and not opset and opset_of(model) < INT8_OPSET:
             opset = INT8_OPSET
             self._notes.append(f"raised to opset {opset}, which int8 needs")
-        inputs = next(iter(lab.cases.values())).inputs
+        inputs = next(iter(lab.cases.values())).sample
         wide_nodes: set[str] = set()
 
         def to_int8(model: ModelProto) -> ModelProto:
@@ -167,15 +167,15 @@ class _Conversion:
                 raise self._failed(f"the variant is not valid ONNX: {complaint}")
             self._warnings.append(f"ONNX's checker refuses source and variant alike: {complaint}")
 
-    def _require_declared(self, variant: Graph, cases: Mapping[str, Case]) -> None:
+    def _require_declared(self, variant: Graph, cases: Mapping[str, TensorCase]) -> None:
         for port in variant.signature.tensor_outputs:
             for case in cases.values():
-                if not port.takes(tensor := case.outputs[port.name]):
+                if not port.takes(tensor := case.answer[port.name]):
                     raise self._failed(f'output "{port.name}" is {tensor}, but is declared {port}')
             if self._changes.static and not port.is_static:
                 self._warnings.append(f'output "{port.name}" stays {port}: no more can be inferred')
 
-    def _source_cases(self) -> Mapping[str, Case] | None:
+    def _source_cases(self) -> Mapping[str, TensorCase] | None:
         """The source's outputs from the same engine, so that drift is the change's alone."""
         try:
             outputs = [port.name for port in self._baseline.signature.tensor_outputs]
@@ -187,22 +187,24 @@ class _Conversion:
             case, limits = made.case, made.tolerance
             self._warnings += [
                 f"the source does not reproduce its own {name}: {mismatch.message}"
-                for mismatch in compare_all(case.outputs, cases[name].outputs, limits, case.inputs)
+                for mismatch in compare_all(case.answer, cases[name].answer, limits, case.sample)
             ]
         return cases
 
-    def _drifts(self, source: Mapping[str, Case], cases: dict[str, Case]) -> dict[str, OutputDrift]:
+    def _drifts(
+        self, source: Mapping[str, TensorCase], cases: dict[str, TensorCase]
+    ) -> dict[str, OutputDrift]:
         """Each output's worst, over all cases."""
         found: dict[str, list[OutputDrift]] = {}
         random: set[str] = set()
         names = {scores: name for name, scores in self._scores.items()}
         for case_name, case in source.items():
-            varying = varying_outputs(self._baseline, case.inputs)
+            varying = varying_outputs(self._baseline, case.sample)
             random.update(names.get(name, name) for name in varying)
-            for own in (own for own in case.outputs if own not in varying):
+            for own in (own for own in case.answer if own not in varying):
                 name = names.get(own, own)
                 what = f'in {case_name}, output "{name}"'
-                drift = measure(case.outputs[own], cases[case_name].outputs[name], what)
+                drift = measure(case.answer[own], cases[case_name].answer[name], what)
                 found.setdefault(name, []).append(drift)
         self._warnings += [
             f'"{name}" is random, so its drift is unknown' for name in sorted(random)
@@ -213,11 +215,11 @@ class _Conversion:
         }
 
 
-def _unmeasured(variant: Graph, cases: Mapping[str, Case]) -> Iterator[tuple[str, str]]:
+def _unmeasured(variant: Graph, cases: Mapping[str, TensorCase]) -> Iterator[tuple[str, str]]:
     """Outputs that stay within any bound, whatever the change has done to them, and why."""
     for port in variant.signature.outputs:
         name = port.name
-        tensors = [case.outputs[name] for case in cases.values() if name in case.outputs]
+        tensors = [case.answer[name] for case in cases.values() if name in case.answer]
         if not tensors:
             yield name, f'"{name}" is no tensor, so its drift is unknown'
         elif not any(np.isfinite(to_array(t)).any() if t.type.inexact else t.size for t in tensors):

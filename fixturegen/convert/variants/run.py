@@ -4,9 +4,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fixturegen.cases.samples import find_one
 from fixturegen.convert.apart import Apart
 from fixturegen.convert.folder import make_folder
+from fixturegen.convert.samples import find_one
 from fixturegen.convert.variants.changes import Changes
 from fixturegen.core.errors import UsageError
 from fixturegen.core.outcome import Outcome, Report

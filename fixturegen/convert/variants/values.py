@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from fixturegen.core.elements import ElementType
 from fixturegen.core.errors import Fault
+from fixturegen.core.tensor import ElementType
 from fixturegen.tensors.arrays import Array, dtype_of
 
 

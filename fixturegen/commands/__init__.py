@@ -1,0 +1,1 @@
+"""One package for each verb, each a short line of steps."""

@@ -1,0 +1,235 @@
+"""Does one job, inside a worker: each draft is verified, encoded and staged, in a line.
+
+What only some jobs need is imported late, to start fast.
+"""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fixturegen.commands.build.job import Job, Paths, Result, success
+from fixturegen.commands.build.writing import Watch, encode, stage_case, stage_copies
+from fixturegen.core.case import TensorCase
+from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, internal_error
+from fixturegen.core.outcome import failure
+from fixturegen.core.structs import replace
+from fixturegen.core.tensor import FileSpan
+from fixturegen.generate.context import BuildContext
+from fixturegen.generate.make import make_case
+from fixturegen.generate.sources.base import Draft, Recipe, Source
+from fixturegen.model.onnx_model import Model, open_model
+from fixturegen.store.fixtures import Fixture, record_of
+from fixturegen.store.hashing import StatCache
+from fixturegen.store.manifest import CaseRecord, Group, Hashes, TopClass
+from fixturegen.store.staging import Stage, writing
+
+if TYPE_CHECKING:
+    from fixturegen.generate.crosscheck import CrossCheck
+
+
+def do(job: Job) -> Result:
+    _cap_memory(job.options.max_memory)
+    cache = StatCache(job.hashed)
+    watch, scratch = Watch(cache), None if job.options.check else job.staging
+    try:
+        watch.before_reading(job.paths())
+        with writing(job.staging), open_model(job.model, job.config, scratch) as model:
+            return replace(_Pipeline(job, model, watch).run(), hashed=cache.settled)
+    except Exception as error:
+        return Result(error=_explained(error, job))
+
+
+def _cap_memory(mebibytes: int | None) -> None:
+    if mebibytes and sys.platform == "linux":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        wanted = mebibytes * 2**20
+        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def _explained(error: Exception, job: Job) -> FixturegenError:
+    if isinstance(error, EnvironmentFault | Fault):
+        return error
+    if isinstance(error, FixturegenError):  # such as a missing extra, which only this model needs
+        return Fault(*error.args)
+    if isinstance(error, MemoryError):
+        remedy = "Allow more with --max-memory, lower -j, or add a [[skip]] rule"
+        return Fault("out-of-memory", f"{job.model.path} needs more memory than it may use", remedy)
+    if job.options.verbose:
+        import traceback
+
+        traceback.print_exception(error)
+    return internal_error(error)
+
+
+class _Pipeline:
+    def __init__(self, job: Job, model: Model, watch: Watch) -> None:
+        self.job, self.model, self.watch, self.stage = job, model, watch, Stage(job.staging)
+        self.result = Result(stage=self.stage)
+        self.model_files = watch.before_reading(job.paths(*model.files))
+        options = job.options
+        self.shop = BuildContext(
+            model, verify=options.verify, seconds=options.timeout, taken=job.taken
+        )
+
+    def run(self) -> Result:
+        job = self.job
+        for source in job.to_build:
+            with self._alone(source.name):
+                self._source(source)
+        for source, stored in job.to_run_again:
+            with self._alone(stored.case):
+                self._again(source, stored)
+        if not job.options.check:
+            self.result.copies = stage_copies(self.stage, job, self.model) if job.copy else {}
+            self.result.sources = self.watch.hashes(self.model_files)
+        return self.result
+
+    @contextmanager
+    def _alone(self, name: str, rows: Sequence[str] = ()) -> Iterator[None]:
+        """What goes wrong here fails this case or source, and no other."""
+        try:
+            yield
+        except EnvironmentFault:
+            raise
+        except Exception as error:
+            outcome = failure(f"{self.job.model.id}/{name}", _explained(error, self.job))
+            lines = (f"Row {number} is from {row}" for number, row in enumerate(rows[:5]))
+            message = "\n".join([outcome.message, *lines])
+            if scratch := self.model.unpacked_to:
+                message = message.replace(scratch, self.job.model.archive or "")
+            self.result.outcomes[name] = replace(outcome, message=message)
+
+    def _source(self, source: Source) -> None:
+        if source.fault:
+            raise source.fault
+        job, result, names = self.job, self.result, list[str]()
+        depends = self._watched(source, None if source.is_group else source.name)
+        self.model.for_case(source.name).reseed()
+        self.shop.warnings = []
+        try:
+            for draft in source.drafts(self.shop):
+                if source.is_group:
+                    self._claim(draft.name)
+                    names.append(draft.name)
+                skipped = job.config.skip_reason(job.model.id, draft.name)
+                if job.selects(draft.name) and not skipped and draft.name not in job.current:
+                    with self._alone(draft.name, draft.provenance):
+                        own = self._watched(source, draft.name) if source.is_group else depends
+                        self._case(source, draft, *own)
+                    if draft.is_probe and result.outcomes[draft.name].status == "unsupported":
+                        del result.outcomes[names.pop()]  # such as NaN, where there is only JSON
+        except Exception:
+            for name in names:
+                result.outcomes.pop(name, None)
+                result.records.pop(name, None)
+                self.stage.discard(name)
+            raise
+        if source.is_group:
+            hashes, settings = self.watch.hashes(depends[0]), depends[1]
+            result.groups[source.name] = Group(names, hashes, settings, self.shop.warnings)
+
+    def _watched(self, source: Source, case: str | None) -> tuple[Paths, Hashes]:
+        """The files and the settings behind a case or a group, before any of them is read."""
+        paths, settings = self.job.depends_on(source, case)
+        return self.watch.before_reading(paths) | self.model_files, settings
+
+    def _claim(self, case: str) -> None:
+        if case.casefold() in self.shop.taken:
+            problem = f'another case or model would have the name "{self.job.model.id}/{case}" too'
+            raise Fault("name-clash", problem, "Rename one, or the file that it is named after")
+        self.shop.taken.add(case.casefold())
+
+    def _case(self, source: Source, draft: Draft, paths: Paths, settings: Hashes) -> None:
+        job, recipe = self.job, self.shop.recipe(source, draft.name)
+        model, calibration = self.model.for_case(draft.name), self.shop.calibration
+        made = make_case(model, draft, recipe, check=job.options.verify, calibration=calibration)
+        labelled, best = (None, []) if draft.is_probe else _top_classes(made.case, recipe)
+        parts, warnings = encode(job, made)
+        files, hashes, warnings = {}, {}, [] if draft.is_probe else made.warnings + warnings
+        if not job.options.check:
+            data = [t.data for t in (*made.case.sample.values(), *made.case.answer.values())]
+            if spans := [d for d in data if isinstance(d, FileSpan)]:
+                paths = paths | self._external_data(spans, paths)
+            files = stage_case(self.stage, draft.name, parts.values(), sum(map(len, data)))
+            hashes = self.watch.hashes(paths)
+        self.result.signature = made.signature
+        self.result.records[draft.name] = record = CaseRecord(
+            inputs=draft.origins,
+            outputs={n: "recorded" if n in draft.recorded else "computed" for n in made.tolerance},
+            tolerance=made.tolerance,
+            verification=made.verification,
+            exchanges=[exchange for part in parts.values() for exchange in part.exchanges],
+            files=files,
+            sources=hashes,
+            settings=settings,
+            # Further lines quote an engine, and so hold paths and wording that vary.
+            warnings=[warning.partition("\n")[0] for warning in warnings],
+            top_classes=best,
+            purpose=draft.purpose
+            or (source.purpose if job.config.is_thorough(job.model.id) else ""),
+            traits=self.shop.traits_of(draft),
+            provenance=draft.provenance,
+            turn=made.case.turn,
+            batch_axes=made.batch_axes,
+            layout={name: part.layout for name, part in parts.items() if part.layout is not None},
+        )
+        outcome = success(f"{job.model.id}/{draft.name}", "built", record, tuple(warnings))
+        if job.options.cross_check:
+            asked = replace(made.case, sample={**draft.inputs, **draft.unsent})
+            outcome = self._cross_check.check(asked, made.tolerance, labelled, outcome)
+        self.result.outcomes[draft.name] = outcome
+
+    def _external_data(self, spans: list[FileSpan], known: Paths) -> Paths:
+        """A tensor file's external data shows only once the file is read."""
+        folder = self.model.found.folder or "."
+        names = [os.path.relpath(s.path, folder) for s in spans if s.path not in known.values()]
+        return self.watch.before_reading(self.job.paths(*(n.replace(os.sep, "/") for n in names)))
+
+    def _again(self, source: Source, stored: Fixture) -> None:
+        from fixturegen.generate.reproduce import require_reproduced, unlifted
+
+        record = record_of(stored)
+        case = self._as_asked(stored)
+        outcome = success(stored.id, "unchanged", record)
+        if case:
+            if self.job.options.check and "computed" in record.outputs.values():
+                require_reproduced(self.model.for_case(stored.case), case, record)
+            if self.job.options.cross_check:
+                case = unlifted(case, self.model.graph.signature)
+                recipe = self.shop.recipe(source, stored.case)
+                labelled = _top_classes(case, recipe)[0] if record.top_classes else None
+                outcome = self._cross_check.check(case, record.tolerance, labelled, outcome)
+        self.result.outcomes[stored.case] = outcome
+
+    def _as_asked(self, stored: Fixture) -> TensorCase | None:
+        if self.model.served:
+            from fixturegen.generate.served import as_asked
+
+            return as_asked(self.model.served, stored)
+        from fixturegen.protocols.stored import stored_case
+
+        case = stored_case(stored)
+        # One that leans on the server's tokenizer has only its hashes to vouch for it.
+        return case if case.sample.keys() == record_of(stored).inputs.keys() else None
+
+    @cached_property
+    def _cross_check(self) -> "CrossCheck":
+        from fixturegen.generate.crosscheck import CrossCheck
+
+        return CrossCheck(self.model, self.job.options.cross_check)
+
+
+def _top_classes(case: TensorCase, recipe: Recipe) -> tuple[str | None, list[TopClass]]:
+    if labels := recipe.rule.labels:
+        from fixturegen.data.labels import top_classes
+
+        return top_classes(case.answer, recipe.rule, recipe.files[labels])
+    if recipe.rule.top_class is not None:
+        raise Fault("invalid-labels", "a rule sets `top_class`, but none `labels`", "Add it")
+    return None, []

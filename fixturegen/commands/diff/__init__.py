@@ -1,0 +1,1 @@
+"""`fixturegen diff`: how two trees, cases or files differ."""

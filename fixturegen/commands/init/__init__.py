@@ -1,0 +1,1 @@
+"""`fixturegen init`: a config that fits a zoo."""

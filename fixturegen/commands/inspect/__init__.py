@@ -1,0 +1,1 @@
+"""`fixturegen inspect`: what models, tensors and fixtures hold."""

@@ -1,1 +1,0 @@
-"""Says what models, tensors and fixtures hold, and how two of them differ."""

@@ -1,0 +1,144 @@
+"""Turns a draft into a case: checks the outputs that it has, and computes the others."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from fixturegen.core.case import BatchAxes, Case, TensorCase, Turn
+from fixturegen.core.errors import Fault
+from fixturegen.core.signature import Signature
+from fixturegen.core.structs import replace
+from fixturegen.core.tensor import Tensors
+from fixturegen.core.tolerance import Comparison, Tolerance, default_tolerance
+from fixturegen.generate.calibrate import Calibration
+from fixturegen.generate.sources.base import Draft, Recipe
+from fixturegen.generate.tolerances import tolerances
+from fixturegen.generate.verify import Verdict, require_small_outputs, verify
+from fixturegen.model.engine import EngineError
+from fixturegen.model.onnx_model import Model
+from fixturegen.model.randomness import varying_outputs
+from fixturegen.protocols.base import require_sendable
+from fixturegen.store.manifest import Verification
+from fixturegen.tensors.compare import compare_all
+from fixturegen.tensors.noise import covering
+
+
+class Made(Struct, frozen=True):
+    case: TensorCase
+    signature: Signature
+    tolerance: dict[str, Tolerance]
+    verification: Verification
+    warnings: list[str]
+    batch_axes: BatchAxes | None = None
+
+
+def make_case(
+    model: Model,
+    draft: Draft,
+    recipe: Recipe,
+    *,
+    check: bool,
+    calibration: Calibration | None = None,
+) -> Made:
+    """Without `check`, the model runs only if there are outputs to compute.
+
+    Whenever it runs, `calibration` measures the tolerances.
+    """
+    inputs, recorded, rules = (
+        {**draft.inputs, **draft.unsent},
+        draft.recorded,
+        recipe.tolerance_rules,
+    )
+    real = bool(recorded) or not {"recorded", "data"}.isdisjoint(draft.origins.values())
+    signature, warnings = (model.signature, []) if check or not real else model.unverified_signature
+    ports = signature.tensor_outputs
+    wanted = [rule.output for rule in rules if rule.output]
+    warnings = [*warnings, *recipe.unknown("output", wanted, [port.name for port in ports])]
+    # Refuse now what could not be written, before an engine loads it.
+    require_sendable("request", [tensor.data for tensor in inputs.values()])
+    require_sendable("response", [tensor.data for tensor in recorded.values()])
+    warnings += model.warnings + draft.warnings
+    warnings += [
+        f'output "{port.name}" is left out: no protocol carries a {port.kind}'
+        + (f"\n{remedy}" if (remedy := model.graph.zipmap_remedy(port.name)) else "")
+        for port in signature.outputs
+        if not port.is_tensor
+    ]
+    absent = [port for port in ports if port.name not in recorded]
+    if absent and not draft.computed:
+        require_small_outputs(replace(signature, outputs=tuple(absent)), inputs)
+    if recorded:
+        warnings += [f'output "{port.name}" was not recorded, so it is computed' for port in absent]
+
+    varying = varying_outputs(model.graph, inputs) if model.is_random else {}
+    verdict = Verdict("skipped", {})
+    measured = dict(draft.measured or {})
+    runs = check or bool(absent or draft.doubt)
+    if calibration and runs and not draft.is_probe:
+        noise = calibration.of_given(model, inputs, draft.computed, varying)
+        measured, warnings = dict(noise.tolerance), [*warnings, *noise.warnings]
+    if draft.computed and model.engine is model.runtime:
+        verdict = Verdict("onnxruntime", draft.computed)
+    elif runs:
+        limits = tolerances(recorded, rules, varying, _wider(recorded, measured))
+        verdict = verify(model, inputs, recorded, limits, draft.doubt)
+    computed = {port.name: verdict.computed[port.name] for port in absent}
+    for port in absent:
+        problem = f'the model computes {computed[port.name]} for "{port.name}", but declares {port}'
+        if not port.takes_type(computed[port.name]):
+            raise Fault("type-mismatch", problem, "Record the outputs, or add a [[skip]] rule")
+        if real and not port.takes(computed[port.name]):  # synthesis has warned
+            warnings.append(problem)
+    if computed and verdict.verification == "onnxruntime" and not draft.computed:
+        varying = _differing_on_rerun(model, inputs, computed, varying) | varying
+    outputs = {port.name: recorded.get(port.name) or computed[port.name] for port in ports}
+    measured = _for_recording(measured, recorded, verdict)
+    if calibration and verdict.computed:
+        measured |= calibration.of_random(inputs, outputs, varying)
+    tolerance = tolerances(outputs, rules, varying, measured)
+    if rules and (misfits := compare_all(outputs, outputs, tolerance, inputs)):
+        raise Fault(misfits[0].code, misfits[0].message)
+    alone = Turn(draft.name, 0, True) if model.takes_sequences else None
+    case: TensorCase = Case(
+        draft.inputs, outputs, draft.purpose, tolerance, draft.texts, draft.turn or alone
+    )
+    warnings += verdict.warnings
+    return Made(case, signature, tolerance, verdict.verification, warnings, draft.batch_axes)
+
+
+def _for_recording(
+    measured: dict[str, Tolerance], recorded: Tensors, verdict: Verdict
+) -> dict[str, Tolerance]:
+    """They were measured on ONNX Runtime's outputs, which the recorded ones may not be."""
+    if recorded and verdict.verification != "onnxruntime":
+        return {}
+    return measured | {
+        name: covering(measured[name], recorded[name], verdict.computed[name])
+        for name in recorded.keys() & measured.keys()
+    }
+
+
+def _wider(recorded: Tensors, measured: Mapping[str, Tolerance]) -> dict[str, Tolerance]:
+    """A recording passes within its type's tolerance, or within a large output's noise."""
+    wider = {}
+    for name in recorded.keys() & measured.keys():
+        limit, usual = measured[name], default_tolerance(recorded[name].type).atol
+        if limit.atol > usual or limit.statistics:
+            wider[name] = replace(limit, columns=tuple(max(usual, c) for c in limit.columns))
+    return wider
+
+
+def _differing_on_rerun(
+    model: Model, inputs: Tensors, computed: Tensors, known: dict[str, Comparison]
+) -> dict[str, Comparison]:
+    """Catches randomness that the graph does not show, such as a custom operator's."""
+    try:
+        again = model.run(inputs)
+    except EngineError as error:
+        problem = f"ONNX Runtime fails on a second run of the same inputs: {error}"
+        raise Fault("run-failed", problem, "Mend the model, or add a [[skip]] rule") from error
+    limits = tolerances(computed, (), known)
+    return {
+        mismatch.tensor: "shape" if mismatch.code == "value-mismatch" else "rank"
+        for mismatch in compare_all(computed, {name: again[name] for name in computed}, limits)
+    }

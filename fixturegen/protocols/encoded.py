@@ -1,0 +1,50 @@
+"""Fixtures that lie in no file: a stored case in another protocol, or one made from its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from fixturegen.core.case import TensorCase
+from fixturegen.core.structs import replace
+from fixturegen.protocols.base import Encoded, Protocol, Target
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.store.hashing import stamp_of
+from fixturegen.tensors.spans import whole
+
+
+@dataclass(frozen=True)
+class _EncodedFixture(Fixture):
+    """It encodes a file whenever that is read, so that a tree may outgrow memory."""
+
+    encode: Callable[[], Encoded] = field(repr=False, compare=False)
+    output_bytes: int = field(repr=False, compare=False)
+
+    def read(self, name: str) -> bytes:
+        return b"".join(map(whole, self.encode().files[name]))
+
+
+def encoded(
+    source: Fixture,
+    case: Callable[[], TensorCase],
+    form: Protocol,
+    target: Target,
+    negative: bool = False,
+) -> Fixture:
+    """`source` with the files that a build would write for this case. May raise Unsupported."""
+    manifest = manifest_of(source)
+
+    def encode() -> Encoded:
+        return form.encode_all(case(), manifest.signature if negative else None, target)
+
+    files = encode()
+    record = replace(
+        record_of(source), exchanges=list(files.exchanges), layout={form.name: files.layout}
+    )
+    size = sum(len(t.data) + sum(map(len, t.strings)) for t in case().answer.values())
+    own = replace(manifest, cases={source.case: record}, served_as=target.served_as)
+    return _EncodedFixture(source.model, source.case, source.path, own, encode, size)
+
+
+def response_bytes(fixture: Fixture, name: str) -> int:
+    if isinstance(fixture, _EncodedFixture):
+        return fixture.output_bytes
+    return stamp_of(str(fixture.path / name))[0]

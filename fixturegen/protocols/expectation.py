@@ -1,0 +1,102 @@
+"""Decides whether a reply is the stored response."""
+
+from copy import copy
+
+from fixturegen.config.lookup import Config, adjusted
+from fixturegen.core.case import Exchange
+from fixturegen.core.errors import Fault
+from fixturegen.core.structs import replace
+from fixturegen.core.tensor import Tensor, Tensors
+from fixturegen.core.tolerance import DEFAULT_PRECISION, PRECISIONS, Mismatch, Precision, Tolerance
+from fixturegen.protocols.base import Headers, Protocol
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.tensors.compare import compare_all
+from fixturegen.tensors.noise import at_precision
+
+
+class Expectation:
+    """A stored response, under the manifest's tolerance as the config adjusts it."""
+
+    remedy = ""
+    """For a mismatch, if the usual one does not fit."""
+    precision: Precision | None = None
+    """In place of each output's own."""
+
+    def __init__(self, format: Protocol, fixture: Fixture, exchange: Exchange, config: Config):
+        self.format, self.fixture, self.exchange = format, fixture, exchange
+        name, stored = exchange.response or "", record_of(fixture).tolerance
+        data = fixture.read(name)
+        rules = config.tolerance_rules(fixture.model, fixture.case)
+        try:
+            self.outputs = self.decode(data, exchange.encoding, exchange.response_headers)
+            self._stored, self._rules = stored, rules
+            self.tolerances = self._in_force()
+            masked = any(tolerance.mask for tolerance in self.tolerances.values())
+            self._inputs = format.stored_case(fixture).sample if masked else {}
+        except (ValueError, KeyError) as error:
+            problem = f"{fixture.path / name} does not fit its manifest: {error}"
+            raise Fault("invalid-manifest", problem, "Run `fixturegen build` again") from error
+
+    def _in_force(self) -> dict[str, Tolerance]:
+        return {name: self.tolerance_of(name, tensor) for name, tensor in self.outputs.items()}
+
+    def ruled(self, name: str, tolerance: Tolerance, expected: Tensor) -> Tolerance:
+        return adjusted(tolerance, self._rules, name, expected.type)
+
+    def tolerance_of(self, name: str, expected: Tensor) -> Tolerance:
+        """The stored one at the precision in force, and then under the rules."""
+        stored = self._stored[name]
+        precision = self.precision or self.ruled(name, stored, expected).precision
+        limit = at_precision(stored, expected, precision or DEFAULT_PRECISION)
+        return self.ruled(name, limit, expected)
+
+    def at(self, precision: Precision) -> "Expectation":
+        """The same with every output held to one precision."""
+        other = copy(self)
+        other.precision = precision
+        other.tolerances = other._in_force()
+        return other
+
+    def finest_precision(self, data: bytes, encoding: str, headers: Headers) -> Precision | None:
+        """The finest at which a reply passes, whichever is in force, or None if none will do."""
+        passing = (p for p in PRECISIONS if not self.at(p).mismatches(data, encoding, headers))
+        return next(passing, None)
+
+    def decode(self, data: bytes, encoding: str, headers: Headers) -> Tensors:
+        return self.format.decode_response(data, encoding, headers)
+
+    def precision_advice(self, data: bytes, encoding: str, headers: Headers) -> str:
+        """For a reply that fails: the rule under which it would pass, if there is one."""
+        precision = self.finest_precision(data, encoding, headers)
+        if precision in (None, PRECISIONS[0]):
+            return ""
+        return (
+            f"The reply is as close as {precision} arithmetic gets. If the server is meant to use "
+            f'that, precision = "{precision}" in a [[tolerance]] rule would pass'
+        )
+
+    def mismatches(self, data: bytes, encoding: str, headers: Headers) -> tuple[Mismatch, ...]:
+        """Raise ValueError for a reply that cannot be read."""
+        return self.compare(self.decode(data, encoding, headers))
+
+    def compare(self, actual: Tensors) -> tuple[Mismatch, ...]:
+        # OpenVINO Model Server sends every output, whichever were asked for.
+        unasked = {
+            p.name for p in manifest_of(self.fixture).signature.outputs
+        } - self.outputs.keys()
+        actual = {name: tensor for name, tensor in actual.items() if name not in unasked}
+        found = compare_all(self.outputs, actual, self.tolerances, self._inputs)
+        wrong = [mismatch.tensor for mismatch in found if mismatch.tensor in actual]
+        return tuple(self._with_hint(mismatch, actual, wrong) for mismatch in found)
+
+    def _with_hint(self, mismatch: Mismatch, actual: Tensors, wrong: list[str]) -> Mismatch:
+        """Outputs that are swapped or misnamed would otherwise look like a numerical fault."""
+        name = mismatch.tensor
+        if name not in self.outputs or self.tolerances[name].compare != "values":
+            return mismatch
+        for other in wrong[:16]:
+            pair = {name: self.outputs[name]}, {name: actual[other]}
+            if other != name and not compare_all(*pair, self.tolerances, self._inputs):
+                hint = f'; its values came under the name "{other}"'
+                return replace(mismatch, message=mismatch.message + hint)
+        return mismatch

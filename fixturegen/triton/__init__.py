@@ -1,0 +1,1 @@
+"""Triton: its repositories and configs, and a model as it serves one."""
