@@ -10,7 +10,7 @@ import numpy as np
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.core.files import checked_head
-from fixturegen.core.port_names import LENGTHS, RATE
+from fixturegen.core.port_names import LENGTHS, RATE, is_mask, marks_padding
 from fixturegen.core.signature import Port
 from fixturegen.core.structs import replace
 from fixturegen.data.batches import Batch, Intake, mismatch, place_of, require_within
@@ -99,8 +99,8 @@ def _beside(port: Port, lengths: Array, size: int, rate: int) -> Array | None:
         return np.full([dim if isinstance(dim, int) else 1 for dim in port.shape or (1,)], rate)
     if LENGTHS.search(port.name) and not port.element.inexact:
         return lengths
-    if "mask" in port.name and len(port.shape or ()) == 2:
-        return np.asarray((np.arange(size) < lengths[:, None]) != ("pad" in port.name), "u1")
+    if is_mask(port.name) and len(port.shape or ()) == 2:
+        return np.asarray((np.arange(size) < lengths[:, None]) != marks_padding(port.name), "u1")
     return None
 
 
@@ -110,7 +110,7 @@ def _takes_waveform(port: Port) -> bool:
     mono = len(shape) in (1, 2) or (len(shape) == 3 and fixed_size(port, 1) in (1, None))
     features = len(shape) == 3 and re.search("feat|mel|fbank|spec", port.name, re.I)
     sampled = port.element.kind == "float" or port.type == "int16"
-    beside = "mask" in port.name or RATE.search(port.name) or LENGTHS.search(port.name)
+    beside = is_mask(port.name) or RATE.search(port.name) or LENGTHS.search(port.name)
     return mono and sampled and shape[-1] != 1 and not features and not beside
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault
+from fixturegen.core.port_names import is_mask
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensor, describe
 from fixturegen.data.batches import Intake, mismatch, require_within
@@ -15,7 +16,7 @@ from fixturegen.data.exact import Misfit, from_numpy
 from fixturegen.tensors.arrays import Array, dtype_of, from_array
 
 _BATCH = re.compile(r"batch(_?size)?", re.I)
-_BESIDE_TOKENS = re.compile(r"mask|position|type_ids|use_cache", re.I)
+_BESIDE_TOKENS = re.compile(r"position|type_ids|use_cache", re.I)
 
 
 def fixed_size(port: Port, axis: int) -> int | None:
@@ -65,7 +66,9 @@ def fixed_batch(port: Port, row_rank: int) -> int | None:
 def lacking(given: Iterable[str], intake: Intake, has_lists: bool) -> list[str]:
     """The inputs that would be made up, apart from those that follow from token ids."""
     names = [port.name for port in intake.open_ports if port.name not in given]
-    return [n for n in names if not ((has_lists or intake.rule.steps) and _BESIDE_TOKENS.search(n))]
+    if has_lists or intake.rule.steps:
+        return [name for name in names if not (is_mask(name) or _BESIDE_TOKENS.search(name))]
+    return names
 
 
 def stacked(paths: Sequence[str], arrays: Iterable[Array]) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fixturegen.config.rules import InputRule
 from fixturegen.core import limits
+from fixturegen.core.port_names import is_mask
 from fixturegen.core.signature import Port
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
@@ -20,7 +21,7 @@ def read(paths: Sequence[str], intake: Intake) -> Iterator[Batch]:
     rules = {name: replace(rule, shape=None) for name, rule in intake.rule.inputs.items()}
     ruled = [port for port in intake.open_ports if rules.get(port.name, InputRule()) != InputRule()]
     fitting = [port for port in intake.open_ports if port.shape is None or len(port.shape) > 2]
-    fitting = [port for port in fitting if "mask" not in port.name]
+    fitting = [port for port in fitting if not is_mask(port.name)]
     port = only_input(ruled or fitting, intake, paths[0], "a picture")
     rule, single = rules.get(port.name, InputRule()), port.shape and (1, *port.shape[1:])
     for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 3), intake):

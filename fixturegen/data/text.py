@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fixturegen.core import limits
-from fixturegen.core.port_names import LENGTHS, POSITIONS
+from fixturegen.core.port_names import LENGTHS, POSITIONS, TOKEN_MASK, marks_padding
 from fixturegen.core.signature import Port
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
@@ -19,8 +19,7 @@ from fixturegen.tensors.arrays import Array
 
 _BLOCK_TEXTS = 1024  # so that a large file's tokens are never held as Python objects
 _ROLES = {
-    "padding": re.compile(r"pad.*mask", re.I),
-    "attention_mask": re.compile(r"(attention|attn|input|src|^)_?masks?(:0)?$", re.I),
+    "attention_mask": TOKEN_MASK,
     "token_type_ids": re.compile(r"type_?ids|token_?type|segment", re.I),
     "positions": POSITIONS,
     "lengths": LENGTHS,
@@ -115,7 +114,9 @@ def _inputs(path: str, intake: Intake) -> tuple[Port, dict[Port, str]]:
         role = next((role for role, name in _ROLES.items() if name.search(port.name)), None)
         ranks = (0, 1) if role == "lengths" else (1, 2)
         if role and (port.shape is None or len(port.shape) in ranks):
-            roles[port] = role
+            roles[port] = (
+                "padding" if role == "attention_mask" and marks_padding(port.name) else role
+            )
     whole = [p for p in ports if p.element.kind in ("int", "uint") and p.shape != ()]
     whole = [port for port in whole if port not in roles]
     named = [port for port in whole if re.search("(?i)input_?ids|word_?ids|token|^ids$", port.name)]
