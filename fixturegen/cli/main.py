@@ -12,8 +12,8 @@ import click
 
 from fixturegen.cli import options
 from fixturegen.core.errors import FixturegenError, internal_error
+from fixturegen.core.outcome import masked_error
 from fixturegen.report.console import print_error
-from fixturegen.report.masking import masked_error
 
 # Each verb is the `command` of a module that is imported only when it is needed.
 _VERBS = {

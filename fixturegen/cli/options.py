@@ -9,11 +9,10 @@ from typing import Any
 
 import click
 
-from fixturegen.cli.report_files import KINDS, ReportFiles, empty_reports
 from fixturegen.core.errors import FixturegenError, UsageError, internal_error
-from fixturegen.core.outcome import Report
+from fixturegen.core.outcome import Report, without_secrets
 from fixturegen.report.console import Console, annotations
-from fixturegen.report.masking import without_secrets
+from fixturegen.report.files import KINDS, ReportFiles, empty_reports
 from fixturegen.transport.connection import FLAGS, TIMEOUT, Connection
 
 FILE = click.Path(dir_okay=False)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal, get_args
 
 from fixturegen.core.errors import FixturegenError, Unsupported
@@ -72,3 +72,38 @@ def expecting_failure(outcome: Outcome, reason: str | None) -> Outcome:
         message = f"passed, but is expected to fail: {reason}\nRemove its [[xfail]] rule"
         return replace(outcome, status="failed", code="unexpected-pass", message=message)
     return replace(outcome, status="xfailed", message=f"{reason}\n{outcome.message}")
+
+
+def without_secrets(report: Report) -> Report:
+    """The last guard before a report is shown, for any credential that a text gives away.
+
+    Those that only a verb can know, such as a header's value, are its own to hide.
+    """
+    error = report.error and masked_error(report.error)
+    return Report(tuple(map(_masked_outcome, report.results)), _masked(report.warnings), error)
+
+
+def masked_error(error: FixturegenError) -> FixturegenError:
+    error.problem, error.remedy = _masked(error.problem), _masked(error.remedy)
+    return error
+
+
+def _masked_outcome(outcome: Outcome) -> Outcome:
+    if not (outcome.message or outcome.warnings or outcome.notes):
+        return outcome
+    fields = ("message", "warnings", "notes", "details", "mismatches")
+    return replace(outcome, **{name: _masked(getattr(outcome, name)) for name in fields})
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, str):
+        from fixturegen.core.secrets import masked  # a run with nothing to say spares its patterns
+
+        return masked(value)
+    if isinstance(value, dict):
+        return {key: _masked(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_masked, value))
+    if is_dataclass(value):
+        return replace(value, **_masked(vars(value)))
+    return value

@@ -13,9 +13,9 @@ from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.groups import (
     FEW,
-    AlikeFailures,
+    FailureGroup,
     failure_groups,
-    remark_groups,
+    note_groups,
     with_run_error,
 )
 
@@ -100,7 +100,7 @@ class Console:
 
     def _entries(self, outcomes: Sequence[Outcome]) -> Iterator[str]:
         """One for each cause, however many cases show it."""
-        for alike in remark_groups(outcomes):
+        for alike in note_groups(outcomes):
             if len(alike) > FEW:
                 yield self._block(alike[0], first_few([one.id for one in alike], FEW))
             else:
@@ -139,7 +139,7 @@ def summary_line(report: Report) -> str:
     return ", ".join(parts) + (f" ({warned} with warnings)" if warned else "")
 
 
-def _likewise(group: AlikeFailures) -> str:
+def _likewise(group: FailureGroup) -> str:
     others, models = [one.id for one in group.outcomes[1:]], group.models
     where = f", in {first_few(models, 2 * FEW)}" if len(models) > 1 else ""
     return f"{len(others):,} more like this{where} (-v shows each): {first_few(others, FEW)}"
@@ -160,7 +160,7 @@ def annotations(report: Report) -> Iterator[str]:
         yield _annotation(counted(count, "more failure"), "\n".join(lines))
 
 
-def _title(group: AlikeFailures) -> str:
+def _title(group: FailureGroup) -> str:
     return f"{first_few([one.id for one in group.outcomes], 1)} [{', '.join(group.codes)}]"
 
 

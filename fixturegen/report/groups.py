@@ -12,7 +12,7 @@ FEW = 3
 
 
 @dataclass(frozen=True)
-class AlikeFailures:
+class FailureGroup:
     cause: str
     """Empty where the verb names none."""
     outcomes: list[Outcome]
@@ -42,7 +42,7 @@ def model_of(outcome: Outcome) -> str:
     return outcome.id.rpartition("/")[0] or outcome.id
 
 
-def failure_groups(outcomes: Iterable[Outcome]) -> list[AlikeFailures]:
+def failure_groups(outcomes: Iterable[Outcome]) -> list[FailureGroup]:
     """The run's own error first, and then the largest.
 
     Without a named cause, a model's failures with one code are alike, and so are those of several
@@ -52,11 +52,11 @@ def failure_groups(outcomes: Iterable[Outcome]) -> list[AlikeFailures]:
     for outcome in outcomes:
         if outcome.status == "failed":
             found[_cause(outcome) or (model_of(outcome), outcome.code)].append(outcome)
-    groups: dict[object, AlikeFailures] = {}
+    groups: dict[object, FailureGroup] = {}
     for alike in found.values():
         cause = _cause(alike[0])
         key = cause or (alike[0].code, frozenset(map(_words, alike)))
-        groups.setdefault(key, AlikeFailures(cause, [])).outcomes.extend(alike)
+        groups.setdefault(key, FailureGroup(cause, [])).outcomes.extend(alike)
     return sorted(groups.values(), key=lambda g: (g.outcomes[0].id != RUN, -len(g.outcomes)))
 
 
@@ -70,7 +70,7 @@ def _words(outcome: Outcome) -> str:
     return "\n".join(one for one in lines if one != purpose and not one.startswith("Reproduce:"))
 
 
-def remark_groups(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
+def note_groups(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
     """Those that did not fail, by their status and their reason, notes and warnings."""
     groups: dict[object, list[Outcome]] = defaultdict(list)
     for one in outcomes:

@@ -12,7 +12,7 @@ from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.core.tolerance import Mismatch
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable
-from fixturegen.report.groups import FEW, failure_groups, remark_groups, with_run_error
+from fixturegen.report.groups import FEW, failure_groups, note_groups, with_run_error
 
 _ORDER = ("failed", "unsupported", "xfailed", "skipped", "built", "passed", "unchanged")
 _OPENED = 10  # failures; laying out thousands of open ones would be slow
@@ -55,7 +55,7 @@ def _sections(outcomes: list[Outcome]) -> Iterator[str]:
             heading = f"<hgroup><h2>{title}</h2><p>{where}</p></hgroup>"
             rows = [f"<section>{heading}", *_folded(rows, FEW), "</section>"]
         yield from rows
-    for alike in remark_groups(outcomes):
+    for alike in note_groups(outcomes):
         rows = [_row(outcome, False) for outcome in alike]
         first = alike[0]
         if len(rows) > FEW and (first.message or first.notes or first.warnings):

@@ -9,10 +9,10 @@ from typing import Any
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable, summary_line
-from fixturegen.report.groups import AlikeFailures, failure_groups, model_of, with_run_error
+from fixturegen.report.groups import FailureGroup, failure_groups, model_of, with_run_error
 
 # Together they keep a report under GitHub's 65,536 characters for a comment.
-_GROUPS, _ROWS, _NAMES, _LINES, _REMARKS = 8, 20, 4, 6, 8
+_GROUPS, _ROWS, _NAMES, _LINES, _CAVEATS = 8, 20, 4, 6, 8
 _NAME_LENGTH, _LINE_LENGTH = 100, 300
 
 _ESCAPED_BAR = "\\|"
@@ -34,7 +34,7 @@ def markdown_report(report: Report, verb: str) -> str:
         blocks += _failures(group)
     if rest := sum(len(group.outcomes) for group in groups[_GROUPS:]):
         blocks.append(f"Not shown: {counted(rest, 'more failure')}. `--html` shows all.")
-    blocks += _remarks(report)
+    blocks += _caveats(report)
     if verb != "diff":  # its notes are in the table
         blocks += _figures(report)
     return "\n\n".join(blocks) + "\n"
@@ -120,7 +120,7 @@ def _movements(outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield f"Not shown: {counted(len(ranked) - _ROWS, 'more output')} that moved less."
 
 
-def _failures(group: AlikeFailures) -> Iterator[str]:
+def _failures(group: FailureGroup) -> Iterator[str]:
     first, *others = group.outcomes
     if others:
         where = f"**{counted(len(group.outcomes), 'failure')}** in {_listed(group.models)}"
@@ -146,20 +146,20 @@ def _figures(report: Report) -> Iterator[str]:
         yield _fenced([f"{first_few(names, 1)}: {line}" for line, names in ids.items()])
 
 
-def _remarks(report: Report) -> Iterator[str]:
+def _caveats(report: Report) -> Iterator[str]:
     """What did not fail, but was not tested either, or came with a warning."""
-    remarks: dict[tuple[str, str], list[str]] = {("warning", text): [] for text in report.warnings}
+    caveats: dict[tuple[str, str], list[str]] = {("warning", text): [] for text in report.warnings}
     for outcome in report.results:
         found = [("warning", text) for text in outcome.warnings]
         if outcome.status not in (*SUCCESSES, "failed"):
             found.append((outcome.status, outcome.message))
         for kind, text in found:
-            remarks.setdefault((kind, text.partition("\n")[0]), []).append(outcome.id)
+            caveats.setdefault((kind, text.partition("\n")[0]), []).append(outcome.id)
     lines = [
         f"- {kind}: {_code(text, _LINE_LENGTH)}{f' ({_listed(ids)})' if ids else ''}"
-        for (kind, text), ids in list(remarks.items())[:_REMARKS]
+        for (kind, text), ids in list(caveats.items())[:_CAVEATS]
     ]
-    if len(remarks) > _REMARKS:
-        lines.append(f"- and {len(remarks) - _REMARKS:,} more")
+    if len(caveats) > _CAVEATS:
+        lines.append(f"- and {len(caveats) - _CAVEATS:,} more")
     if lines:
         yield "\n".join(lines)

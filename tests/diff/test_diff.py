@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 import pytest
 
-from fixturegen.commands.diff.documents import Limits, document_changes
+from fixturegen.commands.diff.documents import Tolerances, document_changes
 from fixturegen.commands.diff.run import diff
-from fixturegen.commands.inspect.documents import Message
 from fixturegen.core.errors import UsageError
 from fixturegen.core.tolerance import Tolerance
+from fixturegen.protocols.base import Message
 from fixturegen.tensors.arrays import from_array
 from tests.support.cli import COMMAND, fixturegen, reported
 from tests.support.explained import BOTH, ONE_LINE, SCORES, built, changed, tensor
@@ -212,7 +212,7 @@ def test_a_change_in_the_manifest_alone_shows(trees, tmp_path, edit, status, lin
 )
 def test_an_output_of_random_shape_may_change_its_shape(compare, values, tolerated):
     old, new = (Message("ort", "pb", "response", {"y": from_array(v)}) for v in (SCORES, values))
-    (change,) = document_changes(old, new, Limits({}, {"y": Tolerance(compare=compare)}))
+    (change,) = document_changes(old, new, Tolerances({}, {"y": Tolerance(compare=compare)}))
     assert change.tolerated == tolerated
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fixturegen import open_fixtures
-from fixturegen.commands.serve.face import FACES
+from fixturegen.commands.serve.run import APIS
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
 from fixturegen.core.structs import replace
@@ -140,7 +140,7 @@ def test_inspect_knows_its_files(out, format):
         assert said.startswith(f"{format.name} {role} ({sent.encoding})")
 
 
-@pytest.mark.parametrize("name", FACES)
+@pytest.mark.parametrize("name", APIS)
 def test_its_face_passes_replay(out, server, name):
     counts = reported("replay", out, server.http, "--format", name, "--wait", 5).counts
     assert set(counts) == {"passed"} and counts["passed"] > len(ECHOES)

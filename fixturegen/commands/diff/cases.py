@@ -8,19 +8,18 @@ import xxhash
 from fixturegen.commands.diff.documents import (
     SAME_VALUES,
     Change,
-    Limits,
+    Tolerances,
     fact_changes,
     tensor_changes,
     wanted_changes,
 )
 from fixturegen.commands.inspect import models
 from fixturegen.commands.inspect.documents import read_bytes
-from fixturegen.commands.inspect.run import describe_tolerance
-from fixturegen.commands.inspect.values import quoted
+from fixturegen.commands.inspect.values import describe_tolerance, quoted
 from fixturegen.config.lookup import Config
-from fixturegen.core import files as file_kinds
 from fixturegen.core.case import Exchange, Turn
 from fixturegen.core.errors import Fault
+from fixturegen.core.files import require_content
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.protocols import protocol_named
@@ -28,10 +27,10 @@ from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.store.manifest import CaseRecord
 
-OTHER_QUESTION = Change("the requests differ, so their answers cannot be compared")
+OTHER_REQUEST = Change("the requests differ, so their answers cannot be compared")
 
 
-def case_changes(old: Fixture, new: Fixture, limits: Limits, config: Config) -> list[Change]:
+def case_changes(old: Fixture, new: Fixture, limits: Tolerances, config: Config) -> list[Change]:
     pair = _Pair(old, new, config)
     try:
         # Every encoding holds the same tensors, so a change is told once.
@@ -66,12 +65,12 @@ class _Pair:
     def _digest(self, fixture: Fixture, name: str) -> str:
         data = _content(fixture, name)
         if (digest := xxhash.xxh3_128_hexdigest(data)) != record_of(fixture).files[name]:
-            file_kinds.require_content(fixture.path / name, data)
+            require_content(fixture.path / name, data)
             self.altered.append(Change(f"{fixture.path / name} was altered after it was built"))
         return digest
 
-    def tensors(self, limits: Limits) -> Iterator[Change]:
-        same_question = True
+    def tensors(self, limits: Tolerances) -> Iterator[Change]:
+        same_request = True
         for ours, theirs in self.answered:
             if ours.request in self.rewritten:
                 old, new = (
@@ -83,15 +82,15 @@ class _Pair:
                 found = list(tensor_changes("input", old.inputs, new.inputs, limits))
                 if not found and old.outputs == new.outputs and self._other_json(ours):
                     found.append(Change(f"{ours.request} differs outside its tensors"))
-                same_question &= all(change.tolerated for change in found)
+                same_request &= all(change.tolerated for change in found)
                 yield from (*wanted_changes(old.outputs, new.outputs), *found)
-        if not same_question:
-            yield OTHER_QUESTION
+        if not same_request:
+            yield OTHER_REQUEST
         rules = self.config.tolerance_rules(self.new.model, self.new.case)
         stored = record_of(self.old).tolerance
         masked = any(limit.mask for limit in stored.values()) or any(rule.mask for rule in rules)
         inputs = stored_case(self.old).sample if masked else {}
-        limits = Limits(limits.given, stored, rules, inputs, same_question)
+        limits = Tolerances(limits.given, stored, rules, inputs, same_request)
         for ours, theirs in self.answered:
             if ours.response in self.rewritten:
                 yield from self._answers(ours, theirs, limits)
@@ -103,7 +102,7 @@ class _Pair:
         old, new = (json.loads(_content(side, sent.request)) for side in (self.old, self.new))
         return json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True)
 
-    def _answers(self, ours: Exchange, theirs: Exchange, limits: Limits) -> Iterator[Change]:
+    def _answers(self, ours: Exchange, theirs: Exchange, limits: Tolerances) -> Iterator[Change]:
         old, new = (
             (_content(side, sent.response or ""), sent.encoding, sent.response_headers)
             for side, sent in ((self.old, ours), (self.new, theirs))

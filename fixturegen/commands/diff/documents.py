@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fixturegen.commands.inspect import models
-from fixturegen.commands.inspect.documents import Document, Message
-from fixturegen.commands.inspect.run import ROLES, describe_tolerance
-from fixturegen.commands.inspect.values import quoted
+from fixturegen.commands.inspect.documents import Document
+from fixturegen.commands.inspect.values import ROLES, describe_tolerance, quoted
 from fixturegen.config.lookup import adjusted
 from fixturegen.config.rules import ToleranceRule
 from fixturegen.core.errors import Fault
@@ -17,6 +16,7 @@ from fixturegen.core.structs import replace
 from fixturegen.core.tensor import STRING, Tensor, Tensors
 from fixturegen.core.tolerance import EXACT, Mismatch, Tolerance, default_tolerance
 from fixturegen.model.graph import Graph
+from fixturegen.protocols.base import Message
 from fixturegen.tensors.arrays import flat_pieces, widened
 from fixturegen.tensors.compare import aligned, compare
 
@@ -44,7 +44,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Limits:
+class Tolerances:
     """Chooses each tensor's tolerance."""
 
     given: Mapping[str, float]
@@ -80,7 +80,7 @@ def fact_changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Cha
             yield Change(f"{key}: {old[key]} -> {new[key]}")
 
 
-def document_changes(old: Document, new: Document, limits: Limits) -> list[Change]:
+def document_changes(old: Document, new: Document, limits: Tolerances) -> list[Change]:
     if isinstance(old, Graph) and isinstance(new, Graph):
         return list(fact_changes(models.facts(old), models.facts(new)))
     if isinstance(old, Tensor) and isinstance(new, Tensor):
@@ -102,7 +102,7 @@ def _kind(document: Document) -> str:
     return "a model" if isinstance(document, Graph) else "a tensor"
 
 
-def _messages(old: Message, new: Message, limits: Limits) -> Iterator[Change]:
+def _messages(old: Message, new: Message, limits: Tolerances) -> Iterator[Change]:
     yield from wanted_changes(old.wanted, new.wanted)
     yield from tensor_changes(ROLES[old.role or new.role], old.tensors, new.tensors, limits)
 
@@ -112,7 +112,7 @@ def wanted_changes(old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
     return fact_changes(*({"outputs asked for": side} for side in sides))
 
 
-def tensor_changes(role: str, old: Tensors, new: Tensors, limits: Limits) -> Iterator[Change]:
+def tensor_changes(role: str, old: Tensors, new: Tensors, limits: Tolerances) -> Iterator[Change]:
     def alone(side: Tensors, other: Tensors) -> dict[str, str]:
         return {f"{role} {quoted(name)}": str(side[name]) for name in side if name not in other}
 
@@ -122,7 +122,7 @@ def tensor_changes(role: str, old: Tensors, new: Tensors, limits: Limits) -> Ite
             yield from _tensor(role, name, old[name], new[name], limits)
 
 
-def _tensor(role: str, name: str, old: Tensor, new: Tensor, limits: Limits) -> Iterator[Change]:
+def _tensor(role: str, name: str, old: Tensor, new: Tensor, limits: Tolerances) -> Iterator[Change]:
     label, limit = f"{role} {quoted(name)}" if name else role, limits.of(role, name, old)
     if str(old) != str(new):
         tolerated = limit.compare == "rank" and not compare(name, old, new, limit)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from fixturegen.commands.inspect.documents import STDIN
-from fixturegen.commands.inspect.places import meant
-from fixturegen.core import files as file_kinds
+from fixturegen.commands.inspect.folders import folder_if_manifest
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError
+from fixturegen.core.files import require_content
 from fixturegen.store.manifest import FILE_NAME
 
 _PREFIX = "git:"
@@ -51,7 +51,7 @@ def opened(name: str, other: str) -> Iterator[Side]:
         path = os.path.abspath(other)
     if not ref or not path:
         raise _unusable(f"{name} lacks a commit or a path", "Write it as git:REF:PATH")
-    top, path = _in_repository(meant(path))
+    top, path = _in_repository(folder_if_manifest(path))
     with tempfile.TemporaryDirectory(prefix="fixturegen-") as scratch:
         side = Side(os.path.join(scratch, path), scratch, f"{_PREFIX}{ref}:")
         _write(top, _entries(top, ref, path), side)
@@ -121,7 +121,7 @@ def _write(top: str, entries: dict[str, tuple[str, str]], side: Side) -> None:
             data, path = blobs.read(int(size) + 1)[:-1], Path(side.scratch, name)
             try:
                 if data and path.is_relative_to(side.path):
-                    file_kinds.require_content(side.stands_for + name, data)
+                    require_content(side.stands_for + name, data)
             except Fault as fault:
                 raise Fault(fault.code, fault.problem, _CHECK_OUT) from None
             try:

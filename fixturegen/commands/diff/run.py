@@ -8,16 +8,16 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from fixturegen.commands.diff import git as history
-from fixturegen.commands.diff.cases import OTHER_QUESTION, case_changes
+from fixturegen.commands.diff import git
+from fixturegen.commands.diff.cases import OTHER_REQUEST, case_changes
 from fixturegen.commands.diff.documents import (
     SAME_VALUES,
     Change,
-    Limits,
+    Tolerances,
     document_changes,
     fact_changes,
 )
-from fixturegen.commands.inspect import models, places
+from fixturegen.commands.inspect import folders, models
 from fixturegen.commands.inspect.documents import STDIN, read_bytes, read_document, shown
 from fixturegen.config.load import find_config
 from fixturegen.config.lookup import Config, Rules
@@ -44,14 +44,16 @@ def diff(
 ) -> Report:
     given = {key: value for key, value in {"rtol": rtol, "atol": atol}.items() if value is not None}
     # A tree holds its own tolerances, so no config is looked for.
-    terms = _Terms(only, Limits(given), find_config(config) if config else Config())
-    with history.opened(a, b) as old, history.opened(b, a) as new:
+    options = _Options(only, Tolerances(given), find_config(config) if config else Config())
+    with git.opened(a, b) as old, git.opened(b, a) as new:
 
         def as_typed(text: str) -> str:
             return old.as_typed(new.as_typed(text))
 
         try:
-            report = _places(places.meant(old.path), places.meant(new.path), terms)
+            report = _compare(
+                folders.folder_if_manifest(old.path), folders.folder_if_manifest(new.path), options
+            )
         except FixturegenError as error:
             raise type(error)(error.code, as_typed(error.problem), error.remedy) from error
     results = (replace(r, id=as_typed(r.id), message=as_typed(r.message)) for r in report.results)
@@ -59,44 +61,44 @@ def diff(
 
 
 @dataclass(frozen=True)
-class _Terms:
+class _Options:
     only: Sequence[str]
-    limits: Limits
+    limits: Tolerances
     config: Config
 
 
-def _places(a: str, b: str, terms: _Terms) -> Report:
-    folders = [path != STDIN and os.path.isdir(path) for path in (a, b)]
-    if folders[0] != folders[1] or a == b == STDIN:
+def _compare(a: str, b: str, options: _Options) -> Report:
+    are_folders = [path != STDIN and os.path.isdir(path) for path in (a, b)]
+    if are_folders[0] != are_folders[1] or a == b == STDIN:
         problem = f"cannot compare {shown(a)} with {shown(b)}"
         raise UsageError("incomparable", problem, "Give two folders or two files")
-    if not folders[0] and terms.only:
+    if not are_folders[0] and options.only:
         problem = "--only chooses within folders, but A and B are files"
         raise UsageError("incomparable", problem, "Leave out --only")
     ids: list[tuple[str, str | None]] = []
     fixtures: list[Fixture] = []
-    if not folders[0]:
+    if not are_folders[0]:
         ids.append((os.path.basename(b), None))
-        results = [_outcome(shown(b), lambda: _files(a, b, os.path.basename(b), terms))]
-    elif (old := places.fixtures_at(a)) and (new := places.fixtures_at(b)):
+        results = [_outcome(shown(b), lambda: _files(a, b, os.path.basename(b), options))]
+    elif (old := folders.fixtures_at(a)) and (new := folders.fixtures_at(b)):
         fixtures = [*old, *new]
         ids += [(fixture.model, fixture.case) for fixture in fixtures]
-        results = _built(a, b, old, new, terms)
-        unlisted_a, unlisted_b = places.unlisted_messages((a, old), (b, new))
-        results += _loose(unlisted_a, unlisted_b, terms)
+        results = _built(a, b, old, new, options)
+        unlisted_a, unlisted_b = folders.unlisted_messages((a, old), (b, new))
+        results += _loose(unlisted_a, unlisted_b, options)
     else:
-        results = _loose(places.loose_files(a), places.loose_files(b), terms)
+        results = _loose(folders.loose_files(a), folders.loose_files(b), options)
     if not results:
-        raise places.nothing_in(f"{a} or {b}")
+        raise folders.nothing_in(f"{a} or {b}")
     ids += [(part, None) for outcome in results for part in _with_folders(outcome.id)]
     warnings = [
         f"--only {pattern} matches nothing"
-        for pattern in terms.only
+        for pattern in options.only
         if not any(selected([pattern], *pair) for pair in ids)
     ]
-    tolerance_rules = Rules(tolerance=terms.config.rules.tolerance)
-    warnings += Config(tolerance_rules, terms.config.path).unmatched(ids)
-    warnings += [text for _, text in idle_outputs(terms.config, fixtures)]
+    tolerance_rules = Rules(tolerance=options.config.rules.tolerance)
+    warnings += Config(tolerance_rules, options.config.path).unmatched(ids)
+    warnings += [text for _, text in idle_outputs(options.config, fixtures)]
     if STDIN not in (a, b) and os.path.samefile(a, b):
         warnings.append("A and B are one and the same. To see what changed, give git:HEAD as A")
     return Report(tuple(results), tuple(warnings))
@@ -130,7 +132,7 @@ def _outcome(name: str, find: Callable[[], Iterable[Change]]) -> Outcome:
     details: dict[str, Any] = {}
     if moved := {c.movement.name: asdict(c.movement) for c in changes if c.movement}:
         details["moved"] = list(moved.values())
-    if OTHER_QUESTION in changes:
+    if OTHER_REQUEST in changes:
         details["comparable"] = False
     if not (lines := [change.line for change in changes if not change.tolerated]):
         return Outcome(name, "passed" if notes else "unchanged", details=details, notes=notes)
@@ -143,30 +145,30 @@ def _outcome(name: str, find: Callable[[], Iterable[Change]]) -> Outcome:
     return Outcome(name, "failed", "changed", "\n".join(lines), (), details, notes, mismatches)
 
 
-def _files(a: str, b: str, name: str, terms: _Terms) -> list[Change]:
+def _files(a: str, b: str, name: str, options: _Options) -> list[Change]:
     old, new = read_bytes(a), read_bytes(b)
     rules = [
         rule
-        for rule in terms.config.rules.tolerance
+        for rule in options.config.rules.tolerance
         if any(matches(rule.match, part) for part in _with_folders(name))
     ]
-    limits = replace(terms.limits, rules=rules)
+    limits = replace(options.limits, rules=rules)
     changes = document_changes(read_document(a, old), read_document(b, new), limits)
     return changes or ([] if old == new else [SAME_VALUES])
 
 
-def _loose(old: Mapping[str, str], new: Mapping[str, str], terms: _Terms) -> list[Outcome]:
+def _loose(old: Mapping[str, str], new: Mapping[str, str], options: _Options) -> list[Outcome]:
     def changes(name: str, a: str, b: str) -> Iterable[Change]:
         before, after = ({"file": models.fingerprint(path)} for path in (a, b))
-        if before != after and places.is_document(a):
-            return _files(a, b, name, terms)
+        if before != after and folders.is_document(a):
+            return _files(a, b, name, options)
         return fact_changes(before, after)
 
     def chosen(files: Mapping[str, str]) -> dict[str, str]:
         return {
             name: path
             for name, path in files.items()
-            if any(selected(terms.only, part) for part in _with_folders(name))
+            if any(selected(options.only, part) for part in _with_folders(name))
         }
 
     return list(map(_with_model, _paired(chosen(old), chosen(new), changes)))
@@ -179,9 +181,11 @@ def _with_model(outcome: Outcome) -> Outcome:
     return replace(outcome, details={**outcome.details, "model": model}) if model else outcome
 
 
-def _built(a: str, b: str, old: list[Fixture], new: list[Fixture], terms: _Terms) -> list[Outcome]:
+def _built(
+    a: str, b: str, old: list[Fixture], new: list[Fixture], options: _Options
+) -> list[Outcome]:
     # Two cases, or two models' folders, are compared whatever they are called.
-    two_cases = all(map(places.case_at, (a, b)))
+    two_cases = all(map(folders.case_at, (a, b)))
     two_models = all(
         os.path.isfile(os.path.join(path, FILE_NAME)) and len({f.model for f in side}) == 1
         for path, side in ((a, old), (b, new))
@@ -192,7 +196,7 @@ def _built(a: str, b: str, old: list[Fixture], new: list[Fixture], terms: _Terms
         for fixture in side:
             model = new[0].model if two_cases or two_models else fixture.model
             case = new[0].case if two_cases else fixture.case
-            if not selected(terms.only, model, case):
+            if not selected(options.only, model, case):
                 continue
             if (first := found.setdefault(f"{model}/{case}", fixture)) is not fixture:
                 problem = f"{first.path} and {fixture.path} are both {fixture.id}"
@@ -207,5 +211,7 @@ def _built(a: str, b: str, old: list[Fixture], new: list[Fixture], terms: _Terms
         return replace(outcome, details={**outcome.details, **details})
 
     before, after = by_id(old), by_id(new)
-    paired = _paired(before, after, lambda _, x, y: case_changes(x, y, terms.limits, terms.config))
+    paired = _paired(
+        before, after, lambda _, x, y: case_changes(x, y, options.limits, options.config)
+    )
     return list(map(described, paired))

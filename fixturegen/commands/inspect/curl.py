@@ -7,9 +7,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fixturegen.commands.inspect.documents import Message, proto_json, read_document
+from fixturegen.commands.inspect.documents import proto_json, read_document
 from fixturegen.core.case import Exchange
 from fixturegen.protocols import protocol_named
+from fixturegen.protocols.base import Message
 from fixturegen.report.console import printable
 from fixturegen.store.fixtures import Fixture
 from fixturegen.tensors.messages import DESCRIPTOR_SET

@@ -9,14 +9,13 @@ from itertools import islice
 
 from google.protobuf import json_format
 
-from fixturegen.core import files as file_kinds
 from fixturegen.core.errors import Fault, unreadable
+from fixturegen.core.files import other_kind, require_content
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.core.tensor import Tensor
 from fixturegen.model.graph import Graph, load_graph
 from fixturegen.protocols import NAMES, protocol_named
-from fixturegen.protocols.base import Capture
-from fixturegen.protocols.base import Message as Message
+from fixturegen.protocols.base import Capture, Message
 from fixturegen.tensors import wire
 from fixturegen.tensors.messages import parse
 from fixturegen.tensors.tensorproto import load_tensor, parse_tensor
@@ -59,7 +58,7 @@ def read_document(path: str, data: bytes | None = None) -> Document:
     if on_disk and is_model(path):
         return load_graph(path)
     data = read_bytes(path) if data is None else data
-    file_kinds.require_content(shown(path), data)
+    require_content(shown(path), data)
     try:
         body = _unwrapped(data)
         folder = os.path.basename(os.path.dirname(os.path.abspath(path)))
@@ -78,7 +77,7 @@ def read_document(path: str, data: bytes | None = None) -> Document:
             return message
         raise ValueError("it holds no tensor")
     except (ValueError, RecursionError, json_format.Error) as error:
-        kind = file_kinds.other_kind(data)
+        kind = other_kind(data)
         cause = f"it is {kind}" if kind and not _is_json(data) else str(error)[:300]
         raise Fault(
             "unrecognised-file",

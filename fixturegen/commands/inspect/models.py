@@ -53,7 +53,7 @@ def fingerprint(path: str) -> str:
     return f"{size:,} bytes, hash {state.hexdigest()}"
 
 
-def carriage(graph: Graph) -> Iterator[str]:
+def protocol_support(graph: Graph) -> Iterator[str]:
     """What each protocol can carry, found by encoding a case of the model's types."""
     signature = graph.signature
     blocking = [port for port in signature.inputs if not port.is_tensor]

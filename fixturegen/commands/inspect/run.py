@@ -6,27 +6,27 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
-from fixturegen.commands.inspect import documents, models, places
+from fixturegen.commands.inspect import documents, folders, models
 from fixturegen.commands.inspect.curl import Addresses, commands
-from fixturegen.commands.inspect.documents import Document, Message, read_document
-from fixturegen.commands.inspect.values import listing, quoted, summary
+from fixturegen.commands.inspect.documents import Document, read_document
+from fixturegen.commands.inspect.values import ROLES, describe_tolerance, listing, quoted, summary
 from fixturegen.core.errors import Fault, UsageError
 from fixturegen.core.tensor import Tensor
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.model.graph import Graph
+from fixturegen.protocols.base import Message
 from fixturegen.protocols.stored import doubts, opened, stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of, require_intact
 
 TensorLines = Callable[[str, Tensor], Iterator[str]]
 _ROWS = 20
-ROLES = {"request": "input", "response": "output", None: "tensor"}
 
 
 def inspect(path: str, addresses: Addresses) -> Iterator[str]:
-    path = places.meant(path)
+    path = folders.folder_if_manifest(path)
     if path == documents.STDIN or not os.path.isdir(path):
         return _document(read_document(path), summary)
-    if case := places.case_at(path):
+    if case := folders.case_at(path):
         return _case(case, addresses)
     fixtures, warnings = opened(path)
     return _tree(fixtures, warnings) if fixtures else _loose(path)
@@ -59,7 +59,7 @@ def _document(document: Document, lines: TensorLines) -> Iterator[str]:
     if isinstance(document, Graph):
         yield "ONNX model"
         yield from (f"{key}  {value}" for key, value in models.facts(document).items())
-        yield from models.carriage(document)
+        yield from models.protocol_support(document)
     elif isinstance(document, Tensor):
         yield from lines(f"tensor {quoted(document.name)}" if document.name else "tensor", document)
     else:
@@ -73,22 +73,6 @@ def _document(document: Document, lines: TensorLines) -> Iterator[str]:
             yield from lines(label, tensor)
             if tensor.name and tensor.name != name:
                 yield f"  recorded as {quoted(tensor.name)}"
-
-
-def describe_tolerance(limit: Tolerance) -> str:
-    if limit.compare != "values":
-        own = limit.compare
-        return f"type, {own} and statistics" if limit.statistics else f"type and {own} only"
-    text = f"rtol {limit.rtol:g}, atol {limit.atol:g}" if limit.rtol or limit.atol else "exact"
-    if limit.min_cosine is not None:
-        text = f"cosine at least {limit.min_cosine:g}"
-    additions = {
-        " (measured)": limit.measured,
-        f", up to {100 * limit.max_differing:g}% may differ": limit.max_differing,
-        f", masked by {quoted(limit.mask or '')}": limit.mask,
-        ", rows in any order": limit.any_row_order,
-    }
-    return text + "".join(words for words, applies in additions.items() if applies)
 
 
 def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
@@ -155,9 +139,9 @@ def _tree(fixtures: list[Fixture], warnings: list[str]) -> Iterator[str]:
 
 
 def _loose(folder: str) -> Iterator[str]:
-    files = {n: path for n, path in places.loose_files(folder).items() if places.is_document(n)}
+    files = {n: path for n, path in folders.loose_files(folder).items() if folders.is_document(n)}
     if not files:
-        raise places.nothing_in(folder)
+        raise folders.nothing_in(folder)
     faults = []
     for name, path in files.items():
         yield name

@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from fixturegen.core.tensor import STRING, Tensor
+from fixturegen.core.tolerance import Tolerance
 from fixturegen.tensors.arrays import Array, flat_pieces, to_array, widened
 from fixturegen.tensors.distances import show
 from fixturegen.tensors.spans import chunks
@@ -16,10 +17,27 @@ from fixturegen.tensors.spans import chunks
 _ROWS, _COLUMNS = 8, 12
 _LISTED = 2**20
 _BLOCK = 2**12
+ROLES = {"request": "input", "response": "output", None: "tensor"}
 
 
 def quoted(name: str) -> str:
     return json.dumps(name, ensure_ascii=False)
+
+
+def describe_tolerance(limit: Tolerance) -> str:
+    if limit.compare != "values":
+        own = limit.compare
+        return f"type, {own} and statistics" if limit.statistics else f"type and {own} only"
+    text = f"rtol {limit.rtol:g}, atol {limit.atol:g}" if limit.rtol or limit.atol else "exact"
+    if limit.min_cosine is not None:
+        text = f"cosine at least {limit.min_cosine:g}"
+    additions = {
+        " (measured)": limit.measured,
+        f", up to {100 * limit.max_differing:g}% may differ": limit.max_differing,
+        f", masked by {quoted(limit.mask or '')}": limit.mask,
+        ", rows in any order": limit.any_row_order,
+    }
+    return text + "".join(words for words, applies in additions.items() if applies)
 
 
 def digest(tensor: Tensor) -> str:

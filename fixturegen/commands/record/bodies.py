@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fixturegen.core import files as file_kinds
 from fixturegen.core.errors import Fault, UsageError, unreadable
+from fixturegen.core.files import require_content
 from fixturegen.core.text import decode_text
 from fixturegen.protocols.json.documents import parse
 
@@ -57,5 +57,5 @@ def _lines(path: str) -> list[tuple[int, str]]:
         raise Fault("invalid-requests", f"{path} {error}", remedy) from error
     lines = [(number, line.strip()) for number, line in enumerate(text, 1) if line.strip()]
     if lines:
-        file_kinds.require_content(path, lines[0][1].encode())
+        require_content(path, lines[0][1].encode())
     return lines

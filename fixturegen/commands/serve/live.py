@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fixturegen.commands.serve import recorded
-from fixturegen.commands.serve.refusal import Refusal
+from fixturegen.commands.serve.api import Refusal
+from fixturegen.commands.serve.models import stored_answer
 from fixturegen.config.load import require_trusted, zoo_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.errors import Fault, UsageError
@@ -81,7 +81,7 @@ class Live:
     def answer(self, model: StoredModel, request: Request, earlier: Any) -> tuple[Tensors, Any]:
         """What it keeps of a sequence is the inputs of each request."""
         if model.id not in self._found:
-            return recorded.answer(model, request, earlier)
+            return stored_answer(model, request, earlier)
         self._warn_if_changed(model)  # it may be loaded at any time
         inputs = detached(
             {n: replace(t, shape=()) if n in model.lifted else t for n, t in request.inputs.items()}

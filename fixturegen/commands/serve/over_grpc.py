@@ -1,4 +1,4 @@
-"""The faces' gRPC services, on one port."""
+"""The APIs' gRPC services, on one port."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,20 +7,17 @@ from typing import Any
 
 import grpc
 
-from fixturegen.commands.serve.face import Call, Face, Handler, joined
-from fixturegen.commands.serve.refusal import log, refusal_for
+from fixturegen.commands.serve.api import Api, Call, Handler, joined, log, refusal_for
 
 _CODES = {400: grpc.StatusCode.INVALID_ARGUMENT, 404: grpc.StatusCode.NOT_FOUND}
 
 
 @contextmanager
-def listening(
-    faces: Sequence[Face], host: str, port: int, limit: int, threads: int
-) -> Iterator[int]:
+def listening(apis: Sequence[Api], host: str, port: int, limit: int, threads: int) -> Iterator[int]:
     """Serve in the background, and give the port. `host` is as in a URL."""
     # Under gRPC's default, two servers could share a port, and each get some of the requests.
     options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", limit)]
-    services = [_service(face, *method) for face in faces for method in face.methods().items()]
+    services = [_service(api, *method) for api in apis for method in api.methods().items()]
     server = grpc.server(ThreadPoolExecutor(threads), services, options=options)
     try:
         port = server.add_insecure_port(f"{host}:{port}")
@@ -33,12 +30,12 @@ def listening(
         server.stop(grace=1).wait()
 
 
-def _service(face: Face, path: str, handler: Handler) -> Any:
+def _service(api: Api, path: str, handler: Handler) -> Any:
     _, service, name = path.split("/")
 
     def handle(data: bytes, context: Any) -> Any:
         headers = dict(context.invocation_metadata())
-        if own := face.reply_headers(headers):
+        if own := api.reply_headers(headers):
             context.send_initial_metadata(tuple(own.items()))
         try:
             reply = joined(handler(Call(data, headers)))

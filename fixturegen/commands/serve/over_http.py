@@ -1,4 +1,4 @@
-"""The faces' HTTP routes, on one port."""
+"""The APIs' HTTP routes, on one port."""
 
 import asyncio
 import socket
@@ -11,21 +11,27 @@ from typing import Any
 
 from aiohttp import web
 
-from fixturegen.commands.serve.face import Call, Face, Handler, joined
-from fixturegen.commands.serve.refusal import Refusal, invalid, log, refusal_for
+from fixturegen.commands.serve.api import (
+    Api,
+    Call,
+    Handler,
+    Refusal,
+    invalid,
+    joined,
+    log,
+    refusal_for,
+)
 from fixturegen.core.case import ServedName
 from fixturegen.core.secrets import masked_url
 
 
 @contextmanager
-def listening(
-    faces: Sequence[Face], host: str, port: int, limit: int, threads: int
-) -> Iterator[int]:
+def listening(apis: Sequence[Api], host: str, port: int, limit: int, threads: int) -> Iterator[int]:
     """Serve in the background, and give the port. `host` is as in a URL."""
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     listener = socket.create_server((host.strip("[]"), port), family=family)
-    app = web.Application(client_max_size=limit, middlewares=[_unrouted(faces)])
-    routes = {key: (face, handler) for face in faces for key, handler in face.routes().items()}
+    app = web.Application(client_max_size=limit, middlewares=[_unrouted(apis)])
+    routes = {key: (api, handler) for api in apis for key, handler in api.routes().items()}
     app.add_routes(web.route(*key, partial(_respond, *route)) for key, route in routes.items())
     runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=1)
     # In a thread of its own, so that Ctrl-C never lands inside a handler.
@@ -41,20 +47,20 @@ def listening(
         loop.call_soon_threadsafe(loop.stop)
 
 
-def _unrouted(faces: Sequence[Face]) -> Any:
+def _unrouted(apis: Sequence[Api]) -> Any:
     @web.middleware
     async def middleware(request: web.Request, handler: Callable[..., Awaitable[Any]]) -> Any:
         if not (error := request.match_info.http_exception):
             return await handler(request)
-        face = max(faces, key=lambda face: request.path.startswith(face.prefix) * len(face.prefix))
+        api = max(apis, key=lambda api: request.path.startswith(api.prefix) * len(api.prefix))
         problem = f"there is no {request.method} {masked_url(request.path)}"
         refusal = Refusal(error.status, "unknown-route", problem, "See docs/serve.md")
-        return _sent(face, request, refusal)
+        return _sent(api, request, refusal)
 
     return middleware
 
 
-async def _respond(face: Face, handler: Handler, request: web.Request) -> web.Response:
+async def _respond(api: Api, handler: Handler, request: web.Request) -> web.Response:
     def answer(body: bytes) -> web.Response:
         named = request.match_info
         model = ServedName(named["name"], named.get("version", "")) if "name" in named else None
@@ -63,18 +69,18 @@ async def _respond(face: Face, handler: Handler, request: web.Request) -> web.Re
 
     try:
         if request.method != "POST":  # a probe must not wait behind the models
-            return _sent(face, request, answer(b""))
-        return _sent(face, request, await asyncio.to_thread(answer, await _body(request)))
+            return _sent(api, request, answer(b""))
+        return _sent(api, request, await asyncio.to_thread(answer, await _body(request)))
     except Exception as error:
-        return _sent(face, request, refusal_for(error))
+        return _sent(api, request, refusal_for(error))
 
 
-def _sent(face: Face, request: web.Request, response: web.Response | Refusal) -> web.Response:
+def _sent(api: Api, request: web.Request, response: web.Response | Refusal) -> web.Response:
     said = ""
     if isinstance(response, Refusal):
         said = f" {str(response)!r}"
-        response = web.json_response(face.error(response), status=response.status)
-    response.headers.update(face.reply_headers(request.headers))
+        response = web.json_response(api.error(response), status=response.status)
+    response.headers.update(api.reply_headers(request.headers))
     log.info("%s %r %d%s", request.method, masked_url(request.path), response.status, said)
     return response
 

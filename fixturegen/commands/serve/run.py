@@ -7,15 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module, util
 
-from fixturegen.commands.serve.catalog import Catalog
-from fixturegen.commands.serve.face import FACES, face_named
+from fixturegen.commands.serve.api import log
 from fixturegen.commands.serve.live import Live
-from fixturegen.commands.serve.refusal import log
+from fixturegen.commands.serve.models import ModelApi, ServedModels
+from fixturegen.commands.serve.ort import OrtApi
+from fixturegen.commands.serve.own_json import JsonApi
+from fixturegen.commands.serve.v2 import V2Api
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, missing_extra
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.protocols import DEFAULT
 from fixturegen.protocols.stored import opened, stored_models
 
+APIS: dict[str, type[ModelApi]] = {"ort": OrtApi, "v2": V2Api, "json": JsonApi}
+"""By protocol. Where two have one route, the later has it."""
 _DEFAULT_PORTS = {"http": 8000, "grpc": 8001}
 _THREADS = 4
 _LIVE_THREADS = 256  # a request holds one while it waits for its model
@@ -54,17 +58,17 @@ def serving(
         live = Live(zoo, config, models, allow_library, warn) if zoo else None
         if live:
             stack.callback(live.close)
-        faces = []
-        for name in FACES:
-            face = face_named(name)
-            served = filter(face.serves, stored_models(fixtures, name))
-            faces.append(face(Catalog(served, live.answer if live else None)))
+        backend = live.answer if live else None
+        apis = [
+            api(ServedModels(filter(api.serves, stored_models(fixtures, name)), backend))
+            for name, api in APIS.items()
+        ]
         urls, threads = [], _LIVE_THREADS if live else _THREADS
         for transport, port in chosen.items():
             listening = import_module(f"fixturegen.commands.serve.over_{transport}").listening
             try:
                 address = _address(host)
-                bound = stack.enter_context(listening(faces, address, port, limit, threads))
+                bound = stack.enter_context(listening(apis, address, port, limit, threads))
             except (OSError, UnicodeError) as error:
                 raise EnvironmentFault(
                     "cannot-listen",

@@ -11,7 +11,7 @@ from fixturegen.store.manifest import FILE_NAME, read_manifest
 _MESSAGES = ("request", "response")
 
 
-def meant(path: str) -> str:
+def folder_if_manifest(path: str) -> str:
     """A manifest stands for its folder."""
     return (os.path.dirname(path) or ".") if os.path.basename(path) == FILE_NAME else path
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from fixturegen.commands.serve.face import Call, Face, Handler
-from fixturegen.commands.serve.refusal import Refusal, invalid
+from fixturegen.commands.serve.api import Call, Handler, Refusal, invalid
+from fixturegen.commands.serve.models import ModelApi
 from fixturegen.core.case import ServedName
 from fixturegen.protocols import ort, ort_messages
 from fixturegen.protocols.base import Body, Headers
@@ -21,7 +21,7 @@ _ENCODINGS = {
 }
 
 
-class OrtFace(Face):
+class OrtApi(ModelApi):
     def routes(self) -> Mapping[tuple[str, str], Handler]:
         return {
             ("GET", "/"): lambda _: ([b"Healthy"], {"Content-Type": "text/plain; charset=utf-8"}),
@@ -54,13 +54,10 @@ class OrtFace(Face):
         route = call.model
         if route is None and ort.MODEL_HEADER in call.headers:
             route = ServedName(*unquote(call.headers[ort.MODEL_HEADER]).split("/", 1))
-        model = self.catalog.named(route.name, route.version) if route else None
+        model = self.served.named(route.name, route.version) if route else None
         try:
             request = ort_messages.decode_request(call.body, _ENCODINGS[given])
         except ValueError as error:
             raise invalid(f"the body is no valid PredictRequest: {error}") from error
-        outputs = self.catalog.answer(model or self.catalog.meant_by(request), request)
+        outputs = self.served.answer(model or self.served.meant_by(request), request)
         return ort_messages.encode_response(outputs, _ENCODINGS[accept]), {"Content-Type": accept}
-
-
-FACE = OrtFace

@@ -9,9 +9,8 @@ from urllib.parse import unquote
 
 import xxhash
 
-from fixturegen.commands.serve.catalog import Catalog
-from fixturegen.commands.serve.face import Call, Face, Handler, as_json
-from fixturegen.commands.serve.refusal import Refusal, invalid
+from fixturegen.commands.serve.api import Call, Handler, Refusal, as_json, invalid
+from fixturegen.commands.serve.models import ModelApi, ServedModels
 from fixturegen.core.secrets import MASK, VARIABLE, is_variable
 from fixturegen.protocols.base import Body, Request
 from fixturegen.protocols.json import layout, slots
@@ -47,11 +46,11 @@ class _Stored(NamedTuple):
         ]
 
 
-class JsonFace(Face):
-    def __init__(self, catalog: Catalog) -> None:
-        super().__init__(catalog)
+class JsonApi(ModelApi):
+    def __init__(self, served: ServedModels) -> None:
+        super().__init__(served)
         self._by_path: dict[str, list[_Stored]] = defaultdict(list)
-        for model in catalog.models:
+        for model in served.models:
             for fixture in model.fixtures:
                 for sent in (sent for sent in fixture.exchanges if sent.format == layout.NAME):
                     path, _, query = (sent.http_path or "").partition("?")
@@ -85,7 +84,7 @@ class JsonFace(Face):
             same = [each for each in stored if each.digest == digest]
             with_variables = (e for e in stored if e.has_variables and not e.takes_tensors)
             same = same or [each for each in with_variables if not each.differences(document)]
-            if same and not (self.catalog.live and same[0].takes_tensors):
+            if same and not (self.served.live and same[0].takes_tensors):
                 replies = {e.model.id: e.fixture.read(layout.RESPONSE) for e in reversed(same)}
                 return [_only(replies)], {"Content-Type": "application/json"}
             return self._by_tensors(same or stored, document)
@@ -102,7 +101,7 @@ class JsonFace(Face):
             try:
                 wanted = tuple(slot.name for slot in each.layout.outputs)
                 request = Request(slots.read_all(document, each.layout.inputs), wanted)
-                outputs = self.catalog.answer(each.model, request)
+                outputs = self.served.answer(each.model, request)
             except (Refusal, ValueError) as error:
                 errors.append(error)
             else:
@@ -139,6 +138,3 @@ def _only(replies: Mapping[str, bytes]) -> bytes:
         problem = f"the request fits {' and '.join(sorted(replies)[:2])}, which share its path"
         raise Refusal(400, "ambiguous-model", problem, "Serve one of them with --only")
     return next(iter(replies.values()))
-
-
-FACE = JsonFace

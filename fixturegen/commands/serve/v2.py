@@ -5,12 +5,53 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
-from fixturegen.commands.serve.face import Call, Face, Handler, as_json
-from fixturegen.commands.serve.refusal import Refusal, invalid
-from fixturegen.commands.serve.v2_config import datatype, described, model_config
+from fixturegen.commands.serve.api import Call, Handler, Refusal, as_json, invalid
+from fixturegen.commands.serve.models import ModelApi
+from fixturegen.core.signature import Port
 from fixturegen.protocols import v2, v2_grpc, v2_rest
 from fixturegen.protocols.base import Body
+from fixturegen.protocols.stored import StoredModel
+from fixturegen.protocols.v2_tensors import DATATYPES, config_type
 from fixturegen.tensors.messages import message_class, parse
+
+
+def datatype(name: str, type_name: str | None) -> str:
+    if type_name not in DATATYPES:
+        problem = f'the v2 protocol has no datatype for "{name}", which is {type_name or "untyped"}'
+        raise Refusal(400, "unsupported-type", problem, "Use the ort protocol")
+    return DATATYPES[type_name]
+
+
+def described(port: Port) -> dict[str, Any]:
+    """As in a model's metadata, which cannot say that a rank is unknown."""
+    dims = (None,) if port.shape is None else port.shape
+    shape = [dim if isinstance(dim, int) else -1 for dim in dims]
+    return {"name": port.name, "datatype": datatype(port.name, port.type), "shape": shape}
+
+
+def model_config(model: StoredModel) -> dict[str, Any]:
+    """Both the JSON of /config and the fields of a ModelConfig."""
+    signature = model.signature
+    rows = signature.max_batch_size or 0
+
+    def listed(port: Port) -> dict[str, Any]:
+        found = described(port)
+        dims = found["shape"][bool(rows) :]
+        return {"name": port.name, "data_type": config_type(found["datatype"]), "dims": dims}
+
+    return {
+        "name": model.served_as.name,
+        "platform": "onnxruntime_onnx",
+        "backend": "onnxruntime",
+        "max_batch_size": rows,
+        "input": [
+            listed(port) | {"optional": port in signature.overridable}
+            for port in (*signature.inputs, *signature.overridable)
+        ],
+        "output": list(map(listed, signature.outputs)),
+        **({"sequence_batching": {}} if model.keeps_state else {}),
+    }
+
 
 # Triton's extensions that change what an output means, so that ignoring them would mislead.
 _UNSERVED_PARAMETERS = {"classification", "shared_memory_region"}
@@ -18,7 +59,7 @@ Responder = Callable[[Any], Any]
 """Given what has a model's `name` and `version`, if the question is about one."""
 
 
-class V2Face(Face):
+class V2Api(ModelApi):
     prefix = "/v2"
 
     def routes(self) -> Mapping[tuple[str, str], Handler]:
@@ -51,7 +92,7 @@ class V2Face(Face):
         return {f"/{v2.GRPC_SERVICE}/{name}": method for name, method in methods.items()}
 
     def _ready(self, asked: Any) -> Any:
-        self.catalog.named(asked.name, asked.version)
+        self.served.named(asked.name, asked.version)
         return {"name": asked.name, "ready": True}
 
     def _is_ready(self, asked: Any) -> Any:
@@ -61,36 +102,36 @@ class V2Face(Face):
             return {"ready": False}
 
     def _metadata(self, asked: Any) -> Any:
-        signature = self.catalog.named(asked.name, asked.version).signature
+        signature = self.served.named(asked.name, asked.version).signature
         return {
             "name": asked.name,
-            "versions": self.catalog.versions(asked.name),
+            "versions": self.served.versions(asked.name),
             "platform": "onnx_onnxv1",
             "inputs": list(map(described, signature.inputs)),
             "outputs": list(map(described, signature.outputs)),
         }
 
     def _config(self, asked: Any) -> Any:
-        return model_config(self.catalog.named(asked.name, asked.version))
+        return model_config(self.served.named(asked.name, asked.version))
 
     def _index(self) -> Any:
         return [
             {"name": model.served_as.name, "version": model.version, "state": "READY"}
-            for model in self.catalog.models
+            for model in self.served.models
         ]
 
     def _infer(self, call: Call) -> Body:
         """REST has a route; gRPC names the model in the message."""
         route = call.model
-        model = self.catalog.named(route.name, route.version) if route else None
+        model = self.served.named(route.name, route.version) if route else None
         try:
             request = v2.PROTOCOL.decode_request(call.body, "json" if route else "pb", call.headers)
         except ValueError as error:
             raise invalid(f"the body is no valid inference request: {error}") from error
-        model = model or self.catalog.named(request.model.name, request.model.version)
+        model = model or self.served.named(request.model.name, request.model.version)
         if unserved := request.parameters & _UNSERVED_PARAMETERS:
             raise invalid(f'this server lacks the extension behind the parameter "{min(unserved)}"')
-        outputs = self.catalog.answer(model, request)
+        outputs = self.served.answer(model, request)
         binary = outputs.keys() if request.binary is None else request.binary
         for name, tensor in outputs.items():
             datatype(name, tensor.type.name)
@@ -101,9 +142,6 @@ class V2Face(Face):
         if route is None:
             return v2_grpc.encode_response(outputs, model.served_as, request.id), {}
         return v2_rest.encode_response(outputs, model.served_as, binary, request.id)
-
-
-FACE = V2Face
 
 
 def _over_rest(reply: Responder, call: Call) -> Body:
