@@ -7,7 +7,7 @@ from fixturegen.commands.export.destination import destination
 from fixturegen.core.outcome import Outcome, Report
 from fixturegen.tensors.messages import DESCRIPTOR_SET
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def export_protos(dest: str) -> Report:
