@@ -2,22 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from fixturegen.core.errors import UsageError, missing_extra, suggestion
 from fixturegen.core.tensor import Tensors
 
-if TYPE_CHECKING:
-    from fixturegen.model.graph import Graph
-
-# Each is a class in the module of that name, which is imported only when it is needed.
-_SECOND = {"openvino": "OpenVino", "tvm": "Tvm", "reference": "Reference"}
 # For these, the engine, its package and its extra have one name.
 _OPTIONAL = ("openvino", "tvm")
-
-SECOND_ENGINES = tuple(_SECOND)
+SECOND_ENGINES = (*_OPTIONAL, "reference")
 ENGINES = ("onnxruntime", *SECOND_ENGINES)
 
 
@@ -28,11 +21,6 @@ def require_installed(names: Iterable[str]) -> None:
             raise UsageError("unknown-engine", problem, suggestion(name, ENGINES))
         if name in _OPTIONAL and find_spec(name) is None:
             raise missing_extra(name, f"the engine {name}")
-
-
-def load_engine(name: str, graph: "Graph") -> "Engine":
-    engine: Engine = getattr(import_module(f"fixturegen.model.{name}"), _SECOND[name])(graph)
-    return engine
 
 
 class EngineError(Exception):

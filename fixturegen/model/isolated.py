@@ -5,31 +5,27 @@ A process keeps one child for each engine, as importing an engine can take secon
 
 import atexit
 import math
+import os
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fixturegen.config.lookup import Config
 from fixturegen.core.errors import FixturegenError
 from fixturegen.core.tensor import Tensors
 from fixturegen.model.engine import Engine, EngineError
-from fixturegen.model.onnx_model import Model, open_model
+from fixturegen.model.onnx_model import Model
 from fixturegen.processes.child import Child, Died
 from fixturegen.processes.launch import Launcher
 from fixturegen.tensors.spans import detached
-from fixturegen.zoo.found import ZooModel
 
 _STINT_SECONDS = 10
 _children: dict[str, Child] = {}
 
 
 class _Wanted(NamedTuple):
-    key: uuid.UUID
+    key: bytes
     engine: str
-    found: ZooModel
-    config: Config
-    case: str | None
+    load: Callable[[], Model]
 
 
 class Isolated:
@@ -37,7 +33,7 @@ class Isolated:
 
     def __init__(self, engine: str, model: Model, seconds: float = math.inf) -> None:
         self._engine, self._seconds = engine, seconds
-        self._model = _Wanted(uuid.uuid4(), engine, model.found, model.config, model.case)
+        self._model = _Wanted(os.urandom(8), engine, model.reloader())
 
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
         return dict(self._call(_run, detached(inputs), list(outputs)))
@@ -71,14 +67,13 @@ def stop_all() -> None:
         _children.popitem()[1].close()
 
 
-_loaded: dict[uuid.UUID, Engine] = {}
+_loaded: dict[bytes, Engine] = {}
 
 
 def _engine_of(wanted: _Wanted) -> Engine:
     if wanted.key not in _loaded:
         _loaded.clear()
-        with open_model(wanted.found, wanted.config) as model:
-            _loaded[wanted.key] = model.for_case(wanted.case).on(wanted.engine)
+        _loaded[wanted.key] = wanted.load().on(wanted.engine)
     return _loaded[wanted.key]
 
 

@@ -1,85 +1,45 @@
 """Opens a model: its file, its weights, its providers and its library."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
 from fixturegen.config.lookup import Config, merged
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
-from fixturegen.model.engine import Engine, EngineError, load_engine
+from fixturegen.model.engine import Engine, EngineError
 from fixturegen.model.flow import Flow
 from fixturegen.model.graph import Graph, load_graph
 from fixturegen.model.randomness import has_random_operators
 from fixturegen.model.rounding import Rounding
 from fixturegen.model.runtime import Runtime
+from fixturegen.zoo.archive import unpack
 from fixturegen.zoo.found import ZooModel, is_ort_file
-
-if TYPE_CHECKING:
-    from fixturegen.triton.served import Served
 
 _Setup = tuple[tuple[str, ...], str | None]
 """Providers, and a library's path."""
+# Each engine's module and class. The module is imported only when it is needed.
+_SECOND = {
+    "openvino": ("compilers", "OpenVino"),
+    "tvm": ("compilers", "Tvm"),
+    "reference": ("reference", "Reference"),
+}
 _NO_CARRIER = "No protocol carries one. Export the model with plain tensors, or add a [[skip]] rule"
 
 
-@contextmanager
-def open_model(found: ZooModel, config: Config, scratch: str | None = None) -> Iterator["Model"]:
-    """An archive is unpacked below `scratch`, for as long as the model is open."""
-    if not (archive := found.archive):
-        yield _opened(found, config)
-        return
-    import tempfile
-
-    from fixturegen.zoo.archive import unpack
-
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        unpack(archive, found.repository if found.triton else found.folder, folder)
-        inner, repository = (os.path.join(folder, p) for p in (found.folder, found.repository))
-        unpacked = replace(found, folder=inner, repository=repository, archive=None)
-        try:
-            model = _opened(unpacked, config)
-            model.unpacked_to = folder
-            yield model
-        except Fault as fault:
-            problem = fault.problem.replace(folder, archive)
-            raise type(fault)(fault.code, problem, fault.remedy) from fault
-
-
-def _second_engine(name: str, graph: Graph) -> Engine:
-    if is_ort_file(graph.path):
-        raise EngineError("only ONNX Runtime reads an .ort file", unimplemented=True)
-    return load_engine(name, graph)
-
-
-def _way_to(path: str, folder: str) -> str:
-    if (way := os.path.relpath(path, folder)).startswith(os.pardir):
-        # From a folder that is a link, ".." leads elsewhere than its path says.
-        above, name = os.path.split(path)
-        way = os.path.relpath(os.path.join(os.path.realpath(above), name), os.path.realpath(folder))
-    return way.replace(os.sep, "/")
-
-
-def _opened(found: ZooModel, config: Config) -> "Model":
-    if not found.triton:
-        return Model(found, config, load_graph(found.path))
-    from fixturegen.triton.ensemble import as_served
-
-    served = as_served(found.triton, found.repository)
-    return Model(found, config, served.graph, served=served)
-
-
 class Model:
-    """A graph, with the engines that are loaded for it as they are needed.
-
-    Under a Triton config, its signature and its engines are those of the model as it is served.
-    """
+    """A graph, with the engines that are loaded for it as they are needed."""
 
     unpacked_to: str | None = None
+    takes_sequences = False
+    """If so, a request is a sequence of its own, unless its inputs include the earlier turns."""
+    served: Any = None
 
     def __init__(
         self,
@@ -87,13 +47,23 @@ class Model:
         config: Config,
         graph: Graph,
         case: str | None = None,
-        served: "Served | None" = None,
+        served: Any = None,
     ) -> None:
-        self.served = served
         self.found, self.config, self.graph, self.case = found, config, graph, case
+        self.fixed_dims: dict[str, int] = {}
+        """The named dimensions that the graph leaves free, but a server does not."""
+        self.warnings: list[str] = []
         self._providers, self._library = self._setup(case)
         self._by_setup: dict[_Setup, Model] = {}  # never itself: a cycle would keep its session
         self._used = False
+
+    @classmethod
+    def load(cls, found: ZooModel, config: Config) -> "Model":
+        return Model(found, config, load_graph(found.path))
+
+    def reloader(self) -> Callable[[], "Model"]:
+        """What another process calls to get this model."""
+        return partial(_reload, type(self), self.found, self.config, self.case)
 
     def _setup(self, case: str | None) -> _Setup:
         rule = merged(self.config.model_rules(self.found.id, case))
@@ -101,43 +71,25 @@ class Model:
 
     def for_case(self, case: str | None) -> "Model":
         """The same, unless a rule gives this case other providers or another library."""
-        if not self.config.rules.model or (setup := self._setup(case)) == (
-            self._providers,
-            self._library,
-        ):
+        own = self._providers, self._library
+        if not self.config.rules.model or (setup := self._setup(case)) == own:
             return self
         if setup not in self._by_setup:
-            self._by_setup[setup] = type(self)(
-                self.found, self.config, self.graph, case, self.served
-            )
+            self._by_setup[setup] = self._with_case(case)
         return self._by_setup[setup]
+
+    def _with_case(self, case: str | None) -> "Model":
+        return Model(self.found, self.config, self.graph, case)
 
     @property
     def files(self) -> tuple[str, ...]:
         """What it is read from besides its own file, relative to its folder."""
-        if not self.served:
-            return self.graph.weight_files
-        paths = (os.path.join(self.found.repository, name) for name in self.served.files)
-        return tuple(_way_to(path, self.found.folder) for path in paths)
+        return self.graph.weight_files
 
     @property
     def max_batch(self) -> int | None:
-        """The most rows that a request may have, if the server sets a limit."""
-        return self.served.max_rows if self.served else None
-
-    @property
-    def fixed_dims(self) -> dict[str, int]:
-        """The named dimensions that the graph leaves free, but the server does not."""
-        return self.served.fixed_dims if self.served else {}
-
-    @property
-    def takes_sequences(self) -> bool:
-        """If so, a request is a sequence of its own, unless its inputs include a `history`."""
-        return bool(self.served and self.served.config.takes_sequences)
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.served.warnings if self.served else []
+        """The most rows that a request may have, if a server sets a limit."""
+        return None
 
     def require_tensors(self) -> None:
         declared = self.graph.signature
@@ -150,11 +102,7 @@ class Model:
             raise Unsupported("non-tensor", problem, remedy)
 
     def _engine(self, load: Callable[[Graph], Engine]) -> Engine:
-        if not self.served:
-            return load(self.graph)
-        from fixturegen.triton.engine import ServedEngine
-
-        return ServedEngine(self.served, load)
+        return load(self.graph)
 
     def _load(self, **how: Any) -> Engine:
         providers, library = self._providers, self._library
@@ -215,7 +163,7 @@ class Model:
     @cached_property
     def unverified_signature(self) -> tuple[Signature, list[str]]:
         """The same without loading weights, and warnings."""
-        if self.served or is_ort_file(self.graph.path):
+        if is_ort_file(self.graph.path):
             return self.graph.signature, []
         loaded = self._try(names_only=True)
         if isinstance(loaded, EngineError) and not loaded.unimplemented:
@@ -242,3 +190,40 @@ class Model:
         if isinstance(engine := engine or self.engine, EngineError):
             raise engine
         return engine.run(inputs, [port.name for port in self.graph.signature.tensor_outputs])
+
+
+def _reload(kind: type[Model], found: ZooModel, config: Config, case: str | None) -> Model:
+    return kind.load(found, config).for_case(case)
+
+
+def _second_engine(name: str, graph: Graph) -> Engine:
+    if is_ort_file(graph.path):
+        raise EngineError("only ONNX Runtime reads an .ort file", unimplemented=True)
+    module, kind = _SECOND[name]
+    engine: Engine = getattr(import_module(f"{__package__}.{module}"), kind)(graph)
+    return engine
+
+
+@contextmanager
+def open_model(
+    found: ZooModel, config: Config, scratch: str | None = None, kind: type[Model] = Model
+) -> Iterator[Model]:
+    """An archive is unpacked below `scratch`, for as long as the model is open."""
+    if found.triton and kind is Model:
+        from fixturegen.triton.engine import ServedModel
+
+        kind = ServedModel
+    if not (archive := found.archive):
+        yield kind.load(found, config)
+        return
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        unpack(archive, found.repository if found.triton else found.folder, folder)
+        inner, repository = (os.path.join(folder, p) for p in (found.folder, found.repository))
+        unpacked = replace(found, folder=inner, repository=repository, archive=None)
+        try:
+            model = kind.load(unpacked, config)
+            model.unpacked_to = folder
+            yield model
+        except Fault as fault:
+            problem = fault.problem.replace(folder, archive)
+            raise type(fault)(fault.code, problem, fault.remedy) from fault

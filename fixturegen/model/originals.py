@@ -7,8 +7,8 @@ from fixturegen.config.lookup import Config
 from fixturegen.core.errors import Fault
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Hashes, Manifest
+from fixturegen.triton.walk import find_served
 from fixturegen.zoo.found import MODEL_FILE, ZooModel, is_model
-from fixturegen.zoo.walk import find_models
 
 
 class Originals:
@@ -17,7 +17,7 @@ class Originals:
 
         @cache
         def walk(triton: bool) -> dict[str, ZooModel | Fault]:
-            found = find_models(zoo, config.data_owner, triton=triton)
+            found = find_served(zoo, config.data_owner, triton=triton)
             return {**dict(found.faults), **{model.id: model for model in found.models}}
 
         self._walk = walk

@@ -7,15 +7,13 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Literal
 
-from fixturegen.config.lookup import Config
 from fixturegen.core.tensor import Tensors
 from fixturegen.model.engine import Engine, EngineError
-from fixturegen.model.onnx_model import Model, open_model
+from fixturegen.model.onnx_model import Model
 from fixturegen.model.rounding import Rounding
 from fixturegen.processes.child import Child, Died
 from fixturegen.processes.launch import Launcher
 from fixturegen.tensors.spans import detached
-from fixturegen.zoo.found import ZooModel
 
 Mode = Literal["plain", "tuned", "rounded"]
 """As a build runs a model, as a server does, or in float16."""
@@ -51,13 +49,11 @@ class Probes:
 
     def load_error(self, mode: Mode) -> EngineError | None:
         if mode not in self._loaded:
-            model = self._model
             try:
                 if self._here:
                     self._here.get(mode)
                 else:
-                    wanted = self._key, model.found, model.config, model.case
-                    self._call(_load, *wanted, mode, share=_LOADING)
+                    self._call(_load, self._key, self._model.reloader(), mode, share=_LOADING)
                 self._loaded[mode] = None
             except (EngineError, Died, MemoryError) as error:
                 cause = f"it {error.problem}" if isinstance(error, Died) else "it ran out of memory"
@@ -107,11 +103,10 @@ _open: dict[bytes, _Engines] = {}
 """In the child, the one model that it holds."""
 
 
-def _load(key: bytes, found: ZooModel, config: Config, case: str | None, mode: Mode) -> Tensors:
+def _load(key: bytes, load: Callable[[], Model], mode: Mode) -> Tensors:
     if key not in _open:
         _open.clear()
-        with open_model(found, config) as model:
-            _open[key] = _Engines(model.for_case(case))
+        _open[key] = _Engines(load())
     _open[key].get(mode)
     return {}
 

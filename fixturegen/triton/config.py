@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fixturegen.zoo.found import ZooModel
+
 CONFIG_FILE = "config.pbtxt"
 
 Dims = tuple[int, ...]
@@ -78,3 +80,7 @@ class TritonModel(Struct, frozen=True):
     @property
     def takes_sequences(self) -> bool:
         return any(model.sequence_batching for model in self.onnx_models())
+
+
+def config_of(found: ZooModel) -> TritonModel | None:
+    return found.triton if isinstance(found.triton, TritonModel) else None

@@ -1,4 +1,4 @@
-"""Reads a config.pbtxt. This imports protobuf, so only a zoo that holds one imports it."""
+"""Reads a config.pbtxt."""
 
 import codecs
 import io
@@ -6,12 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from google.protobuf import text_format
-
 from fixturegen.core import files as file_kinds
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, nearest
-from fixturegen.tensors.messages import message_class
 from fixturegen.triton.config import CONFIG_FILE, Control, KeptState, Listed, TritonModel
 
 _TEXT_OR_COMMENT = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*"""
@@ -31,6 +28,11 @@ def parse_config(path: str, data: bytes | None) -> tuple[Any, list[str]]:
 
     An empty or a missing file gives an empty message.
     """
+    # Late, as a build's parent needs protobuf only for a zoo that holds a config.
+    from google.protobuf import text_format
+
+    from fixturegen.tensors.messages import message_class
+
     config = message_class("inference.ModelConfig")()
     if not data:
         return config, []

@@ -11,7 +11,8 @@ from fixturegen.core import limits
 from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.structs import replace
 from fixturegen.triton.config import CONFIG_FILE, TritonModel
-from fixturegen.triton.repository import NotComputable, Repository, version_folders
+from fixturegen.triton.repository import NotComputable, Repository, holds_model, version_folders
+from fixturegen.zoo.archive import files_named, member_names
 from fixturegen.zoo.data_sets import (
     DataSet,
     data_sets_in,
@@ -22,56 +23,76 @@ from fixturegen.zoo.data_sets import (
 )
 from fixturegen.zoo.found import Zoo, ZooModel, model_files
 from fixturegen.zoo.tree import Folder, list_folder
+from fixturegen.zoo.walk import Chooser, Lister, Walk, below
 
 
-def add_repository(
-    zoo: Zoo, archive: str | None, path: str, folder: Folder, ids: Mapping[str, str]
-) -> None:
-    """`ids` has the id of each of its folders that holds a model."""
-    walk = _RepositoryWalk(zoo, archive, path, folder.folders.get)
-    walk.names = list(ids)
-    for name, folder_id in ids.items():
-        walk.add(name, folder_id, f"{folder_id}/")
+def find_served(
+    path: str,
+    choose: Chooser = lambda ids: None,
+    lister: Lister = member_names,
+    *,
+    triton: bool = True,
+) -> Zoo:
+    """As `find_models`. With `triton`, a config.pbtxt counts."""
+    return (_TritonWalk if triton else Walk)(choose, lister).find(path)
 
 
-def add_lone_model(
-    zoo: Zoo, archive: str | None, path: str, folder: Folder, folder_id: str, own_name: str
-) -> None:
-    """A model's folder that is a whole zoo or archive. Its name may be any, as a mount's is."""
-    above, name = ("", ".") if archive else os.path.split(os.path.abspath(path))
+class _TritonWalk(Walk):
+    def root(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
+        """A model's folder may be a whole zoo or archive, under any name, as a mount's is."""
+        if not _model_folders({"": folder}):
+            return super().root(path, folder, folder_id, own_name)
+        above, name = ("", ".") if self.archive else os.path.split(os.path.abspath(path))
 
-    def listing(wanted: str) -> Folder | None:
-        if wanted == name:
-            return folder
-        beside = os.path.join(above, wanted)  # where an ensemble's members are
-        return list_folder(beside) if not archive and os.path.isdir(beside) else None
+        def listing(wanted: str) -> Folder | None:
+            if wanted == name:
+                return folder
+            beside = os.path.join(above, wanted)  # where an ensemble's members are
+            return list_folder(beside) if not self.archive and os.path.isdir(beside) else None
 
-    walk = _RepositoryWalk(zoo, archive, above, listing, posixpath.basename(folder_id) or name)
-    walk.add(name, folder_id or own_name, folder_id and f"{folder_id}/")
+        lone_name = posixpath.basename(folder_id) or name
+        walk = _RepositoryWalk(self.zoo, self.archive, above, listing, lone_name=lone_name)
+        return walk.add(name, folder_id or own_name, folder_id and f"{folder_id}/")
+
+    def subfolders(self, path: str, folder: Folder, folder_id: str) -> None:
+        if CONFIG_FILE in folder.files and model_files(folder):
+            self.zoo.warnings.append(
+                f"{os.path.join(self.shown(path), CONFIG_FILE)} is not read, as this model "
+                "has no version folder. For Triton to load it, move it to 1/model.onnx"
+            )
+        if names := _model_folders(folder.folders):
+            walk = _RepositoryWalk(self.zoo, self.archive, path, folder.folders.get, names)
+            for name in names:
+                walk.add(name, below(folder_id, name), below(folder_id, f"{name}/"))
+        others = {name: inner for name, inner in folder.folders.items() if name not in names}
+        super().subfolders(path, replace(folder, folders=others), folder_id)
+
+
+def _model_folders(folders: Mapping[str, Folder]) -> list[str]:
+    """One config.pbtxt makes a repository. Triton works out those that the others lack."""
+    if not any(CONFIG_FILE in inner.files and holds_model(inner) for inner in folders.values()):
+        return []
+    return [n for n, inner in folders.items() if CONFIG_FILE in inner.files or holds_model(inner)]
 
 
 class _RepositoryWalk:
-    names: Sequence[str] = ()
-    """Of its models, as far as they are known."""
-
     def __init__(
         self,
         zoo: Zoo,
         archive: str | None,
         path: str,
         listing: Callable[[str], Folder | None],
+        names: Sequence[str] = (),
         lone_name: str = "",
     ) -> None:
+        """`names` are those of its models, as far as they are known."""
         self._zoo, self._archive, self._path, self._listing = zoo, archive, path, listing
         self._shown = os.path.join(archive or "", path)
-        self._lone_name = lone_name
-        self._packed_configs = cache(self._unpack_configs)
+        self._names, self._lone_name = names, lone_name
+        self._packed_configs = cache(
+            lambda at: files_named(at, CONFIG_FILE, limits.CONFIG_BYTES + 1)
+        )
         self._repository = Repository(self._shown, listing, self._read, zoo.warnings)
-
-    def _unpack_configs(self, archive: str) -> dict[str, bytes]:
-        from fixturegen.zoo.archive import files_named
-
-        return files_named(archive, CONFIG_FILE, limits.CONFIG_BYTES + 1)
 
     def _read(self, name: str) -> bytes:
         path = os.path.join(self._path, name)
@@ -118,7 +139,7 @@ class _RepositoryWalk:
     def _meant_by(self, unknown: str, own_name: str) -> str | None:
         if unknown.lower().startswith("onnx"):
             return "onnxruntime"
-        others = [name for name in self.names if name not in (own_name, unknown)]
+        others = [name for name in self._names if name not in (own_name, unknown)]
         return next(iter(get_close_matches(unknown, others, 1, 0.8)), None)
 
     def _zoo_model(self, model_id: str, name: str, folder: Folder, model: TritonModel) -> ZooModel:

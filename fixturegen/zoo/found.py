@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Sized
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from fixturegen.core.errors import Fault
 from fixturegen.core.structs import replace
-from fixturegen.triton.config import TritonModel
 from fixturegen.zoo.data_sets import DataSet
 from fixturegen.zoo.tree import Folder
 
@@ -31,6 +32,19 @@ def model_files(folder: Folder) -> list[str]:
     return [file for file in files if not is_ort_file(file)] or files
 
 
+class ServerConfig(Protocol):
+    """What planning needs of a model's config.pbtxt. The package `triton` reads the rest."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+    @property
+    def members(self) -> Sized: ...
+    @property
+    def takes_sequences(self) -> bool: ...
+
+
 class ZooModel(Struct, frozen=True):
     id: str
     folder: str
@@ -40,7 +54,7 @@ class ZooModel(Struct, frozen=True):
     data_sets: tuple[DataSet, ...] = ()
     side_files: tuple[str, ...] = ()
     archive: str | None = None
-    triton: TritonModel | None = None
+    triton: Any = None
     repository: str = ""
     """Where the paths in `triton` start."""
 

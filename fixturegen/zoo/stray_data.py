@@ -1,6 +1,7 @@
 """Finds test data that lies beside a model, under a name that makes it no data set."""
 
 import os
+import zipfile
 from collections.abc import Callable
 
 from fixturegen.core.signature import Signature
@@ -23,8 +24,6 @@ def passed_over(
 
 
 def _keys(path: str) -> set[str]:
-    import zipfile
-
     try:
         with zipfile.ZipFile(path) as archive:
             return {name.removesuffix(".npy") for name in archive.namelist()}

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from fixturegen.core.errors import Fault, UsageError, suggestion
 from fixturegen.core.structs import replace
-from fixturegen.triton.config import CONFIG_FILE
+from fixturegen.zoo.archive import as_folder, member_names
 from fixturegen.zoo.data_sets import (
     DataSet,
     data_sets_in,
@@ -36,27 +36,22 @@ Lister = Callable[[str], list[str]]
 """The files in an archive."""
 
 
-def list_archive(path: str) -> list[str]:
-    from fixturegen.zoo.archive import member_names
-
-    return member_names(path)
+list_archive = member_names
 
 
 def find_models(
     path: str,
     choose: Chooser = lambda ids: None,
-    lister: Lister = list_archive,
+    lister: Lister = member_names,
     *,
     triton: bool = False,
 ) -> Zoo:
-    """`path` is a folder, a model or an archive. With `triton`, a config.pbtxt counts."""
-    require_zoo(path)
-    walk = _Walk(choose, lister, triton)
-    if os.path.isdir(path):
-        walk.root(path, list_folder(path), "", _own_name(path))
-    else:
-        walk.single_file(*os.path.split(path))
-    return without_clashes(walk.zoo)
+    """`path` is a folder, a model or an archive."""
+    if triton:
+        from fixturegen.triton.walk import find_served
+
+        return find_served(path, choose, lister)
+    return Walk(choose, lister).find(path)
 
 
 def require_zoo(path: str) -> None:
@@ -75,18 +70,25 @@ def _own_name(path: str) -> str:
     return os.path.basename(os.path.abspath(path)).lstrip(".") or "model"
 
 
-def _below(parent_id: str, name: str) -> str:
+def below(parent_id: str, name: str) -> str:
     return f"{parent_id}/{name}" if parent_id else name
 
 
-class _Walk(Struct):
+class Walk(Struct):
     choose: Chooser
     lister: Lister
-    triton: bool
     archive: str | None = None
     zoo: Zoo = field(default_factory=Zoo)
 
-    def single_file(self, path: str, file: str) -> None:
+    def find(self, path: str) -> Zoo:
+        require_zoo(path)
+        if os.path.isdir(path):
+            self.root(path, list_folder(path), "", _own_name(path))
+        else:
+            self._single_file(*os.path.split(path))
+        return without_clashes(self.zoo)
+
+    def _single_file(self, path: str, file: str) -> None:
         if not is_model(file):
             return self._archives(path, Folder([file]), "")
         folder = list_folder(path or ".", depth=1)
@@ -99,24 +101,7 @@ class _Walk(Struct):
         return None
 
     def root(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
-        if self._served_by_triton({"": folder}):
-            from fixturegen.triton.walk import add_lone_model
-
-            add_lone_model(self.zoo, self.archive, path, folder, folder_id, own_name)
-        else:
-            self._folder(path, folder, folder_id, own_name)
-
-    def _served_by_triton(self, folders: dict[str, Folder]) -> list[str]:
-        """One config.pbtxt makes a repository. Triton works out those that the others lack."""
-        configured = [folder for folder in folders.values() if CONFIG_FILE in folder.files]
-        if not (configured and self.triton):
-            return []
-        from fixturegen.triton.repository import holds_model
-
-        named = [
-            n for n, inner in folders.items() if CONFIG_FILE in inner.files or holds_model(inner)
-        ]
-        return named if any(map(holds_model, configured)) else []
+        self._folder(path, folder, folder_id, own_name)
 
     def _folder(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
         name = folder_id or own_name
@@ -132,45 +117,33 @@ class _Walk(Struct):
             alone = alone and not added and faults == len(self.zoo.faults)
         data_sets = data_sets_in(path, folder)
         if files:
-            ids = {file: name if alone else _below(folder_id, _stem(file)) for file in files}
+            ids = {file: name if alone else below(folder_id, _stem(file)) for file in files}
             self._models(path, folder, name, ids, data_sets)
             self._other_ort_files(folder, folder_id, files)
-            if self.triton and CONFIG_FILE in folder.files:
-                self.zoo.warnings.append(
-                    f"{os.path.join(self._shown(path), CONFIG_FILE)} is not read, as this model "
-                    "has no version folder. For Triton to load it, move it to 1/model.onnx"
-                )
         elif held := meant_as_data(data_sets) or ([] if folder_id else numbered_files(folder)):
-            self.zoo.faults.append((name, without_model(self._shown(path), held[0])))
-        if served := self._served_by_triton(folder.folders):
-            from fixturegen.triton.walk import add_repository
+            self.zoo.faults.append((name, without_model(self.shown(path), held[0])))
+        self.subfolders(path, folder, folder_id)
 
-            ids = {child: _below(folder_id, child) for child in served}
-            add_repository(self.zoo, self.archive, path, folder, ids)
-        for child in [child for child in folder.folders if child not in served]:
-            inner_id = _below(folder_id, child)
-            self._folder(os.path.join(path, child), folder.folders[child], inner_id, child)
+    def subfolders(self, path: str, folder: Folder, folder_id: str) -> None:
+        for name, inner in folder.folders.items():
+            self._folder(os.path.join(path, name), inner, below(folder_id, name), name)
 
     def _other_ort_files(self, folder: Folder, folder_id: str, models: list[str]) -> None:
         """Name those whose names do not show that they were made from a model beside them."""
         for file in filter(is_ort_file, folder.files):
             if not any(file.startswith(f"{_stem(model)}.") for model in models):
                 reason = f"{models[0]} lies beside it\nTo test both, give it a folder of its own"
-                self.zoo.skipped.append((_below(folder_id, file), "beside-onnx", reason))
+                self.zoo.skipped.append((below(folder_id, file), "beside-onnx", reason))
 
-    def _shown(self, path: str) -> str:
+    def shown(self, path: str) -> str:
         return os.path.join(self.archive, path) if self.archive else path or "."
 
     def _archives(self, path: str, folder: Folder, folder_id: str) -> None:
         taken = {*folder.folders, *map(_stem, model_files(folder))}
         for file in filter(_ARCHIVE.fullmatch, folder.files):
-            from fixturegen.zoo.archive import as_folder
-
             # An archive often lies beside its own model, unpacked.
-            archive_id = _below(folder_id, file if _stem(file) in taken else _stem(file))
-            inner = _Walk(
-                self.choose, self.lister, self.triton, archive := os.path.join(path, file)
-            )
+            archive_id = below(folder_id, file if _stem(file) in taken else _stem(file))
+            inner = type(self)(self.choose, self.lister, archive := os.path.join(path, file))
             try:
                 inner.root("", as_folder(self.lister(archive)), archive_id, "")
             except Fault as fault:
@@ -188,7 +161,7 @@ class _Walk(Struct):
         self, path: str, folder: Folder, folder_id: str, ids: dict[str, str], data: list[DataSet]
     ) -> None:
         try:
-            require_no_loose_files(self._shown(path), folder)
+            require_no_loose_files(self.shown(path), folder)
             owner = self._owner(path, folder_id, ids) if data else None
         except Fault as fault:
             self.zoo.faults.append((folder_id, fault))
@@ -205,7 +178,7 @@ class _Walk(Struct):
         if chosen := self.choose([folder_id, *ids.values()]):
             if chosen in ids:
                 return chosen
-            problem = f'a rule says file = "{chosen}", but {self._shown(path)} has no such model'
+            problem = f'a rule says file = "{chosen}", but {self.shown(path)} has no such model'
             raise Fault("ambiguous-data", problem, suggestion(chosen, ids))
         by_lower = {_stem(file).lower(): file for file in ids}
         for name in ("model", folder_id.rpartition("/")[2].lower()):
@@ -213,6 +186,6 @@ class _Walk(Struct):
                 return by_lower[name]
         raise Fault(
             "ambiguous-data",
-            f"{self._shown(path)} holds test data and several models: {', '.join(ids)}",
+            f"{self.shown(path)} holds test data and several models: {', '.join(ids)}",
             f'Choose one in a [[model]] rule: match = "{folder_id}", file = "{min(ids)}"',
         )

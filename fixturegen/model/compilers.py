@@ -1,4 +1,4 @@
-"""OpenVINO on the CPU, in full precision."""
+"""The second engines that compile a model: OpenVINO and Apache TVM."""
 
 import io
 import os
@@ -10,14 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import STRING, Tensors
 from fixturegen.model.engine import EngineError
 from fixturegen.model.graph import Graph
-from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.model.reference import load_model
+from fixturegen.tensors.arrays import Array, from_array, to_array
 
 # It would otherwise compute in bfloat16 or int8 wherever the CPU can.
 _FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
 _NOISE = re.compile(r"(Exception from|Check '.*' failed at) \S+:\d+:")
+
+
+def _refuse_overrides(signature: Signature, inputs: Tensors) -> None:
+    if any(port.name in inputs for port in signature.overridable):
+        raise EngineError("it cannot override an initializer", unimplemented=True)
 
 
 def _openvino() -> Any:
@@ -28,6 +35,8 @@ def _openvino() -> Any:
 
 
 class OpenVino:
+    """On the CPU, in full precision."""
+
     def __init__(self, graph: Graph) -> None:
         self._signature = graph.signature
         core = _openvino().Core()
@@ -42,8 +51,7 @@ class OpenVino:
             self._inputs = [min(port.names & set(self._inputs)) for port in model.inputs]
 
     def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
-        if any(port.name in inputs for port in self._signature.overridable):
-            raise EngineError("it cannot override an initializer", unimplemented=True)
+        _refuse_overrides(self._signature, inputs)
         if narrow := [tensor for tensor in inputs.values() if not tensor.type.native]:
             raise EngineError(f"its Python API takes no {narrow[0].type.name}", unimplemented=True)
         feeds = [
@@ -70,10 +78,46 @@ def _source(graph: Graph) -> str | io.BytesIO:
     folder = os.path.dirname(graph.path)
     if not any(os.path.islink(os.path.join(folder, name)) for name in graph.weight_files):
         return graph.path
-    from fixturegen.model.reference import load_model
-
     return io.BytesIO(load_model(graph).SerializeToString())
 
 
 def _engine_error(error: Exception) -> EngineError:
     return EngineError(_NOISE.sub("", str(error)))
+
+
+class Tvm:
+    """Relax, compiled with LLVM for each set of input shapes, without tuning."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._tvm = import_module("tvm")
+        self._shapes: dict[str, list[int]] | None = None
+        self._main: Any = None
+
+    def run(self, inputs: Tensors, outputs: Sequence[str]) -> Tensors:
+        signature = self._graph.signature
+        _refuse_overrides(signature, inputs)
+        shapes = {port.name: list(inputs[port.name].shape) for port in signature.inputs}
+        try:
+            if shapes != self._shapes:
+                self._main, self._shapes = self._compile(shapes), shapes
+            result = self._main(*(self._tvm.runtime.tensor(to_array(inputs[n])) for n in shapes))
+            values = [result] if len(signature.outputs) == 1 else list(result)
+            found = dict(zip((port.name for port in signature.outputs), values, strict=True))
+            return {name: from_array(_array(found[name])) for name in outputs}
+        except Exception as error:
+            raise EngineError(error) from error
+
+    def _compile(self, shapes: dict[str, list[int]]) -> Any:
+        tvm, relax = self._tvm, import_module("tvm.relax")
+        frontend = import_module("tvm.relax.frontend.onnx")
+        module = frontend.from_onnx(load_model(self._graph), shape_dict=shapes)
+        module = relax.transform.DecomposeOpsForInference()(module)
+        return relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())["main"]
+
+
+def _array(value: Any) -> Array:
+    if hasattr(value, "numpy"):
+        return np.asarray(value.numpy())
+    # The result of Shape, or one number of it, comes as Python's own.
+    return np.asarray(value) if np.isscalar(value) else np.array(list(value), np.int64)
