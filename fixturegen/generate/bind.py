@@ -8,7 +8,7 @@ from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.data.array import load_array_file, load_npz
-from fixturegen.generate.sources.base import Draft
+from fixturegen.generate.drafts import Draft
 from fixturegen.zoo.data_sets import DataSet
 
 Given = tuple[str, Tensor]

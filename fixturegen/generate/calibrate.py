@@ -50,6 +50,10 @@ class Noise(Struct, frozen=True):
     in_half: Fit = Fit.STEADY
     """Of the output that takes float16 worst."""
 
+    @property
+    def is_tied(self) -> bool:
+        return self.in_half in (Fit.TIED, Fit.RESHAPED)
+
 
 class Calibration:
     """Reads and loads nothing until it first measures."""
@@ -204,6 +208,15 @@ class Calibration:
         except Died as death:
             warning = f"the tolerances are not measured, as a run as a server's {death.problem}"
             return Noise({}, math.inf, (warning,))
+
+    def of_recorded(
+        self, measured: Mapping[str, Tolerance], recorded: Tensors, computed: Tensors
+    ) -> dict[str, Tolerance]:
+        """Measured on the computed outputs, and widened by their gap to the recorded ones."""
+        return {
+            name: noise.covering(measured[name], recorded[name], computed[name])
+            for name in recorded.keys() & measured.keys()
+        }
 
     def of_random(
         self, inputs: Tensors, outputs: Tensors, varying: Mapping[str, Comparison]

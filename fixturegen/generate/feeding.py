@@ -15,25 +15,25 @@ from fixturegen.data.batches import Batch, Intake
 from fixturegen.generate import stepping
 from fixturegen.generate.carry import find_carry
 from fixturegen.generate.context import BuildContext
-from fixturegen.generate.sources.base import Draft, Source
+from fixturegen.generate.drafts import Draft, SourceSpec
 from fixturegen.model.engine import EngineError
 from fixturegen.model.uses import trace
 
 
 def drafts_from(
-    shop: BuildContext,
-    source: Source,
+    context: BuildContext,
+    source: SourceSpec,
     companions: Mapping[str, str],
     read: Callable[[Intake], Iterator[Batch]],
     own_keys: Mapping[str, Any] = {},
     neighbours: Sequence[str] = (),
 ) -> Iterator[tuple[Draft, Batch]]:
-    recipe, signature = shop.recipe(source), shop.model.graph.signature
-    rule = replace(recipe.rule, **own_keys)
+    rules, signature = context.rules_for(source), context.model.graph.signature
+    rule = replace(rules.rule, **own_keys)
     ports = {port.name: _sized(port, rule) for port in signature.inputs + signature.overridable}
-    rules = shop.model.config.model_rules(shop.model.found.id)
-    meant = frozenset(name for rule in rules if is_literal(rule.match) for name in rule.columns)
-    shop.warnings += replace(recipe, meant=meant).unknown("input", rule.columns, list(ports))
+    every = context.model.config.model_rules(context.model.found.id)
+    meant = frozenset(name for rule in every if is_literal(rule.match) for name in rule.columns)
+    context.warnings += replace(rules, meant=meant).unknown("input", rule.columns, list(ports))
     carry = find_carry(signature, rule.carry)
     # Tokens and their mask would be at odds with a cache that is made up.
     has_cache = any(stepping.cache_axis(ports[name]) is not None for name in carry.values())
@@ -45,7 +45,7 @@ def drafts_from(
         state = {
             n: tensor for n, tensor in state.items() if n not in given and n not in rule.inputs
         }
-        draft = shop.make_up(source, name, number, {**given, **state})
+        draft = context.make_up(source, name, number, {**given, **state})
         origins = {
             n: "synthetic" if n in state else draft.origins[n] for n in ports if n in draft.inputs
         }
@@ -53,7 +53,7 @@ def drafts_from(
 
     def runs(given: Tensors) -> bool:
         try:
-            shop.model.run(whole(source.name, 0, given).inputs)
+            context.model.run(whole(source.name, 0, given).inputs)
         except (EngineError, Fault):
             return False
         return True
@@ -66,8 +66,8 @@ def drafts_from(
             open_ports,
             rule,
             companions,
-            shop.model.max_batch,
-            lambda: _sample_rates(shop),
+            context.model.max_batch,
+            lambda: _sample_rates(context),
             runs,
             neighbours,
         )
@@ -93,17 +93,17 @@ def _sized(port: Port, rule: ModelRule) -> Port:
     return replace(port, shape=(port.shape[0], *later))
 
 
-def _sample_rates(shop: BuildContext) -> list[int]:
+def _sample_rates(context: BuildContext) -> list[int]:
     """From the model's metadata, or else those that its graph tests its rate input for."""
-    graph = shop.model.graph
+    graph = context.model.graph
     noted = [entry.value for entry in graph.model.metadata_props if RATE.search(entry.key)]
     if stated := [int(value) for value in noted if value.isdecimal()]:
         return stated
     compared = {
-        shop.flow.scalar(use.step.operand(1 - use.position), {})
+        context.model.flow.scalar(use.step.operand(1 - use.position), {})
         for port in graph.signature.inputs
         if RATE.search(port.name)
-        for use in trace(shop.flow, port.name)
+        for use in trace(context.model.flow, port.name)
         if use.step.op == "Equal" and use.offset == 0
     }
     return sorted(int(rate) for rate in compared if rate)

@@ -1,17 +1,17 @@
 """Turns a draft into a case: checks the outputs that it has, and computes the others."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from fixturegen.core.case import BatchAxes, Case, TensorCase, Turn
 from fixturegen.core.errors import Fault
-from fixturegen.core.signature import Signature
+from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Comparison, Tolerance, default_tolerance
-from fixturegen.generate.calibrate import Calibration
-from fixturegen.generate.sources.base import Draft, Recipe
+from fixturegen.generate.drafts import CaseRules, Draft
 from fixturegen.generate.tolerances import tolerances
 from fixturegen.generate.verify import Verdict, require_small_outputs, verify
 from fixturegen.model.engine import EngineError
@@ -20,40 +20,46 @@ from fixturegen.model.randomness import varying_outputs
 from fixturegen.protocols.base import require_sendable
 from fixturegen.store.manifest import Verification
 from fixturegen.tensors.compare import compare_all
-from fixturegen.tensors.noise import covering
+
+if TYPE_CHECKING:
+    from fixturegen.generate.calibrate import Calibration
 
 
-class Made(Struct, frozen=True):
+class VerifiedCase(Struct, frozen=True):
+    """A case, and what else its record keeps."""
+
     case: TensorCase
     signature: Signature
-    tolerance: dict[str, Tolerance]
     verification: Verification
     warnings: list[str]
     batch_axes: BatchAxes | None = None
+
+    @property
+    def tolerance(self) -> dict[str, Tolerance]:
+        return dict(self.case.tolerance)
+
+
+Made = VerifiedCase
 
 
 def make_case(
     model: Model,
     draft: Draft,
-    recipe: Recipe,
+    rules: CaseRules,
     *,
     check: bool,
-    calibration: Calibration | None = None,
-) -> Made:
+    calibration: "Calibration | None" = None,
+) -> VerifiedCase:
     """Without `check`, the model runs only if there are outputs to compute.
 
     Whenever it runs, `calibration` measures the tolerances.
     """
-    inputs, recorded, rules = (
-        {**draft.inputs, **draft.unsent},
-        draft.recorded,
-        recipe.tolerance_rules,
-    )
+    inputs, recorded = {**draft.inputs, **draft.unsent}, draft.recorded
     real = bool(recorded) or not {"recorded", "data"}.isdisjoint(draft.origins.values())
     signature, warnings = (model.signature, []) if check or not real else model.unverified_signature
     ports = signature.tensor_outputs
-    wanted = [rule.output for rule in rules if rule.output]
-    warnings = [*warnings, *recipe.unknown("output", wanted, [port.name for port in ports])]
+    wanted = [rule.output for rule in rules.tolerance_rules if rule.output]
+    warnings = [*warnings, *rules.unknown("output", wanted, [port.name for port in ports])]
     # Refuse now what could not be written, before an engine loads it.
     require_sendable("request", [tensor.data for tensor in inputs.values()])
     require_sendable("response", [tensor.data for tensor in recorded.values()])
@@ -80,42 +86,37 @@ def make_case(
     if draft.computed and model.engine is model.runtime:
         verdict = Verdict("onnxruntime", draft.computed)
     elif runs:
-        limits = tolerances(recorded, rules, varying, _wider(recorded, measured))
+        limits = tolerances(recorded, rules.tolerance_rules, varying, _wider(recorded, measured))
         verdict = verify(model, inputs, recorded, limits, draft.doubt)
     computed = {port.name: verdict.computed[port.name] for port in absent}
-    for port in absent:
-        problem = f'the model computes {computed[port.name]} for "{port.name}", but declares {port}'
-        if not port.takes_type(computed[port.name]):
-            raise Fault("type-mismatch", problem, "Record the outputs, or add a [[skip]] rule")
-        if real and not port.takes(computed[port.name]):  # synthesis has warned
-            warnings.append(problem)
+    warnings += _against_declaration(absent, computed, real)
     if computed and verdict.verification == "onnxruntime" and not draft.computed:
         varying = _differing_on_rerun(model, inputs, computed, varying) | varying
     outputs = {port.name: recorded.get(port.name) or computed[port.name] for port in ports}
-    measured = _for_recording(measured, recorded, verdict)
+    if recorded and verdict.verification != "onnxruntime":
+        measured = {}  # they were measured on ONNX Runtime's outputs, and these are others
     if calibration and verdict.computed:
+        measured |= calibration.of_recorded(measured, recorded, verdict.computed)
         measured |= calibration.of_random(inputs, outputs, varying)
-    tolerance = tolerances(outputs, rules, varying, measured)
-    if rules and (misfits := compare_all(outputs, outputs, tolerance, inputs)):
+    tolerance = tolerances(outputs, rules.tolerance_rules, varying, measured)
+    if rules.tolerance_rules and (misfits := compare_all(outputs, outputs, tolerance, inputs)):
         raise Fault(misfits[0].code, misfits[0].message)
     alone = Turn(draft.name, 0, True) if model.takes_sequences else None
     case: TensorCase = Case(
         draft.inputs, outputs, draft.purpose, tolerance, draft.texts, draft.turn or alone
     )
     warnings += verdict.warnings
-    return Made(case, signature, tolerance, verdict.verification, warnings, draft.batch_axes)
+    return VerifiedCase(case, signature, verdict.verification, warnings, draft.batch_axes)
 
 
-def _for_recording(
-    measured: dict[str, Tolerance], recorded: Tensors, verdict: Verdict
-) -> dict[str, Tolerance]:
-    """They were measured on ONNX Runtime's outputs, which the recorded ones may not be."""
-    if recorded and verdict.verification != "onnxruntime":
-        return {}
-    return measured | {
-        name: covering(measured[name], recorded[name], verdict.computed[name])
-        for name in recorded.keys() & measured.keys()
-    }
+def _against_declaration(ports: Sequence[Port], computed: Tensors, real: bool) -> Iterator[str]:
+    """Another shape than is declared gives a warning, and another type a Fault."""
+    for port in ports:
+        problem = f'the model computes {computed[port.name]} for "{port.name}", but declares {port}'
+        if not port.takes_type(computed[port.name]):
+            raise Fault("type-mismatch", problem, "Record the outputs, or add a [[skip]] rule")
+        if real and not port.takes(computed[port.name]):  # synthesis has warned
+            yield problem
 
 
 def _wider(recorded: Tensors, measured: Mapping[str, Tolerance]) -> dict[str, Tolerance]:

@@ -1,134 +1,21 @@
 """What every kind of case offers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
-from fixturegen.config.lookup import Config, merged
-from fixturegen.config.rules import ModelRule, ToleranceRule
-from fixturegen.core.case import BatchAxes, Turn
-from fixturegen.core.errors import Fault, nearest, suggestion
-from fixturegen.core.patterns import is_literal
-from fixturegen.core.tensor import Tensors
-from fixturegen.core.tolerance import Tolerance
-from fixturegen.store.manifest import InputOrigin
+from fixturegen.generate.drafts import CaseRules as Recipe
+from fixturegen.generate.drafts import Draft, SourceSpec
+from fixturegen.generate.drafts import rules_for as recipe_for
 
 if TYPE_CHECKING:
     from fixturegen.generate.context import BuildContext
 
-
-class Draft(Struct, frozen=True):
-    """A case before it is verified."""
-
-    name: str
-    inputs: Tensors
-    origins: dict[str, InputOrigin]
-    recorded: Tensors = {}
-    """The outputs that the user gave."""
-    computed: Tensors = {}
-    """All outputs, if `Model.run` has given them already."""
-    measured: dict[str, Tolerance] | None = None
-    """Their tolerances, if those are known too."""
-    warnings: list[str] = []
-    doubt: Fault | None = None
-    """Stands, unless the model reproduces the recorded outputs."""
-    unsent: Tensors = {}
-    """Inputs that the server supplies itself."""
-    purpose: str = ""
-    traits: dict[str, str] = {}
-    provenance: list[str] = []
-    texts: tuple[str, ...] = ()
-    turn: Turn | None = None
-    batch_axes: BatchAxes | None = None
-
-    @property
-    def is_probe(self) -> bool:
-        """A suite's own case. It repeats none of the model's warnings, and has no `top_class`."""
-        return self.measured is not None
+__all__ = ["Draft", "Recipe", "Source", "recipe_for"]
 
 
-class Source(Struct, frozen=True):
+class Source(SourceSpec, frozen=True):
     """Where some of a model's cases come from. Only `drafts` needs a worker."""
 
-    name: str
-
-    @property
-    def is_group(self) -> bool:
-        """Whether only `drafts` can tell its cases. Otherwise it has one, of its own name."""
-        return False
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        """What it reads, from the model's folder."""
-        return ()
-
-    @property
-    def config_files(self) -> tuple[str, ...]:
-        """What it reads, from the config's folder."""
-        return ()
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        """The keys of a [[model]] rule that shape its cases. Editing another rebuilds nothing."""
-        return ()
-
-    @property
-    def settings(self) -> object:
-        """Whatever else its cases depend on."""
-        return None
-
-    @property
-    def fault(self) -> Fault | None:
-        """What is wrong with it that no hash shows."""
-        return None
-
-    @property
-    def purpose(self) -> str:
-        """In a thorough suite, that of each case which has none of its own."""
-        return "This case holds inputs of your own."
-
-    def drafts(self, shop: "BuildContext") -> Iterable[Draft]:
+    def drafts(self, context: "BuildContext", /) -> Iterable[Draft]:
         """A Fault fails the whole source. A group then keeps the fixtures that it has."""
         raise NotImplementedError
-
-
-_FOR_EVERY_CASE = ("providers", "library", "labels", "labels_output", "top_class")
-
-
-class Recipe(Struct, frozen=True):
-    rule: ModelRule
-    tolerance_rules: tuple[ToleranceRule, ...]
-    files: dict[str, str]
-    """Where each file that the rule names is."""
-    meant: frozenset[str]
-    """The inputs, dims and outputs in rules that name this model without a wildcard."""
-
-    def unknown(self, kind: str, names: Iterable[str], valid: Sequence[str]) -> list[str]:
-        """Refuse a name that the model lacks. A glob may cover other models too, so it warns."""
-        warnings = []
-        for name in names:
-            if name not in valid:
-                problem = f'a rule names the {kind} "{name}", which this model does not have'
-                if name in self.meant:
-                    raise Fault("unknown-name", problem, suggestion(name, valid))
-                if nearest(name, valid):
-                    warnings.append(f"{problem}. {suggestion(name, valid)}")
-        return warnings
-
-
-_WITHOUT_RULES = Recipe(merged(()), (), {}, frozenset())
-
-
-def recipe_for(config: Config, model_id: str, source: Source, case: str | None) -> Recipe:
-    if not (config.rules.model or config.rules.tolerance or source.config_files):
-        return _WITHOUT_RULES
-    rules = config.model_rules(model_id, case)
-    tolerance_rules = config.tolerance_rules(model_id, case)
-    rule = merged(rules, (*_FOR_EVERY_CASE, *source.keys))
-    named = [rule.library, rule.labels, *source.config_files]
-    named += [file for spec in rule.inputs.values() for file in (spec.file, spec.image)]
-    meant = {key for r in rules if is_literal(r.match) for key in (*r.dims, *r.inputs)}
-    meant |= {r.output for r in tolerance_rules if is_literal(r.match) and r.output}
-    files = {file: config.resolve(file) for file in named if file}
-    return Recipe(rule, tolerance_rules, files, frozenset(meant))

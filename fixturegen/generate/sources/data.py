@@ -60,17 +60,17 @@ class Data(Source, frozen=True):
     def fault(self) -> Fault | None:
         return self.problem
 
-    def drafts(self, shop: "BuildContext") -> Iterator[Draft]:
-        return (draft for draft, _ in self.with_batches(shop))
+    def drafts(self, context: "BuildContext") -> Iterator[Draft]:
+        return (draft for draft, _ in self.with_batches(context))
 
-    def with_batches(self, shop: "BuildContext") -> Iterator[tuple[Draft, "Batch"]]:
+    def with_batches(self, context: "BuildContext") -> Iterator[tuple[Draft, "Batch"]]:
         from fixturegen.generate.feeding import drafts_from
 
-        model = shop.model
+        model = context.model
         companions = self.companions.paths(model.found, model.config)
         paths = [model.config.resolve(path) for path in self.paths]
         read, near = partial(self.kind.read, paths), [*map(model.config.resolve, self.neighbours)]
-        return drafts_from(shop, self, companions, read, dict(self.own_keys), near)
+        return drafts_from(context, self, companions, read, dict(self.own_keys), near)
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:

@@ -29,17 +29,17 @@ class Recorded(Source, frozen=True):
     def fault(self) -> Fault | None:
         return self.data.fault
 
-    def drafts(self, shop: "BuildContext") -> Iterator[Draft]:
+    def drafts(self, context: "BuildContext") -> Iterator[Draft]:
         from fixturegen.generate.bind import bind
 
-        model = shop.model.for_case(self.name)
-        with_outputs = shop.recipe(self).rule.outputs != "computed"
+        model = context.model.for_case(self.name)
+        with_outputs = context.rules_for(self).rule.outputs != "computed"
         if model.served:
             from fixturegen.generate.served import bind_served
 
             yield bind_served(model.served, model.found.folder, self.data, with_outputs)
         else:
-            signature = model.signature if shop.verify else model.unverified_signature[0]
+            signature = model.signature if context.verify else model.unverified_signature[0]
             yield bind(model.found.folder, self.data, signature, with_outputs)
 
 

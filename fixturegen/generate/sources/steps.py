@@ -42,19 +42,19 @@ class Steps(Source, frozen=True):
     def fault(self) -> Fault | None:
         return self.start.fault
 
-    def drafts(self, shop: "BuildContext") -> Iterator[Draft]:
-        from fixturegen.generate.unrolling import unrolled
+    def drafts(self, context: "BuildContext") -> Iterator[Draft]:
+        from fixturegen.generate.sources.unrolling import unrolled
 
-        rule, start = shop.recipe(self).rule, self.start
+        rule, start = context.rules_for(self).rule, self.start
         if isinstance(start, Data):  # a recording goes on, which a draft alone cannot tell
-            starts = ((draft, batch.windows) for draft, batch in start.with_batches(shop))
+            starts = ((draft, batch.windows) for draft, batch in start.with_batches(context))
         else:
-            starts = ((draft, None) for draft in start.drafts(shop))
+            starts = ((draft, None) for draft in start.drafts(context))
         for number, (draft, windows) in enumerate(starts, 1):
             if number * (rule.steps or 1) > limits.DATA_CASES:
                 problem = f'"{self.name}" would make more than {limits.DATA_CASES:,} steps in all'
                 raise Fault("too-large", problem, "Set fewer `steps`, or a larger `batch`")
-            yield from unrolled(shop.model, draft, rule, windows)
+            yield from unrolled(context.model, draft, rule, windows)
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:

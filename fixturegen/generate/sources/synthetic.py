@@ -23,8 +23,8 @@ class Synthetic(Source, frozen=True):
     def purpose(self) -> str:
         return "This case is an ordinary request, made up from the graph and the rules."
 
-    def drafts(self, shop: "BuildContext") -> Iterator[Draft]:
-        yield shop.make_up(self, self.name, self.index, {})
+    def drafts(self, context: "BuildContext") -> Iterator[Draft]:
+        yield context.make_up(self, self.name, self.index, {})
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:

@@ -72,18 +72,18 @@ _PROBES = (
 
 
 class Texts(Data, frozen=True):
-    def drafts(self, shop: "BuildContext") -> Iterator[Draft]:
+    def drafts(self, context: "BuildContext") -> Iterator[Draft]:
         for probe in _PROBES:
             purpose, traits = f"This case sends {probe.sends}.", {probe.sends: probe.advice}
-            for draft in self._drafts_of(shop, probe):
+            for draft in self._drafts_of(context, probe):
                 yield replace(draft, purpose=purpose, traits=traits, warnings=[])
 
-    def _drafts_of(self, shop: "BuildContext", probe: _Probe) -> Iterator[Draft]:
+    def _drafts_of(self, context: "BuildContext", probe: _Probe) -> Iterator[Draft]:
         from fixturegen.generate.feeding import drafts_from
 
-        companions = self.companions.paths(shop.model.found, shop.model.config)
+        companions = self.companions.paths(context.model.found, context.model.config)
         named = replace(self, name=f"texts_{probe.name}")
-        made = drafts_from(shop, named, companions, lambda intake: _uncut(probe.texts, intake))
+        made = drafts_from(context, named, companions, lambda intake: _uncut(probe.texts, intake))
         try:
             yield from (draft for draft, _ in made)
         except Fault as fault:

@@ -99,6 +99,19 @@ class ModelAnalysis:
         own = (-2, 2) if fill == Uniform(-1, 1) else (fill.low, fill.high)
         return self.ranges.get(name) or ranges.suggested(self.flow, self.uses[name]) or own
 
+    def float_ranges(self) -> dict[str, ranges.Range]:
+        """The float inputs that take any number, with their usual ranges."""
+        found, sizes = {}, self.axes.resolve({})
+        for name in self.free("float"):
+            if own := self.usual_range(name, sizes):
+                if name in self.examples:
+                    seen = np.nan_to_num(
+                        to_array(self.start[name]).astype("f8"), posinf=0, neginf=0
+                    )
+                    own = (seen.min(), seen.max()) if seen.min() < seen.max() else own
+                found[name] = own
+        return found
+
     def shares_length(self, mask: str, output: Port) -> bool:
         """Whether an output's second axis is the mask's, and not of its size by chance."""
         ours, theirs = ((*(p.shape or ()), None, None)[1] for p in (self.ports[mask], output))

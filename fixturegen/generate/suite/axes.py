@@ -98,6 +98,9 @@ class Axes:
         found = (axis for axis in self.at.values() if axis.kind in kinds)
         return [axis for axis in dict.fromkeys(found) if axis not in self._pinned]
 
+    def inputs_with(self, axis: Axis) -> list[str]:
+        return [name for (name, _), other in self.at.items() if other == axis]
+
     def batch_place(self, name: str) -> int | None:
         places = (p for (n, p), axis in self.at.items() if n == name and axis.kind == "batch")
         return next(places, None)

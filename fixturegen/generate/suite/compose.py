@@ -29,41 +29,41 @@ class RequestSpec(Struct, frozen=True):
     """Puts chosen values in, last of all."""
 
 
-def compose(subject: ModelAnalysis, scene: RequestSpec, seed: str) -> Tensors:
-    sizes, arrays = subject.axes.resolve(scene.resizing), Arrays()
-    for name in subject.ports:
-        if name in subject.kept:
-            arrays[name] = to_array(subject.start[name])
-        elif name in subject.roles:
+def compose(analysis: ModelAnalysis, spec: RequestSpec, seed: str) -> Tensors:
+    sizes, arrays = analysis.axes.resolve(spec.resizing), Arrays()
+    for name in analysis.ports:
+        if name in analysis.kept:
+            arrays[name] = to_array(analysis.start[name])
+        elif name in analysis.roles:
             turn = int(_unit((), seed) * 4)
-            arrays[name] = agreeing(name, subject.roles, sizes, scene.padding, turn)
+            arrays[name] = agreeing(name, analysis.roles, sizes, spec.padding, turn)
         else:
-            arrays[name] = _values(subject, name, sizes, scene.ranges.get(name), f"{seed}\0{name}")
+            arrays[name] = _values(analysis, name, sizes, spec.ranges.get(name), f"{seed}\0{name}")
     arrays = {name: np.array(values) for name, values in arrays.items()}
-    if scene.padding.side:
-        _pad(subject, arrays, sizes, scene.padding)
-    if scene.edit:
-        scene.edit(arrays, sizes)
-    return {name: typed(subject, name, values) for name, values in arrays.items()}
+    if spec.padding.side:
+        _pad(analysis, arrays, sizes, spec.padding)
+    if spec.edit:
+        spec.edit(arrays, sizes)
+    return {name: typed(analysis, name, values) for name, values in arrays.items()}
 
 
-def typed(subject: ModelAnalysis, name: str, values: Array) -> Tensor:
-    element = subject.start[name].type
+def typed(analysis: ModelAnalysis, name: str, values: Array) -> Tensor:
+    element = analysis.start[name].type
     if element.kind in ("int", "uint") and values.dtype.kind == "f":
         low, past = element.whole_range
         values = np.clip(np.rint(values), low, past - 1)
     return from_array(values if element is STRING else converted(values, element))
 
 
-def _pad(subject: ModelAnalysis, arrays: Arrays, sizes: Sizes, padding: Padding) -> None:
+def _pad(analysis: ModelAnalysis, arrays: Arrays, sizes: Sizes, padding: Padding) -> None:
     """Tokens become the padding token. Other values stay, so that a lost mask shows."""
-    spans = [sizes.shapes[name] for name in subject.with_role(*MASKS)]
-    spans += [sizes.shapes[subject.roles[name].of] for name in subject.with_role("lengths")]
-    for name in subject.free("int", "uint"):
-        own, table = subject.pad_id(name), subject.table(name, sizes)
+    spans = [sizes.shapes[name] for name in analysis.with_role(*MASKS)]
+    spans += [sizes.shapes[analysis.roles[name].of] for name in analysis.with_role("lengths")]
+    for name in analysis.free("int", "uint"):
+        own, table = analysis.pad_id(name), analysis.table(name, sizes)
         shape = sizes.shapes[name]
         if table and len(shape) == 2 and not sizes.past and (own is not None or shape in spans):
-            live = padding.live(shape, 0, 0 if subject.axes.batch_place(name) == 1 else -1)
+            live = padding.live(shape, 0, 0 if analysis.axes.batch_place(name) == 1 else -1)
             arrays[name][~live] = table.low if own is None else own
 
 
@@ -84,24 +84,24 @@ def _patchy(shape: Shape, seed: str) -> Array:
 
 
 def _values(
-    subject: ModelAnalysis, name: str, sizes: Sizes, wanted: Range | None, seed: str
+    analysis: ModelAnalysis, name: str, sizes: Sizes, wanted: Range | None, seed: str
 ) -> Array:
-    shape, element = sizes.shapes[name], subject.start[name].type
-    examples = subject.examples.get(name, ())
+    shape, element = sizes.shapes[name], analysis.start[name].type
+    examples = analysis.examples.get(name, ())
     if not wanted and not is_blank(examples):
-        return _like(subject, name, sizes, seed)
-    fill = subject.fill(name, sizes)
-    if name in subject.ruled or name in subject.structural or not all(shape):
-        return to_array(make(fill, subject.ports[name].element, shape, seed))
-    if known := subject.known(name):
-        words = subject.goes_to(name, "Tokenizer", "StringSplit")
+        return _like(analysis, name, sizes, seed)
+    fill = analysis.fill(name, sizes)
+    if name in analysis.ruled or name in analysis.structural or not all(shape):
+        return to_array(make(fill, analysis.ports[name].element, shape, seed))
+    if known := analysis.known(name):
+        words = analysis.goes_to(name, "Tokenizer", "StringSplit")
         return _sentences(known[0], shape, seed) if words else _picked(known, shape, seed)
-    if usual := subject.usual_range(name, sizes):
+    if usual := analysis.usual_range(name, sizes):
         low, high = wanted or usual
         values = low + _patchy(shape, seed) * (high - low)
     else:
         values = to_array(make(fill, element, shape, seed))
-    return values if wanted else _between_thresholds(subject, name, values, seed)
+    return values if wanted else _between_thresholds(analysis, name, values, seed)
 
 
 def _picked(columns: list[tuple[object, ...]], shape: Shape, seed: str) -> Array:
@@ -125,8 +125,8 @@ def as_table(values: Array) -> Array:
     return values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
 
 
-def _between_thresholds(subject: ModelAnalysis, name: str, values: Array, seed: str) -> Array:
-    columns = [column for column in subject.columns.marks if column[0] == name]
+def _between_thresholds(analysis: ModelAnalysis, name: str, values: Array, seed: str) -> Array:
+    columns = [column for column in analysis.columns.marks if column[0] == name]
     if not columns or values.dtype == object:
         return values
     values = values.astype(np.float64)
@@ -134,18 +134,18 @@ def _between_thresholds(subject: ModelAnalysis, name: str, values: Array, seed: 
     draws = _unit(table.shape, f"{seed}\0columns")
     for column in columns:
         if column[1] < table.shape[1]:
-            lows, highs = np.transpose(subject.columns.gaps(column))
+            lows, highs = np.transpose(analysis.columns.gaps(column))
             at, within = np.divmod(draws[:, column[1]] * len(lows), 1)
             low, high = lows[at.astype(int)], highs[at.astype(int)]
             table[:, column[1]] = low + (high - low) * (0.25 + within / 2)
     return values
 
 
-def _like(subject: ModelAnalysis, name: str, sizes: Sizes, seed: str) -> Array:
+def _like(analysis: ModelAnalysis, name: str, sizes: Sizes, seed: str) -> Array:
     """Rows of the user's own, fitted to the shape, and changed enough to differ."""
-    shape, element = sizes.shapes[name], subject.start[name].type
-    examples = [example for example in subject.examples[name] if example.ndim == len(shape)]
-    batch = subject.axes.batch_place(name)
+    shape, element = sizes.shapes[name], analysis.start[name].type
+    examples = [example for example in analysis.examples[name] if example.ndim == len(shape)]
+    batch = analysis.axes.batch_place(name)
     if batch is not None:
         examples = [row for e in examples for row in np.split(e, e.shape[batch], batch)]
     draws = _unit((shape[batch] if batch is not None else 1, len(shape)), f"{seed}\0rows")
@@ -154,23 +154,23 @@ def _like(subject: ModelAnalysis, name: str, sizes: Sizes, seed: str) -> Array:
         row = examples[(first + number) % len(examples)]
         for place, size in enumerate(shape):
             # Where an axis is fixed, as for a table's columns, each place has its own meaning.
-            slides = (name, place) in subject.axes.at and len(shape) > 1
+            slides = (name, place) in analysis.axes.at and len(shape) > 1
             if place != batch and (slides or size != row.shape[place]):
                 start = int(shifts[place] * row.shape[place])
                 row = row.take(start + np.arange(size), place, mode="wrap")
         rows.append(row)
     values = np.concatenate(rows, batch) if batch is not None else rows[0]
     noise = _patchy(shape, seed) * 2 - 1
-    if table := subject.table(name, sizes):
+    if table := analysis.table(name, sizes):
         others = to_array(make(table, element, shape, f"{seed}\0others"))
         too_few = len(shape) < 2 and len(examples) < 3  # to give a batch distinct rows
         return others if too_few else np.where(noise > 0.5, others, values)
-    if (known := subject.known(name)) and all(shape):
+    if (known := analysis.known(name)) and all(shape):
         return np.where(noise > 0, _picked(known, shape, seed), values)
-    measures = element.bits <= 16 or subject.goes_to(name, "Cast", "Scaler")
+    measures = element.bits <= 16 or analysis.goes_to(name, "Cast", "Scaler")
     if not (element.kind == "float" or (element.kind in ("int", "uint") and measures)):
         return values
-    in_columns = len(shape) < 3 and (name, len(shape) - 1) not in subject.axes.at
+    in_columns = len(shape) < 3 and (name, len(shape) - 1) not in analysis.axes.at
     return _moved(values, examples, noise, in_columns or batch == len(shape) - 1)
 
 

@@ -240,7 +240,9 @@ def _read(signature: Signature, flow: Flow, inputs: Tensors) -> tuple[dict[str, 
     return oriented(find_roles(ports, uses, flow, inputs), axes), axes.resolve({})
 
 
-def mended(signature: Signature, flow: Flow, kept: Collection[str], inputs: Tensors) -> Tensors:
+def made_consistent(
+    signature: Signature, flow: Flow, kept: Collection[str], inputs: Tensors
+) -> Tensors:
     """The request with masks, lengths and the like that agree with its other inputs."""
     roles, sizes = _read(signature, flow, inputs)
     return dict(inputs) | {
@@ -261,6 +263,6 @@ def padded_inputs(signature: Signature, flow: Flow, inputs: Tensors) -> list[str
     ]
 
 
-def padding_trait(telling: list[str]) -> dict[str, str]:
-    advice = f"Check that the server hands {all_quoted(telling)} to the model as it is"
-    return {"padding": advice} if telling else {}
+def padding_trait(markers: list[str]) -> dict[str, str]:
+    advice = f"Check that the server hands {all_quoted(markers)} to the model as it is"
+    return {"padding": advice} if markers else {}

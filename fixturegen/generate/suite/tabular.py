@@ -7,9 +7,10 @@ import numpy as np
 
 from fixturegen.core.wording import all_quoted
 from fixturegen.generate.suite import ranges
+from fixturegen.generate.suite.baseline import Baseline
 from fixturegen.generate.suite.columns import Bounds
 from fixturegen.generate.suite.compose import Arrays, RequestSpec, as_table
-from fixturegen.generate.suite.scenarios import HANDFUL, Scenario, Setting
+from fixturegen.generate.suite.scenarios import HANDFUL, Scenario
 from fixturegen.generate.synthesis.sizes import Sizes
 
 _ROWS = 7  # of one case, as servers limit their batches
@@ -17,19 +18,19 @@ _CASES = 16  # of one scenario
 _UNKNOWN = ('Ångström\'s "café"', "", "未知の値", "no such value", "a,b\\c\td")
 
 
-def by_column(setting: Setting) -> Iterator[Scenario]:
+def by_column(baseline: Baseline) -> Iterator[Scenario]:
     for scenarios in (_leaves, _missing, _strings):
-        yield from scenarios(setting)
+        yield from scenarios(baseline)
 
 
-def _rows_per_case(setting: Setting, names: list[str]) -> int:
-    shapes = setting.subject.axes.resolve(setting.sized(_ROWS)).shapes
+def _rows_per_case(baseline: Baseline, names: list[str]) -> int:
+    shapes = baseline.analysis.axes.resolve(baseline.sized(_ROWS)).shapes
     return max(min(len(as_table(np.empty(shapes[name], bool))) for name in names), 1)
 
 
-def _leaves(setting: Setting) -> Iterator[Scenario]:
-    subject, columns = setting.subject, setting.subject.columns
-    free = subject.free("float", "int", "uint")
+def _leaves(baseline: Baseline) -> Iterator[Scenario]:
+    analysis, columns = baseline.analysis, baseline.analysis.columns
+    free = analysis.free("float", "int", "uint")
     if not (names := sorted({name for name, _ in columns.in_trees} & set(free))):
         return
 
@@ -41,21 +42,21 @@ def _leaves(setting: Setting) -> Iterator[Scenario]:
                     if column[0] == name and (gaps := columns.gaps(column, within)):
                         row[column[1]] = sum(max(gaps, key=lambda gap: gap[1] - gap[0])) / 2
 
-    count = _rows_per_case(setting, names)
+    count = _rows_per_case(baseline, names)
     rows = columns.rows_to_every_leaf(count * _CASES)
     traits = {"rare branches": "Check the order, the units and the precision of the columns"}
     for number, first in enumerate(range(0, len(rows), count)):
-        scene = RequestSpec(setting.sized(count), edit=partial(put, rows[first : first + count]))
+        spec = RequestSpec(baseline.sized(count), edit=partial(put, rows[first : first + count]))
         purpose = "The rows of this case take branches of the trees that others do not."
-        yield Scenario(f"tree_paths_{number}", purpose, [scene], traits)
+        yield Scenario(f"tree_paths_{number}", purpose, [spec], traits)
 
 
-def _missing(setting: Setting) -> Iterator[Scenario]:
-    subject = setting.subject
-    in_trees, marks = {name for name, _ in subject.columns.in_trees}, {}
-    for name in subject.free("float", "int"):
-        mark = ranges.missing_value(subject.uses[name], np.nan if name in in_trees else None)
-        if mark is not None and (subject.start[name].type.inexact or not np.isnan(mark)):
+def _missing(baseline: Baseline) -> Iterator[Scenario]:
+    analysis = baseline.analysis
+    in_trees, marks = {name for name, _ in analysis.columns.in_trees}, {}
+    for name in analysis.free("float", "int"):
+        mark = ranges.missing_value(analysis.uses[name], np.nan if name in in_trees else None)
+        if mark is not None and (analysis.start[name].type.inexact or not np.isnan(mark)):
             marks[name] = mark
 
     def put(arrays: Arrays, sizes: Sizes, first: int) -> None:
@@ -69,18 +70,18 @@ def _missing(setting: Setting) -> Iterator[Scenario]:
     traits = {
         "missing values": "Check that the server keeps NaN, and does not turn it into 0 or null"
     }
-    for first in range(1 + (_rows_per_case(setting, list(marks)) == 1)) if marks else ():
-        scene = RequestSpec(setting.sized(HANDFUL), edit=partial(put, first=first))
+    for first in range(1 + (_rows_per_case(baseline, list(marks)) == 1)) if marks else ():
+        spec = RequestSpec(baseline.sized(HANDFUL), edit=partial(put, first=first))
         purpose = f"This case has missing values in {all_quoted(marks)}."
-        yield Scenario("missing_values" + "_too" * first, purpose, [scene], traits)
+        yield Scenario("missing_values" + "_too" * first, purpose, [spec], traits)
 
 
-def _strings(setting: Setting) -> Iterator[Scenario]:
-    subject = setting.subject
-    if not (names := subject.free("string")):
+def _strings(baseline: Baseline) -> Iterator[Scenario]:
+    analysis = baseline.analysis
+    if not (names := analysis.free("string")):
         return
     known = {
-        name: [sorted(map(str, values), key=_oddness)[::-1] for values in subject.known(name)]
+        name: [sorted(map(str, values), key=_oddness)[::-1] for values in analysis.known(name)]
         for name in names
     }
     unknown = {
@@ -96,7 +97,7 @@ def _strings(setting: Setting) -> Iterator[Scenario]:
                 table[: len(chosen), at] = chosen
 
     traits = {"unusual strings": "Check that the server reads strings as UTF-8, and leaves them be"}
-    count = _rows_per_case(setting, names)
+    count = _rows_per_case(baseline, names)
     for label, texts in (("known", known), ("unknown", unknown)):
         purpose = f"This case has strings that are {label} to the model, outside ASCII if it can."
         for first in range(0, 4, count) if any(texts.values()) else ():
@@ -107,9 +108,9 @@ def _strings(setting: Setting) -> Iterator[Scenario]:
                 for place in range(len(columns))
             ]
             edits = (partial(put, chosen, first) for chosen in (texts, *singly[:_CASES]))
-            scenes = [RequestSpec(setting.sized(_ROWS), edit=edit) for edit in edits]
+            specs = [RequestSpec(baseline.sized(_ROWS), edit=edit) for edit in edits]
             name = f"{label}_strings" + (f"_{first // count}" if first else "")
-            yield Scenario(name, purpose, scenes, traits)
+            yield Scenario(name, purpose, specs, traits)
 
 
 def _oddness(text: str) -> tuple[bool, bool, bool, bool, int]:

@@ -14,18 +14,19 @@ from fixturegen.generate.synthesis import sizes
 from fixturegen.generate.synthesis.configured import read_rule
 from fixturegen.generate.synthesis.fills import Cycle, Fill, Pick, Shape, Uniform, make
 from fixturegen.generate.synthesis.guesses import Guesses, guess
-from fixturegen.generate.synthesis.search import Choice, Found, Layout, Search
+from fixturegen.generate.synthesis.search import Choice, Found, Layout, Search, TensorOracle
 from fixturegen.model.flow import Flow
 from fixturegen.model.uses import trace, upstream
 
 _SHOWN = 8
+_STRING_BITS = 512  # about what one costs in memory
 
 
-def gave_up(
+def _gave_up(
     model_id: str, ports: Sequence[Port], flow: Flow, layout: Layout, search: Search
 ) -> Fault:
     cause = "every output is NaN" if search.best else str(search.error) or "out of memory"
-    if not ports or (not search.best and getattr(search.error, "unimplemented", False)):
+    if not ports or search.is_hopeless:
         remedy = "Record a test data set beside the model, or add a [[skip]] rule"
         return Fault("synthesis-failed", f"the model cannot be run: {cause}", remedy)
     suspects = _suspects(ports, flow, cause)
@@ -64,9 +65,6 @@ def _source(fill: Fill, shape: tuple[int, ...]) -> str:
     return f"fill = {toml_value(first[0] if first else 0)}"
 
 
-_STRING_BITS = 512  # about what one costs in memory
-
-
 def find_inputs(
     signature: Signature,
     flow: Flow,
@@ -74,8 +72,8 @@ def find_inputs(
     index: int,
     rule: ModelRule,
     given: Tensors,
-    run: Callable[[Tensors], Tensors],
-    mend: Callable[[Tensors], Tensors] = dict,
+    oracle: TensorOracle,
+    adjust: Callable[[Tensors], Tensors] = dict,
 ) -> Found:
     """The inputs of `synthetic_<index>`. `given` holds those from files."""
     ports = ports_to_feed(signature, flow, {*rule.inputs, *given})
@@ -93,11 +91,11 @@ def find_inputs(
             )
             for port in ports
         }
-        return mend(made)
+        return adjust(made)
 
-    search = Search(signature, inputs, run)
+    search = Search(signature, inputs, oracle)
     search.explore(layouts)
-    if not search.best and not getattr(search.error, "unimplemented", False):
+    if not search.best and not search.is_hopeless:
         search.try_sizes(_layouts(ports, flow, index, rule, given, sizes.WINDOWS)[0])
     guessed = [port for port in ports if port.name not in configured]
     found = search.best
@@ -105,7 +103,7 @@ def find_inputs(
     if found is None or (found.flaws.only_nan and guessed):
         if isinstance(search.error, MemoryError) and not found:
             raise search.error
-        raise gave_up(model_id, ports, flow, layouts[0], search)
+        raise _gave_up(model_id, ports, flow, layouts[0], search)
     return found
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from fixturegen.core.sample import Oracle
 from fixturegen.core.signature import Signature
 from fixturegen.core.tensor import Tensors
 from fixturegen.generate.synthesis.fills import Fill
@@ -16,6 +17,8 @@ _COMPLETED_RUNS = 16  # a run that completes costs far more than one that fails
 _RESTORING_TRIES = 8
 _LEVELS = 6
 
+TensorOracle = Oracle[Tensors, Tensors]
+"""It raises EngineError for a request that the model refuses."""
 Choice = Mapping[str, int]
 """For each input, which of its fills; the first if it is not listed."""
 
@@ -45,9 +48,9 @@ class Search:
         self,
         signature: Signature,
         make: Callable[[Layout, Choice], Tensors],
-        run: Callable[[Tensors], Tensors],
+        oracle: TensorOracle,
     ) -> None:
-        self._signature, self._make, self._run = signature, make, run
+        self._signature, self._make, self._oracle = signature, make, oracle
         self._tried: set[object] = set()
         self._completed = 0
         self.best: Found | None = None
@@ -58,12 +61,17 @@ class Search:
     def tries(self) -> int:
         return len(self._tried)
 
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether the engine lacks something that the model needs, whatever its inputs."""
+        return not self.best and getattr(self.error, "unimplemented", False)
+
     def explore(self, layouts: Sequence[Layout]) -> None:
         for layout, choice in self._candidates(layouts):
             self._try(layout, choice)
             flawless = self.best is not None and not any(self.best.flaws.penalty)
-            hopeless = not self.best and getattr(self.error, "unimplemented", False)
-            if flawless or hopeless or self.tries >= TRIES or self._completed >= _COMPLETED_RUNS:
+            spent = self.tries >= TRIES or self._completed >= _COMPLETED_RUNS
+            if flawless or spent or self.is_hopeless:
                 break
         # Most inputs were changed along with the one at fault, and can have their first guess back.
         for name in list(self.best.choice)[:_RESTORING_TRIES] if self.best else ():
@@ -98,7 +106,7 @@ class Search:
         self._tried.add(key)
         inputs = self._make(layout, choice)
         try:
-            outputs = self._run(inputs)
+            outputs = self._oracle(inputs)
         except (EngineError, MemoryError) as error:  # a wrong guess can ask for any amount
             self.error = self.error or error
             return

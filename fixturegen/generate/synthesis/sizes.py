@@ -156,7 +156,7 @@ def kind_of(port: Port, axis: int, rank: int, cached: bool) -> str:
 def _computed(
     dim: Dim, symbols: dict[str | tuple[str, int], int], sizes: Mapping[str, int]
 ) -> int | None:
-    """The value of a name such as `2*frames + 1`. This settles the size of `frames` too."""
+    """The value of a name such as `2*frames + 1`. This fixes the size of `frames` too."""
     for factor in (f for term in _terms(dim) for f in term if not f.isdigit()):
         symbols.setdefault(factor, sizes["sequence"])
     return evaluated(dim, symbols)
