@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from fixturegen.core import limits
-from fixturegen.core.errors import Fault, missing_extra
+from fixturegen.core.errors import Fault
 from fixturegen.core.files import checked_head
 from fixturegen.core.port_names import LENGTHS, RATE, is_mask, marks_padding
 from fixturegen.core.signature import Port
 from fixturegen.core.structs import replace
 from fixturegen.data.batches import Batch, Intake, mismatch, place_of, require_within
-from fixturegen.data.fitting import deal, fixed_batch, fixed_size, only_input, shaped, stacked
+from fixturegen.data.files import import_extra
+from fixturegen.data.fitting import fixed_batch, fixed_size, only_input, shaped, split_rows, stacked
 from fixturegen.data.pretrained import Processor, feature_extractor, stated_steps
 from fixturegen.tensors.arrays import Array
 
@@ -40,7 +41,7 @@ def _features(
     paths: Sequence[str], rate: int, port: Port, intake: Intake, extract: Processor
 ) -> Iterator[Batch]:
     most = getattr(extract.inner, "n_samples", None)
-    for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 2), intake):
+    for rows, warnings in split_rows(paths[0], len(paths), fixed_batch(port, 2), intake):
         files, made = [paths[row] for row in rows], []
         for file in files:
             wave = _samples(file, rate, most and most + 1)
@@ -69,7 +70,7 @@ def _waveforms(
             return next(iter(extract(wave, sampling_rate=rate).values())).reshape(-1)
         return wave
 
-    for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 1), intake):
+    for rows, warnings in split_rows(paths[0], len(paths), fixed_batch(port, 1), intake):
         files = [paths[row] for row in rows]
         waves = [_samples(file, rate, window and window * steps + 1) for file in files]
         longest = max(map(len, waves))
@@ -117,11 +118,8 @@ def _takes_waveform(port: Port) -> bool:
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Any]]:
     """The recording, and the function that resamples."""
-    try:
-        import soundfile
-        import soxr
-    except (ImportError, OSError) as error:
-        raise missing_extra("audio", f"Reading the recording {path}") from error
+    purpose = f"Reading the recording {path}"
+    soundfile, soxr = (import_extra(name, "audio", purpose) for name in ("soundfile", "soxr"))
     checked_head(path)
     try:
         with open(path, "rb") as file, soundfile.SoundFile(file) as sound:

@@ -60,7 +60,7 @@ class Table(Struct, frozen=True):
     separator: str | None = None
     """Set if people typed the cells, so that a number may stand for a text. A workbook's is ""."""
     warnings: Sequence[str] = ()
-    text_doubts: Sequence[str] = ()  # warnings that matter only if texts are read
+    text_warnings: Sequence[str] = ()  # warnings that matter only if texts are read
 
 
 def mismatch(problem: str, remedy: str) -> Fault:

@@ -1,16 +1,33 @@
-"""Opens a user's data file, within the limits."""
+"""Opens a user's data file within the limits, and imports the library that reads it."""
 
 import json
 import os
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from fixturegen.core import limits
-from fixturegen.core.errors import Fault
+from fixturegen.core.errors import Fault, missing_extra
 from fixturegen.core.files import checked_head
 from fixturegen.core.text import decoded, unfenced
 from fixturegen.data.batches import require_within
+
+TOKENIZER, MODEL_CONFIG = "tokenizer.json", "config.json"
+TOKENIZER_FILES = (
+    *(TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", MODEL_CONFIG),
+)
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", MODEL_CONFIG)
+SCRIPT = "prepare"
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Only a file that needs an optional library imports it."""
+    try:
+        return import_module(module)
+    except (ImportError, OSError) as error:  # the latter for a shared library that it lacks
+        raise missing_extra(extra, purpose) from error
 
 
 def read_bytes(path: str, limit: int = limits.DATA_BYTES) -> bytes:

@@ -35,7 +35,7 @@ def only_input(fitting: Sequence[Port], intake: Intake, path: str, what: str) ->
     raise mismatch(f"{path}: no input is free to take {what}: {listed}", remedy)
 
 
-def deal(
+def split_rows(
     path: str, count: int, fixed: int | None, intake: Intake
 ) -> Iterator[tuple[Sequence[int], list[str]]]:
     """The rows of each case, and warnings. `fixed` is the one batch size that the model takes."""

@@ -3,20 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-if TYPE_CHECKING:
-    from fixturegen.data.batches import Batch, Intake
-
-TOKENIZER, MODEL_CONFIG = "tokenizer.json", "config.json"
-TOKENIZER_FILES = (
-    *(TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", MODEL_CONFIG),
-)
-PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", MODEL_CONFIG)
-SCRIPT = "prepare"
+from fixturegen.data.batches import Batch, Intake
+from fixturegen.data.files import PROCESSOR_FILES, TOKENIZER_FILES
+from fixturegen.data.files import TOKENIZER as TOKENIZER
 
 
 class Kind(Struct, frozen=True):
@@ -30,7 +22,7 @@ class Kind(Struct, frozen=True):
     key: str | None = None
     """The key of a [[model]] rule that means nothing to other kinds."""
 
-    def read(self, paths: Sequence[str], intake: "Intake") -> Iterator["Batch"]:
+    def read(self, paths: Sequence[str], intake: Intake) -> Iterator[Batch]:
         reader = import_module(f"{__package__}.{self.module}").read
         yield from reader(paths if self.one_row else paths[0], intake)
 

@@ -17,7 +17,8 @@ from fixturegen.config.rules import ModelRule
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import is_literal
-from fixturegen.data.kinds import PREPARED, SCRIPT, TOKENIZER, Kind
+from fixturegen.data.files import SCRIPT, TOKENIZER
+from fixturegen.data.kinds import PREPARED, Kind
 from fixturegen.zoo.found import UNUSABLE_NAME, ZooModel
 
 

@@ -7,7 +7,7 @@ from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensor, describe
 from fixturegen.data.array import named_arrays
 from fixturegen.data.batches import Batch, Intake, mismatch, place_of, require_within
-from fixturegen.data.fitting import deal, fixed_size, lacking, typed
+from fixturegen.data.fitting import fixed_size, lacking, split_rows, typed
 from fixturegen.tensors.arrays import Array, from_array
 
 
@@ -37,7 +37,7 @@ def batches(
         return
     count = len(cast[by_row[0]])
     require_within(label, count, limits.DATA_ROWS, "rows")
-    for rows, warnings in deal(label, count, fixed_size(ports[by_row[0]], 0), intake):
+    for rows, warnings in split_rows(label, count, fixed_size(ports[by_row[0]], 0), intake):
         tensors = {
             name: _fitted(label, cast[name][rows] if name in by_row else cast[name], port)
             for name, port in ports.items()

@@ -12,7 +12,7 @@ from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
 from fixturegen.data import pretrained
 from fixturegen.data.batches import Batch, Intake, mismatch, place_of, require_within
-from fixturegen.data.fitting import deal, fixed_batch, only_input, shaped, stacked
+from fixturegen.data.fitting import fixed_batch, only_input, shaped, split_rows, stacked
 from fixturegen.data.picture import MAX_PIXELS, load_image, read_picture
 from fixturegen.tensors.arrays import from_array, to_array
 
@@ -24,7 +24,7 @@ def read(paths: Sequence[str], intake: Intake) -> Iterator[Batch]:
     fitting = [port for port in fitting if not is_mask(port.name)]
     port = only_input(ruled or fitting, intake, paths[0], "a picture")
     rule, single = rules.get(port.name, InputRule()), port.shape and (1, *port.shape[1:])
-    for rows, warnings in deal(paths[0], len(paths), fixed_batch(port, 3), intake):
+    for rows, warnings in split_rows(paths[0], len(paths), fixed_batch(port, 3), intake):
         files = [paths[row] for row in rows]
         if not ruled and pretrained.stated_steps(intake.companions, "image_processor"):
             tensors = _processed(files, port, intake)

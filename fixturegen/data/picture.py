@@ -4,16 +4,17 @@ import math
 import re
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fixturegen.config.rules import InputRule
 from fixturegen.core import limits
-from fixturegen.core.errors import Fault, missing_extra
+from fixturegen.core.errors import Fault
 from fixturegen.core.files import checked_head
 from fixturegen.core.signature import Dim, Port
 from fixturegen.core.tensor import ElementType, Tensor, describe
+from fixturegen.data.files import import_extra
 from fixturegen.tensors.arrays import Array, dtype_of, from_array
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ _PRESETS = {  # scale, then mean and std in RGB order
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _Layout:
     """What an input's declared shape says of the picture."""
 
     batch: tuple[int, ...]
@@ -55,10 +56,10 @@ def load_image(path: str, rule: InputRule, port: Port) -> Tensor:
         element = port.element
         if element.kind not in ("float", "int", "uint") or element.bits < 8:
             raise ValueError("its type cannot hold pixels", "Give it a `file` instead")
-        frame = _frame(port, rule)
-        picture = read_picture(path, _MODES[frame.channels])
-        resized, cropped = _sizes((picture.height, picture.width), rule, frame)
-        shape = frame.shape(cropped)
+        layout = _layout(port, rule)
+        picture = read_picture(path, _MODES[layout.channels])
+        resized, cropped = _sizes((picture.height, picture.width), rule, layout)
+        shape = layout.shape(cropped)
         _require_fit(resized, cropped, shape, element, port)
         top, left = (round((full - kept) / 2) for full, kept in zip(resized, cropped, strict=True))
         picture = picture.resize(resized[::-1], _BILINEAR)
@@ -67,11 +68,11 @@ def load_image(path: str, rule: InputRule, port: Port) -> Tensor:
     except ValueError as error:
         problem = f'{path} cannot become input "{port.name}", which is {port}: {error.args[0]}'
         raise Fault("image-mismatch", problem, *error.args[1:]) from error
-    values = values if frame.channels_last else values.transpose(2, 0, 1)
+    values = values if layout.channels_last else values.transpose(2, 0, 1)
     return from_array(np.broadcast_to(values, shape).copy())
 
 
-def _frame(port: Port, rule: InputRule) -> _Frame:
+def _layout(port: Port, rule: InputRule) -> _Layout:
     shape = (None,) * 4 if port.shape is None else port.shape
     if len(shape) < 3:
         remedy = "Prepare the array yourself, and give it as a .npy `file`"
@@ -90,7 +91,7 @@ def _frame(port: Port, rule: InputRule) -> _Frame:
     if _fixed(channels) not in (None, *_MODES):
         raise ValueError(f"an image has 1, 3 or 4 channels, not {channels}", "Check `layout`")
     batch = tuple(_fixed(dim) or 1 for dim in shape[:-3])
-    return _Frame(batch, _fixed(channels) or 3, _fixed(height), _fixed(width), channels_last)
+    return _Layout(batch, _fixed(channels) or 3, _fixed(height), _fixed(width), channels_last)
 
 
 def _fixed(dim: Dim) -> int | None:
@@ -104,59 +105,55 @@ def _channel_count(dim: Dim) -> int | None:
 
 
 def read_picture(path: str, mode: str, *, over_white: bool = True) -> "Image":
-    try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
-    except ImportError as error:
-        raise missing_extra("images", f"Reading the image {path}") from error
+    purpose = f"Reading the image {path}"
+    pil, ops = (import_extra(name, "images", purpose) for name in ("PIL.Image", "PIL.ImageOps"))
     checked_head(path)
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as opened:
+        with warnings.catch_warnings(action="ignore"), pil.open(path, formats=_FORMATS) as opened:
             if opened.width * opened.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return _converted(ImageOps.exif_transpose(opened) or opened, mode, over_white)
-    except Image.DecompressionBombError as error:
+                raise pil.DecompressionBombError
+            return _converted(pil, ops.exif_transpose(opened) or opened, mode, over_white)
+    except pil.DecompressionBombError as error:
         problem = f"{path} has more than {MAX_PIXELS:,} pixels"
         raise Fault("too-large", problem, "Scale it down") from error
     except Exception as error:  # Pillow's decoders raise errors of many kinds
         cause = str(error)
-        if isinstance(error, UnidentifiedImageError):
+        if isinstance(error, pil.UnidentifiedImageError):
             cause = f"it is damaged, or none of {', '.join(_FORMATS)}"
         problem = f"{path} is not a usable image: {cause}"
         raise Fault("invalid-image", problem, "Save it again as PNG or JPEG") from error
 
 
-def _converted(picture: "Image", mode: str, over_white: bool) -> "Image":
-    from PIL import Image
-
+def _converted(pil: Any, picture: "Image", mode: str, over_white: bool) -> "Image":
     # Pillow would clip deep samples to 255, which leaves a white picture.
     if picture.mode.startswith("I;16"):
-        picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
+        picture = pil.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
     elif picture.mode in ("I", "F"):
         raise ValueError("its 32-bit samples have no known range")
     if over_white and picture.has_transparency_data and mode != "RGBA":
         # The colour under a transparent pixel is arbitrary, so show what a viewer shows.
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+        white = pil.new("RGBA", picture.size, "white")
+        picture = pil.alpha_composite(white, picture.convert("RGBA"))
     return picture.convert(mode)
 
 
-def _sizes(size: Extent, rule: InputRule, frame: _Frame) -> tuple[Extent, Extent]:
+def _sizes(size: Extent, rule: InputRule, layout: _Layout) -> tuple[Extent, Extent]:
     """The size after resizing, and after cropping."""
     resize, given = ((s[0], s[1]) if isinstance(s, list) else s for s in (rule.resize, rule.crop))
     crop = (given, given) if isinstance(given, int) else given
-    wanted = (frame.height or _PRESET_SIDE, frame.width or _PRESET_SIDE)
+    wanted = (layout.height or _PRESET_SIDE, layout.width or _PRESET_SIDE)
     if rule.preset == "imagenet":
         crop = crop or wanted
         resize = resize or round(max(crop) * _IMAGENET_MARGIN)
     elif rule.preset == "caffe":
         resize = resize or wanted
     elif not resize and not crop:
-        zoom = frame.height / size[0] if frame.height else (frame.width or size[1]) / size[1]
+        zoom = layout.height / size[0] if layout.height else (layout.width or size[1]) / size[1]
         height, width = (max(1, round(side * zoom)) for side in size)
-        resize = (frame.height or height, frame.width or width)
+        resize = (layout.height or height, layout.width or width)
     if isinstance(resize, int):  # the short side, rounded as torchvision does
         resize = (size[0] * resize // min(size), size[1] * resize // min(size))
-        crop = crop or (frame.height or resize[0], frame.width or resize[1])
+        crop = crop or (layout.height or resize[0], layout.width or resize[1])
     return resize or size, crop or resize or size
 
 

@@ -12,7 +12,7 @@ from fixturegen.core import limits
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.data import logged
 from fixturegen.data.batches import Batch, Intake, require_within
-from fixturegen.data.kinds import SCRIPT
+from fixturegen.data.files import SCRIPT
 from fixturegen.tensors.arrays import Array
 
 _RETURN = "Return a dict of arrays by input name, or yield one for each case"

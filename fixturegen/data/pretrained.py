@@ -9,9 +9,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fixturegen.core.errors import Fault, missing_extra
-from fixturegen.data import kinds
-from fixturegen.data.files import read_settings, read_text
+from fixturegen.core.errors import Fault
+from fixturegen.data.files import (
+    MODEL_CONFIG,
+    PROCESSOR_FILES,
+    TOKENIZER,
+    TOKENIZER_FILES,
+    import_extra,
+    read_settings,
+    read_text,
+)
 from fixturegen.tensors.arrays import Array
 
 Folder = Mapping[str, str]
@@ -32,10 +39,7 @@ class Processor:
         self.path = next(iter(files.values()))
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-        try:
-            import transformers
-        except ImportError as error:
-            raise missing_extra("transformers", f"Following {self.path}") from error
+        transformers = import_extra("transformers", "transformers", f"Following {self.path}")
         options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         # With torchvision installed, the default would give other pixels.
         options |= {"backend": "pil"} if auto_class == "AutoImageProcessor" else {}
@@ -46,7 +50,7 @@ class Processor:
                     Path(copy, name).write_text(read_text(path)[0], "utf-8")
                     continue
                 settings = read_settings(path)
-                if kinds.MODEL_CONFIG not in files and settings.keys() <= _PLAIN_STEPS:
+                if MODEL_CONFIG not in files and settings.keys() <= _PLAIN_STEPS:
                     settings = {**plain, **settings}
                 Path(copy, name).write_text(json.dumps(settings), "utf-8")
             self.inner = getattr(transformers, auto_class).from_pretrained(copy, **options)
@@ -71,7 +75,7 @@ class Processor:
 def _files(folder: Folder, names: Sequence[str]) -> dict[str, str]:
     files = {name: folder[name] for name in names if name in folder}
     # With settings alone, transformers would make a tokenizer that knows no word.
-    if not files.keys() & {*kinds.PROCESSOR_FILES[:2], kinds.TOKENIZER, "vocab.txt", "merges.txt"}:
+    if not files.keys() & {*PROCESSOR_FILES[:2], TOKENIZER, "vocab.txt", "merges.txt"}:
         problem = f"no {names[0]} lies beside or above the model"
         raise Fault("data-mismatch", problem, "Put it there, or name it in the [[model]] rule")
     return files
@@ -79,7 +83,7 @@ def _files(folder: Folder, names: Sequence[str]) -> dict[str, str]:
 
 def tokenizer(folder: Folder) -> Processor:
     """Its `model_max_length` is within the model's positions, and it has a token to pad with."""
-    files = _files(folder, kinds.TOKENIZER_FILES)
+    files = _files(folder, TOKENIZER_FILES)
     loaded, model = Processor("AutoTokenizer", files, {}), read_settings(files.get("config.json"))
     own = loaded.inner
     limits = own.model_max_length, *map(model.get, ("max_position_embeddings", "n_positions"))
@@ -93,15 +97,15 @@ def tokenizer(folder: Folder) -> Processor:
 
 def image_processor(folder: Folder) -> Processor:
     plain = {"image_processor_type": "ViTImageProcessor"}
-    return Processor("AutoImageProcessor", _files(folder, kinds.PROCESSOR_FILES), plain)
+    return Processor("AutoImageProcessor", _files(folder, PROCESSOR_FILES), plain)
 
 
 def feature_extractor(folder: Folder) -> Processor:
     plain = {"feature_extractor_type": "Wav2Vec2FeatureExtractor", "do_normalize": False}
-    return Processor("AutoFeatureExtractor", _files(folder, kinds.PROCESSOR_FILES), plain)
+    return Processor("AutoFeatureExtractor", _files(folder, PROCESSOR_FILES), plain)
 
 
 def stated_steps(files: Mapping[str, str], *parts: str) -> dict[str, Any]:
     """What the folder says of one kind of sample, which needs no transformers to tell."""
-    flat, nested = (read_settings(files.get(name)) for name in kinds.PROCESSOR_FILES[:2])
+    flat, nested = (read_settings(files.get(name)) for name in PROCESSOR_FILES[:2])
     return next((nested[part] for part in parts if isinstance(nested.get(part), dict)), flat)

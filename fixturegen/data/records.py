@@ -8,9 +8,9 @@ from decimal import Decimal
 from typing import Any
 
 from fixturegen.core import limits
-from fixturegen.core.errors import Fault, missing_extra
+from fixturegen.core.errors import Fault
 from fixturegen.data.batches import Row, Table, mismatch, require_within
-from fixturegen.data.files import read_bytes, read_text
+from fixturegen.data.files import import_extra, read_bytes, read_text
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")  # so that a list of objects reads alike
 
@@ -37,7 +37,7 @@ def _objects(path: str, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def json_lines(path: str) -> Table:
-    text, doubts = read_text(path)
+    text, notes = read_text(path)
     text = re.sub("\r\n?", "\n", text)
     _, first = next(_objects(path, text), (1, {}))
     header = list({key: None for _, record in _objects(path, text) for key in record})
@@ -51,15 +51,12 @@ def json_lines(path: str) -> Table:
                 raise mismatch(problem, "Add it, as null if its value is missing") from None
 
     nested = frozenset(key for key, value in first.items() if isinstance(value, list))
-    return Table(path, header, chosen, text.count("{"), nested=nested, text_doubts=doubts)
+    return Table(path, header, chosen, text.count("{"), nested=nested, text_warnings=notes)
 
 
 def parquet(path: str) -> Table:
-    try:
-        import pyarrow
-        from pyarrow.parquet import ParquetFile
-    except ImportError as error:
-        raise missing_extra("tables", f"Reading the table {path}") from error
+    purpose = f"Reading the table {path}"
+    pyarrow, files = (import_extra(n, "tables", purpose) for n in ("pyarrow", "pyarrow.parquet"))
 
     @contextmanager
     def blamed() -> Iterator[None]:
@@ -78,7 +75,7 @@ def parquet(path: str) -> Table:
 
     with blamed():
         # Given a name, pyarrow would take it for the address of a remote file system if it could.
-        stored = ParquetFile(pyarrow.BufferReader(read_bytes(path)))
+        stored = files.ParquetFile(pyarrow.BufferReader(read_bytes(path)))
         facts, schema = stored.metadata, stored.schema_arrow
         header = ["" if name.startswith("__index_level_") else name for name in schema.names]
     require_within(path, facts.num_rows, limits.DATA_ROWS, "rows")

@@ -12,11 +12,11 @@ from itertools import dropwhile, islice
 from typing import Any, NamedTuple
 
 from fixturegen.core import limits
-from fixturegen.core.errors import Fault, missing_extra
+from fixturegen.core.errors import Fault
 from fixturegen.core.structs import replace
 from fixturegen.data.batches import Row, Table, mismatch, require_within
 from fixturegen.data.exact import cell_text
-from fixturegen.data.files import read_bytes, read_text
+from fixturegen.data.files import import_extra, read_bytes, read_text
 
 _HEAD_CHARACTERS, _HEAD_ROWS = 2**20, 100
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
@@ -42,7 +42,7 @@ def folded(name: str) -> str:
 def delimited(path: str, wanted: set[str], width: int | None) -> Table:
     """`wanted` are the folded names that would be read. Without them, `width` columns would do."""
     csv.field_size_limit(limits.DATA_BYTES)
-    text, doubts = read_text(path)
+    text, notes = read_text(path)
     marks = "\t,;|" if path.lower().endswith(".tsv") else ",\t;|"
     if stated := re.match(r'"?sep=(.)"?\1*(?=[\r\n])', text, re.I):  # Excel's own hint
         marks, text = stated[1], text[stated.end() :]
@@ -51,7 +51,7 @@ def delimited(path: str, wanted: set[str], width: int | None) -> Table:
     # Spaces before the names show that the file is laid out for the eye.
     padded = any(name[:1] == " " for name in header.names)
     rows = partial(_split, path, text, mark, header.line, padded)
-    return replace(_table(path, rows, header, text.count("\n"), mark), text_doubts=doubts)
+    return replace(_table(path, rows, header, text.count("\n"), mark), text_warnings=notes)
 
 
 def _split(path: str, text: str, mark: str, skip: int = 0, padded: bool = False) -> Iterator[Row]:
@@ -72,10 +72,7 @@ def _split(path: str, text: str, mark: str, skip: int = 0, padded: bool = False)
 
 
 def workbook(path: str, wanted: set[str], width: int | None) -> Table:
-    try:
-        import python_calamine as calamine
-    except ImportError as error:
-        raise missing_extra("tables", f"Reading the workbook {path}") from error
+    calamine = import_extra("python_calamine", "tables", f"Reading the workbook {path}")
     try:
         book = calamine.load_workbook(io.BytesIO(_marked(path, read_bytes(path))))
         shown = (s for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible)

@@ -26,7 +26,7 @@ from fixturegen.data.batches import (
     require_within,
 )
 from fixturegen.data.exact import Misfit, decimal_marks, from_cells, from_values, is_unit
-from fixturegen.data.fitting import deal, fixed_batch, lacking, shaped
+from fixturegen.data.fitting import fixed_batch, lacking, shaped, split_rows
 from fixturegen.data.sheets import folded
 from fixturegen.tensors.arrays import Array
 
@@ -60,10 +60,10 @@ def read(path: str, intake: Intake) -> Iterator[Batch]:
     sizes = (fixed_batch(intake.ports[name], array.ndim - 1) for name, array in arrays.items())
     fixed = next(filter(None, sizes), None)
     texts = any(array.dtype == object for array in arrays.values())
-    doubts = [*table.warnings, *(table.text_doubts if texts else ())]
-    for rows, warnings in deal(table.path, len(provenance), fixed, intake):
+    notes = [*table.warnings, *(table.text_warnings if texts else ())]
+    for rows, warnings in split_rows(table.path, len(provenance), fixed, intake):
         tensors = {n: shaped(table.path, a[rows], intake.ports[n]) for n, a in arrays.items()}
-        yield Batch(tensors, [provenance[row] for row in rows], warnings=doubts + warnings)
+        yield Batch(tensors, [provenance[row] for row in rows], warnings=notes + warnings)
 
 
 def _choose(table: Table, intake: Intake) -> ColumnsByInput:
@@ -149,8 +149,8 @@ def _without_units(table: Table, numeric: list[int]) -> Table:
     filled = [cell for cell in cells if cell != ""]
     if not any(cells[: len(numeric)]) or not all(map(is_unit, filled)):
         return table
-    doubts = [*table.warnings, f"{table.unit} {line} is taken for units, so it is left out"]
-    return replace(table, rows=lambda at: islice(table.rows(at), 1, None), warnings=doubts)
+    notes = [*table.warnings, f"{table.unit} {line} is taken for units, so it is left out"]
+    return replace(table, rows=lambda at: islice(table.rows(at), 1, None), warnings=notes)
 
 
 def _blocks(table: Table, columns: Sequence[int]) -> Iterator[tuple[list[Row], dict[int, Any]]]:

@@ -14,7 +14,7 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.data import pretrained
 from fixturegen.data.batches import EXCERPT_ROWS, Batch, Intake, place_of, require_within
 from fixturegen.data.files import read_text
-from fixturegen.data.fitting import deal, fixed_batch, fixed_size, only_input, shaped
+from fixturegen.data.fitting import fixed_batch, fixed_size, only_input, shaped, split_rows
 from fixturegen.tensors.arrays import Array
 
 _BLOCK_TEXTS = 1024  # so that a large file's tokens are never held as Python objects
@@ -27,14 +27,14 @@ _ROLES = {
 
 
 def read(path: str, intake: Intake) -> Iterator[Batch]:
-    whole, doubts = read_text(path)
+    whole, notes = read_text(path)
     # Not splitlines(), which also breaks at characters that a sentence may hold.
     numbered = enumerate(re.split("\r\n?|\n", whole), 1)
     lines = [(number, line.rstrip(" \t")) for number, line in numbered if line.strip()]
     quoted = len(lines) <= EXCERPT_ROWS
     provenance = [place_of(path, f"line {n}", text if quoted else "") for n, text in lines]
     for batch in batches(path, [text for _, text in lines], provenance, intake):
-        yield replace(batch, warnings=[*doubts, *batch.warnings])
+        yield replace(batch, warnings=[*notes, *batch.warnings])
 
 
 def batches(
@@ -45,7 +45,7 @@ def batches(
     else:
         tokens = _Tokens(path, texts, intake)
         port = tokens.ids
-    for rows, warnings in deal(path, len(texts), fixed_batch(port, bool(tokens)), intake):
+    for rows, warnings in split_rows(path, len(texts), fixed_batch(port, bool(tokens)), intake):
         chosen = tuple(texts[row] for row in rows)
         if tokens:
             counts = [tokens.counts[row] for row in rows]

@@ -13,7 +13,7 @@ Dims = tuple[int, ...]
 """Without the batch axis. -1 is an axis whose size may vary."""
 
 
-class Listed(Struct, frozen=True):
+class PortConfig(Struct, frozen=True):
     """An input or an output."""
 
     name: str
@@ -24,11 +24,11 @@ class Listed(Struct, frozen=True):
     optional: bool = False
 
 
-class KeptState(Struct, frozen=True):
+class StateConfig(Struct, frozen=True):
     """An output that the server hands to the sequence's next request, as an input."""
 
-    input: Listed
-    output: Listed
+    input: PortConfig
+    output: PortConfig
     initial_dims: Dims | None
     """None where the server leaves the first value undefined."""
     initial_file: str = ""
@@ -38,12 +38,12 @@ class KeptState(Struct, frozen=True):
 class Control(Struct, frozen=True):
     """An input through which the server tells the model where in a sequence it is."""
 
-    input: Listed
+    input: PortConfig
     kind: Literal["START", "READY", "END", "CORRID"]
     no_and_yes: tuple[float, ...]
 
 
-class Member(Struct, frozen=True):
+class EnsembleStep(Struct, frozen=True):
     """A step of an ensemble. Each pair is a name in the member, and the ensemble's name for it."""
 
     model: "TritonModel"
@@ -61,13 +61,13 @@ class TritonModel(Struct, frozen=True):
     file: str = ""
     """Empty for an ensemble."""
     max_batch_size: int = 0
-    inputs: tuple[Listed, ...] = ()
-    outputs: tuple[Listed, ...] = ()
+    inputs: tuple[PortConfig, ...] = ()
+    outputs: tuple[PortConfig, ...] = ()
     """Where either side is empty, Triton fills it in from the model."""
     sequence_batching: bool = False
-    states: tuple[KeptState, ...] = ()
+    states: tuple[StateConfig, ...] = ()
     controls: tuple[Control, ...] = ()
-    members: tuple[Member, ...] = ()
+    members: tuple[EnsembleStep, ...] = ()
     """In an order in which they can run."""
 
     def onnx_models(self) -> Iterator["TritonModel"]:

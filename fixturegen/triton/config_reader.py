@@ -9,7 +9,7 @@ from typing import Any
 from fixturegen.core import files as file_kinds
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, nearest
-from fixturegen.triton.config import CONFIG_FILE, Control, KeptState, Listed, TritonModel
+from fixturegen.triton.config import CONFIG_FILE, Control, PortConfig, StateConfig, TritonModel
 
 _TEXT_OR_COMMENT = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*"""
 # The colon before a list is optional, but protobuf for Python needs it to skip an unknown field.
@@ -110,7 +110,7 @@ def _refusals(config: Any) -> Iterator[str]:
             yield f'gives "{port.name}" a setting that only TensorRT has'
 
 
-def described(config: Any, path: str, folder: str, version: int, file: str) -> TritonModel:
+def served_version(config: Any, path: str, folder: str, version: int, file: str) -> TritonModel:
     """The model in this folder of a repository, apart from an ensemble's members."""
     sequences = config.sequence_batching
     try:
@@ -122,8 +122,8 @@ def described(config: Any, path: str, folder: str, version: int, file: str) -> T
             f"{folder}/{CONFIG_FILE}",
             file,
             config.max_batch_size,
-            tuple(_listed(entry, entry.optional) for entry in config.input),
-            tuple(map(_listed, config.output)),
+            tuple(_port_config(entry, entry.optional) for entry in config.input),
+            tuple(map(_port_config, config.output)),
             config.HasField("sequence_batching"),
             tuple(_state(state, folder) for state in sequences.state),
             tuple(
@@ -148,7 +148,7 @@ def _type(message: Any, name: str) -> str:
     return short.replace("fp", "float").replace("bf", "bfloat")
 
 
-def _listed(entry: Any, optional: bool = False) -> Listed:
+def _port_config(entry: Any, optional: bool = False) -> PortConfig:
     dims = tuple(entry.dims)
     reshape = tuple(entry.reshape.shape) if entry.HasField("reshape") else None
     if any(size < 1 and size != -1 for size in (*dims, *(reshape or ()))):
@@ -157,7 +157,7 @@ def _listed(entry: Any, optional: bool = False) -> Listed:
         raise ValueError(
             f'reshapes "{entry.name}" from {list(dims)} to {list(reshape)}, which differ in size'
         )
-    return Listed(entry.name, _type(entry, entry.name), dims, reshape, optional)
+    return PortConfig(entry.name, _type(entry, entry.name), dims, reshape, optional)
 
 
 def _runs(dims: tuple[int, ...]) -> list[int]:
@@ -168,11 +168,11 @@ def _runs(dims: tuple[int, ...]) -> list[int]:
     return counts
 
 
-def _state(state: Any, folder: str) -> KeptState:
+def _state(state: Any, folder: str) -> StateConfig:
     element, dims = _type(state, state.input_name), tuple(state.dims)
-    ends = Listed(state.input_name, element, dims), Listed(state.output_name, element, dims)
+    ends = PortConfig(state.input_name, element, dims), PortConfig(state.output_name, element, dims)
     if not state.initial_state:
-        return KeptState(*ends, None)
+        return StateConfig(*ends, None)
     first = state.initial_state[0]
     sizes = tuple(first.dims)
     if len(sizes) != len(dims) or any(
@@ -182,14 +182,16 @@ def _state(state: Any, folder: str) -> KeptState:
             f'gives the state "{state.input_name}" the dims {list(dims)}, '
             f"but its initial_state {list(sizes)}"
         )
-    return KeptState(*ends, sizes, first.data_file and f"{folder}/initial_state/{first.data_file}")
+    return StateConfig(
+        *ends, sizes, first.data_file and f"{folder}/initial_state/{first.data_file}"
+    )
 
 
 def _control(name: str, control: Any) -> Control:
     kind: Any = _enum_name(control, "kind").removeprefix("CONTROL_SEQUENCE_")
     if kind == "CORRID":
-        return Control(Listed(name, _type(control, name), (1,)), kind, ())
+        return Control(PortConfig(name, _type(control, name), (1,)), kind, ())
     for prefix, element in _FLAG_TYPES.items():
         if len(values := getattr(control, f"{prefix}_false_true")) == 2:
-            return Control(Listed(name, element, (1,)), kind, tuple(values))
+            return Control(PortConfig(name, element, (1,)), kind, tuple(values))
     raise ValueError(f'gives the control input "{name}" no pair of values for false and true')

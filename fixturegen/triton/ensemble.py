@@ -10,9 +10,9 @@ from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.model.engine import Engine, EngineError
 from fixturegen.model.graph import Graph, subgraphs
-from fixturegen.triton.config import Listed, Member, TritonModel
+from fixturegen.triton.config import EnsembleStep, PortConfig, TritonModel
 from fixturegen.triton.ports import (
-    Wired,
+    WirePort,
     compatible,
     inner_dims,
     is_fixed,
@@ -48,7 +48,7 @@ class ServedEnsemble:
         )
         self.graph = _joined(self._path, Signature(takes, gives, max_batch_size=size), self._steps)
 
-    def _wire(self) -> tuple[dict[str, Wired], dict[str, Wired]]:
+    def _wire(self) -> tuple[dict[str, WirePort], dict[str, WirePort]]:
         """Follow each tensor from step to step, and require that its two ends agree."""
         config, batched = self.config, self.config.max_batch_size > 0
         given: dict[str, _End] = {
@@ -122,7 +122,7 @@ class ServedEnsemble:
         return outputs
 
 
-def _inside(listed: Listed, batched: bool) -> Port:
+def _inside(listed: PortConfig, batched: bool) -> Port:
     """One of an ensemble's own ports, as its steps see it."""
     shape = [None if dim == -1 else dim for dim in inner_dims(listed, batched)]
     return Port(listed.name, listed.type, ("batch", *shape[1:]) if batched else tuple(shape))
@@ -149,7 +149,7 @@ def _handed(tensor: Tensor, dims: Sequence[Dim] | None) -> Tensor:
     return replace(tensor, shape=(1,) * (rank - len(shape)) + shape, name=None)
 
 
-def _joined(path: str, signature: Signature, steps: Sequence[tuple[Member, Served]]) -> Graph:
+def _joined(path: str, signature: Signature, steps: Sequence[tuple[EnsembleStep, Served]]) -> Graph:
     """The members' graphs as one, in which an input can be followed to where it is used."""
     model = type(steps[0][1].graph.model)()
     whole, hollow = model.graph, set[str]()

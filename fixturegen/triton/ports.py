@@ -9,7 +9,7 @@ from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.signature import Dim, Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor, describe
-from fixturegen.triton.config import Dims, Listed, TritonModel
+from fixturegen.triton.config import Dims, PortConfig, TritonModel
 
 _BATCH_AXIS = (
     "Make the two agree. With a max_batch_size above 0, the model's first axis must be free, "
@@ -22,7 +22,7 @@ _OPTIONAL = (
 )
 
 
-class Wired(Struct, frozen=True):
+class WirePort(Struct, frozen=True):
     """A port as a client sees it, and how the server reshapes it for the graph."""
 
     port: Port
@@ -62,19 +62,19 @@ def compatible(first: Port, second: Port) -> bool:
     return len(types) < 2 and (unknown or _agree(first.shape or (), second.shape or ()))
 
 
-def inner_dims(listed: Listed, batched: bool) -> Dims:
+def inner_dims(listed: PortConfig, batched: bool) -> Dims:
     """As the config says that the model has them."""
     return (-1,) * batched + (listed.dims if listed.reshape is None else listed.reshape)
 
 
-def on_the_wire(listed: Listed, batched: bool, declared: Sequence[Dim]) -> Wired:
+def on_the_wire(listed: PortConfig, batched: bool, declared: Sequence[Dim]) -> WirePort:
     """The axes that the config leaves free get their names or sizes from the model's shape."""
     outer, inner = (-1,) * batched + listed.dims, inner_dims(listed, batched)
     free = (dim for size, dim in zip(inner, declared, strict=True) if size == -1)
     shape = [next(free) if size == -1 else size for size in outer]
     if batched and shape[0] is None:
         shape[0] = "batch"
-    return Wired(Port(listed.name, listed.type, tuple(shape)), outer, inner)
+    return WirePort(Port(listed.name, listed.type, tuple(shape)), outer, inner)
 
 
 class PortCheck:
@@ -88,7 +88,7 @@ class PortCheck:
         problem = f"{self._config} {said}, but {self._model} {found}"
         return Fault("triton-config-mismatch", problem, remedy or "Make the two agree")
 
-    def wired(self, role: str, listed: Listed, ports: Iterable[Port]) -> Wired:
+    def wired(self, role: str, listed: PortConfig, ports: Iterable[Port]) -> WirePort:
         by_name = {port.name: port for port in ports}
         if (port := by_name.get(listed.name)) is None:
             said = f'lists the {role} "{listed.name}"'
@@ -107,13 +107,13 @@ class PortCheck:
             self._note_sizes(list(zip(inner, declared, strict=True))[batched:])
         return on_the_wire(listed, batched, declared)
 
-    def completed(self, port: Port) -> Wired:
+    def completed(self, port: Port) -> WirePort:
         """What Triton makes of a port that the config leaves to it."""
         if not (self._max_batch_size and port.shape):
-            return Wired(port)
+            return WirePort(port)
         if len(port.shape) > 1:
-            return Wired(port)
-        return Wired(replace(port, shape=(*port.shape, 1)), (-1, 1), (-1,))  # a row has a rank
+            return WirePort(port)
+        return WirePort(replace(port, shape=(*port.shape, 1)), (-1, 1), (-1,))  # a row has a rank
 
     def refusals(self, config: TritonModel, session: Signature) -> Iterator[Fault]:
         """Why the ONNX Runtime backend would not load it, given a session's own shapes."""
@@ -143,7 +143,7 @@ class PortCheck:
             for listed in side:
                 yield from self._shape_refusals(role, listed, by_name[listed.name])
 
-    def _shape_refusals(self, role: str, listed: Listed, port: Port) -> Iterator[Fault]:
+    def _shape_refusals(self, role: str, listed: PortConfig, port: Port) -> Iterator[Fault]:
         batched = self._max_batch_size > 0
         inner = inner_dims(listed, batched)
         own = tuple(dim if is_fixed(dim) else -1 for dim in port.shape or ())
@@ -157,7 +157,7 @@ class PortCheck:
             yield self._differs(role, listed, inner, port, _SIZES if listed.reshape else remedy)
 
     def _differs(
-        self, role: str, listed: Listed, inner: Dims, port: Port, remedy: str = ""
+        self, role: str, listed: PortConfig, inner: Dims, port: Port, remedy: str = ""
     ) -> Fault:
         said = f'makes {role} "{listed.name}" {describe(listed.type, inner)}'
         if not self._max_batch_size:

@@ -8,8 +8,8 @@ from typing import Any
 
 from fixturegen.core.errors import Fault, suggestion
 from fixturegen.core.structs import replace
-from fixturegen.triton.config import CONFIG_FILE, Member, TritonModel
-from fixturegen.triton.config_reader import described, invalid, parse_config
+from fixturegen.triton.config import CONFIG_FILE, EnsembleStep, TritonModel
+from fixturegen.triton.config_reader import invalid, parse_config, served_version
 from fixturegen.zoo.found import MODEL_FILE, model_files
 from fixturegen.zoo.tree import Folder
 
@@ -106,7 +106,7 @@ class Repository:
     def model(self, name: str, version: int, callers: tuple[str, ...] = ()) -> TritonModel:
         config, path = self._config(name), self._path(name)
         if config.HasField("ensemble_scheduling"):
-            model = described(config, path, name, version, "")
+            model = served_version(config, path, name, version, "")
             return self._ensemble(model, config, (*callers, name))
         folder = version_folders(self._folder(name))[version]
         self._require_onnx(name, folder)
@@ -125,7 +125,7 @@ class Repository:
             labels = port.label_filename
             if labels and "/" not in labels and labels not in self._folder(name).files:
                 raise invalid(path, f'names the labels "{labels}", which do not lie beside it')
-        return described(config, path, name, version, file)
+        return served_version(config, path, name, version, file)
 
     def _require_onnx(self, name: str, version: Folder) -> None:
         config = self._config(name)
@@ -167,7 +167,7 @@ class Repository:
                 raise invalid(path, f'lists the output "{port.name}", which no step gives')
         return replace(model, members=tuple(members))
 
-    def _member(self, step: Any, callers: tuple[str, ...]) -> Member:
+    def _member(self, step: Any, callers: tuple[str, ...]) -> EnsembleStep:
         name, path = step.model_name, self._path(callers[-1])
         if name in callers:
             raise invalid(path, f"runs itself: {' -> '.join([*callers, name])}")
@@ -179,4 +179,4 @@ class Repository:
             problem = f'runs version {version} of "{name}", which serves {served}'
             raise invalid(path, problem, "Set model_version to one of those, or to -1")
         inputs, outputs = (tuple(sorted(m.items())) for m in (step.input_map, step.output_map))
-        return Member(self.model(name, version, callers), inputs, outputs)
+        return EnsembleStep(self.model(name, version, callers), inputs, outputs)

@@ -13,7 +13,7 @@ from fixturegen.model.engine import Engine, EngineError
 from fixturegen.model.graph import Graph, load_graph
 from fixturegen.model.runtime import Runtime
 from fixturegen.triton.config import TritonModel
-from fixturegen.triton.ports import PortCheck, Wired, is_fixed, with_sizes
+from fixturegen.triton.ports import PortCheck, WirePort, is_fixed, with_sizes
 from fixturegen.triton.state import Moment, control_value, initial_value
 
 _COMPLETED_BATCH = 4
@@ -78,47 +78,47 @@ class ServedOnnx:
         size = config.max_batch_size or (0 if complete else _completed_batch(declared))
         self._batched = size > 0
         self.max_rows = (1 if config.sequence_batching else size) if size else None
-        both = PortCheck(os.path.join(repository, config.config), own.path, size)
-        self.inputs, self.outputs = self._wire(both, declared)
-        if session and any(both.refusals(config, session)):
+        check = PortCheck(os.path.join(repository, config.config), own.path, size)
+        self.inputs, self.outputs = self._wire(check, declared)
+        if session and any(check.refusals(config, session)):
             # Triton's session is optimised, which is slow but may settle more sizes.
-            for fault in both.refusals(config, _inferred(own, tuned=True) or session):
+            for fault in check.refusals(config, _inferred(own, tuned=True) or session):
                 raise fault
         self.initial = {
             state.input.name: initial_value(state, repository, self._batched)
             for state in config.states
         }
-        self.fixed_dims = both.fixed_dims
+        self.fixed_dims = check.fixed_dims
         if self.max_rows == 1:
             rows = (wired.port.shape[0] for wired in self.inputs.values() if wired.port.shape)
             self.fixed_dims |= {dim: 1 for dim in rows if isinstance(dim, str)}
         reshaped = [name for name, wired in self.inputs.items() if wired.inner != wired.outer]
         self.graph = replace(_behind_reshapes(own, reshaped), signature=self._signature(size))
-        self.warnings = self._doubts()
+        self.warnings = self._warnings()
 
     def _wire(
-        self, both: PortCheck, declared: Signature
-    ) -> tuple[dict[str, Wired], dict[str, Wired]]:
+        self, check: PortCheck, declared: Signature
+    ) -> tuple[dict[str, WirePort], dict[str, WirePort]]:
         config = self.config
         takes = declared.inputs + declared.overridable
         own = [state.input for state in config.states] + [flag.input for flag in config.controls]
-        supplied = {both.wired("input", listed, takes).port.name for listed in own}
+        supplied = {check.wired("input", listed, takes).port.name for listed in own}
         for state in config.states:
-            both.wired("output", state.output, declared.outputs)
+            check.wired("output", state.output, declared.outputs)
         for control in config.controls:
             if control.input.type == "string":
                 problem = f'"{config.name}" takes only sequence ids that are strings'
                 raise Unsupported("sequence-id", problem, "Add a [[skip]] rule")
         asked = [port for port in declared.inputs if port.name not in supplied]
-        inputs = [both.wired("input", listed, takes) for listed in config.inputs]
-        inputs = inputs or [both.completed(port) for port in asked]
-        outputs = [both.wired("output", listed, declared.outputs) for listed in config.outputs]
-        outputs = outputs or [both.completed(port) for port in declared.outputs]
+        inputs = [check.wired("input", listed, takes) for listed in config.inputs]
+        inputs = inputs or [check.completed(port) for port in asked]
+        outputs = [check.wired("output", listed, declared.outputs) for listed in config.outputs]
+        outputs = outputs or [check.completed(port) for port in declared.outputs]
         by_name = {wired.port.name: wired for wired in inputs if wired.port.name not in supplied}
         for port in asked:
             if port.name not in by_name:
                 said = f'does not list the input "{port.name}"'
-                raise both.contradiction(said, f"needs it, as {port}")
+                raise check.contradiction(said, f"needs it, as {port}")
         return by_name, {wired.port.name: wired for wired in outputs}
 
     def _signature(self, max_batch_size: int) -> Signature:
@@ -144,7 +144,7 @@ class ServedOnnx:
             max_batch_size=max_batch_size,
         )
 
-    def _doubts(self) -> list[str]:
+    def _warnings(self) -> list[str]:
         if any(control.kind == "START" for control in self.config.controls):
             return []
         return [

@@ -10,7 +10,7 @@ from fixturegen.core.errors import Fault, unreadable
 from fixturegen.core.limits import SYNTHETIC_BYTES
 from fixturegen.core.tensor import BY_NAME, STRING, Tensor, blank, describe
 from fixturegen.tensors.arrays import dtype_of, from_array
-from fixturegen.triton.config import Control, KeptState
+from fixturegen.triton.config import Control, StateConfig
 
 
 class Moment(Struct):
@@ -32,7 +32,7 @@ def control_value(control: Control, moment: Moment, batched: bool) -> Tensor:
     return from_array(np.full((1,) * (1 + batched), value, dtype_of(BY_NAME[control.input.type])))
 
 
-def initial_value(state: KeptState, repository: str, batched: bool) -> Tensor:
+def initial_value(state: StateConfig, repository: str, batched: bool) -> Tensor:
     element, dims = BY_NAME[state.input.type], state.initial_dims
     # Without an initial state, Triton makes each axis that varies 1 long.
     shape = (1,) * batched + (tuple(map(abs, state.input.dims)) if dims is None else dims)
