@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Fault
+from fixturegen.core.secrets import secrets_in_document
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import Tensors
 
@@ -80,3 +81,15 @@ def require_within(path: str, amount: int, limit: int, unit: str) -> None:
     if amount > limit:
         problem = f"{path} comes to {amount:,} {unit} or more, and the limit is {limit:,}"
         raise Fault("too-large", problem, "Keep a sample of it: fixtures are meant to be committed")
+
+
+def require_no_credential(
+    texts: Sequence[str | bytes], provenance: Sequence[str], name: str = ""
+) -> None:
+    """`texts` are those of the input `name`, row by row. Token ids would give one away too."""
+    for text in dict.fromkeys(texts):
+        if secrets_in_document(text if isinstance(text, str) else text.decode("latin-1"), name):
+            row = texts.index(text) * len(provenance) // len(texts)
+            place = provenance[row].partition(": ")[0]  # without its excerpt
+            problem = f"{place} holds a credential, which is never stored"
+            raise Fault("holds-credential", problem, "Take it out, or write *** in its place")

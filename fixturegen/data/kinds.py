@@ -6,7 +6,7 @@ from importlib import import_module
 
 from msgspec import Struct
 
-from fixturegen.data.batches import Batch, Intake
+from fixturegen.data.batches import Batch, Intake, require_no_credential
 from fixturegen.data.files import PROCESSOR_FILES, TOKENIZER_FILES
 from fixturegen.data.files import TOKENIZER as TOKENIZER
 
@@ -24,7 +24,11 @@ class Kind(Struct, frozen=True):
 
     def read(self, paths: Sequence[str], intake: Intake) -> Iterator[Batch]:
         reader = import_module(f"{__package__}.{self.module}").read
-        yield from reader(paths if self.one_row else paths[0], intake)
+        for batch in reader(paths if self.one_row else paths[0], intake):
+            strings = {name: tensor.strings for name, tensor in batch.tensors.items()}
+            for name, values in {"": batch.texts, **strings}.items():
+                require_no_credential(values, batch.provenance, name)
+            yield batch
 
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".ppm")

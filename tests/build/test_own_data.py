@@ -8,12 +8,13 @@ import pytest
 import soundfile
 from PIL import Image
 
-from tests.support.cli import fixturegen
+from tests.support.cli import fixturegen, tree
 from tests.support.data_zoo import assert_refused, record, stored, write
 from tests.support.own_data import DataZoo, echo
 
 WORDS = ["<s>", "</s>", "[PAD]", "[UNK]", "a", "b", "c"]
 LINES = "\ufeffa b c\r\n\r\n \r\nb \r\n"
+TOKEN = "hf_" + "Qw3rTy8UiOp1AsDf5GhJk7LzXc2VbNm4Ab"
 BERT = echo(
     **dict.fromkeys(["input_ids", "attention_mask", "token_type_ids", "position_ids"], "int64[n,t]")
 )
@@ -105,6 +106,16 @@ def add_texts(zoo):
     zoo.add("idle_tokenizer", echo(input_ids="int64[n,t]", k="float[n]"), table, keys)
 
 
+def add_credentials(zoo):
+    lines = {"lines.txt": f"a\nb {TOKEN} c", "tokenizer.json": tokenizer()}
+    zoo.add("secret_line", echo(text="string[n]"), lines)
+    zoo.add("secret_ids", BERT, lines)
+    rows = {"rows.csv": f"a,b,c\nx,y,z\nx,{TOKEN},z"}
+    zoo.add("secret_cell", echo(text="string[n,3]"), rows)
+    zoo.add("secret_unread", echo(a="string[n]"), rows)
+    zoo.add("secret_array", echo(text="string[n]"), {"log.npz": saved(np.savez, text=[TOKEN])})
+
+
 def add_arrays(zoo):
     rest = {"k": 7, "w": [1, 2, 3]}
     log = saved(np.savez, x=X, **rest, when=np.array([{}], object))
@@ -168,7 +179,7 @@ def add_sounds(zoo):
 @pytest.fixture(scope="module")
 def zoo(tmp_path_factory):
     zoo = DataZoo(tmp_path_factory.mktemp("data"))
-    for add in (add_texts, add_arrays, add_pictures, add_sounds):
+    for add in (add_texts, add_credentials, add_arrays, add_pictures, add_sounds):
         add(zoo)
     zoo.build("--allow-library", expect=1)
     return zoo
@@ -277,12 +288,23 @@ REFUSED = {
     "sliver": ("too-large", "a.png", "pixels"),
     "features": ("data-mismatch", "prepare"),
     "noise": ("invalid-data", "a.wav"),
+    "secret_line": ("holds-credential", "lines.txt line 2"),
+    "secret_ids": ("holds-credential", "lines.txt line 2"),
+    "secret_cell": ("holds-credential", "rows.csv line 3"),
+    "secret_array": ("holds-credential", "log.npz row 0"),
 }
 
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_refused(zoo, name):
     assert_refused(zoo.run, zoo.out, name, *REFUSED[name])
+
+
+def test_a_credential_is_neither_stored_nor_shown(zoo):
+    assert lists(zoo, "secret_unread/rows").keys() == {"a"}
+    assert TOKEN[:12] not in zoo.run.said
+    stored_bytes = tree(zoo.out).items()
+    assert [name for name, data in stored_bytes if data and TOKEN[:12].encode() in data] == []
 
 
 def test_a_key_that_needs_data_is_not_passed_over(zoo):
