@@ -4,34 +4,33 @@ import errno
 import os
 import posixpath
 import shutil
-import tarfile
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING
 
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault
 from fixturegen.core.files import checked_head
 from fixturegen.zoo.tree import Folder, is_litter
 
+if TYPE_CHECKING:
+    from tarfile import TarFile
+
+_Members = Iterator[tuple[str, IO[bytes]]]
 _UNPACK = "Unpack it into the zoo yourself, or add a [[skip]] rule"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_DAMAGE = (tarfile.TarError, EOFError, zlib.error, OSError)
 
 
 def member_names(path: str) -> list[str]:
-    return [name for name, _ in _members(path)]
+    with _opened(path) as members:
+        return [name for name, _ in members]
 
 
 def files_named(path: str, file: str, limit: int) -> dict[str, bytes]:
     """The first `limit` bytes of each file of this name, in any folder."""
-    try:
-        members = _members(path)
-        return {
-            name: data.read(limit) for name, data in members if posixpath.basename(name) == file
-        }
-    except _DAMAGE as error:
-        raise _damaged(path, error) from error
+    with _opened(path) as members:
+        return {n: data.read(limit) for n, data in members if posixpath.basename(n) == file}
 
 
 def as_folder(names: list[str]) -> Folder:
@@ -47,36 +46,35 @@ def as_folder(names: list[str]) -> Folder:
 
 def unpack(path: str, inner_folder: str, destination: str) -> None:
     """Copy out the files below `inner_folder`. Only plain files are made, never links."""
-    for name, content in _members(path):
-        if name.startswith(f"{inner_folder}/") or not inner_folder:
-            target = os.path.join(destination, name)
-            try:
+    with _opened(path) as members:
+        for name, content in members:
+            if name.startswith(f"{inner_folder}/") or not inner_folder:
+                target = os.path.join(destination, name)
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 with open(target, "wb") as file:
                     shutil.copyfileobj(content, file, 2**20)
-            except _DAMAGE as error:
-                if getattr(error, "errno", None) in _NO_ROOM:
-                    raise
-                raise _damaged(path, error) from error
 
 
-def _damaged(path: str, error: Exception) -> Fault:
-    return Fault("invalid-archive", f"{path} cannot be unpacked: {error}", "Download it again")
+@contextmanager
+def _opened(path: str) -> Iterator[_Members]:
+    """A sign of damage inside the block becomes a Fault on the archive."""
+    import tarfile  # late, as few zoos hold an archive
 
-
-def _members(path: str) -> Iterator[tuple[str, IO[bytes]]]:
     checked_head(path)
     try:
         with tarfile.open(path) as archive:
-            yield from _checked(path, archive)
+            yield _checked(path, archive)
             # Only reading to the end makes gzip check its checksum.
             if archive.fileobj and len(archive.fileobj.read(2**24)) == 2**24:
                 raise tarfile.ReadError("data follows its end")
-    except (*_DAMAGE, KeyError, RecursionError) as error:
-        raise _damaged(path, error) from error
+    except (tarfile.TarError, EOFError, zlib.error, OSError, KeyError, RecursionError) as error:
+        if getattr(error, "errno", None) in _NO_ROOM:
+            raise
+        problem = f"{path} cannot be unpacked: {error}"
+        raise Fault("invalid-archive", problem, "Download it again") from error
 
 
-def _checked(path: str, archive: tarfile.TarFile) -> Iterator[tuple[str, IO[bytes]]]:
+def _checked(path: str, archive: "TarFile") -> _Members:
     sizes: dict[str, int] = {}
     total = 0
     for count, member in enumerate(archive, 1):
