@@ -1,11 +1,13 @@
 """Walks and tidies a graph that is being edited."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, MutableSequence
 from graphlib import TopologicalSorter
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
+from onnx.inliner import inline_local_functions
 
 from fixturegen.model.graph import subgraphs
 
@@ -78,18 +80,32 @@ class Names:
         return name
 
 
+def rename(graph: GraphProto, names: Mapping[str, str]) -> None:
+    """Wherever a node reads or makes one of these values, in subgraphs too."""
+    for node in all_nodes(graph):
+        for side in (node.input, node.output):
+            if not names.keys().isdisjoint(side):
+                side[:] = [names.get(name, name) for name in side]
+
+
+def drop_weight_inputs(model: ModelProto) -> None:
+    model.ir_version = max(model.ir_version, 4)
+    weights = {weight.name for weight in model.graph.initializer}
+    remove(model.graph.input, lambda value: value.name in weights)
+
+
+def remove(entries: MutableSequence[Any], is_unwanted: Callable[[Any], bool]) -> None:
+    for index in reversed(range(len(entries))):
+        if is_unwanted(entries[index]):
+            del entries[index]
+
+
 def normalise(model: ModelProto) -> ModelProto:
     """The same model, in the one form that the edits have to know."""
     if model.functions:
-        from onnx.inliner import inline_local_functions
-
         model = inline_local_functions(model, convert_version=True)
     if model.ir_version < 4:  # which had to list every weight as an input
-        model.ir_version = 4
-        weights = {weight.name for weight in model.graph.initializer}
-        inputs = [value for value in model.graph.input if value.name not in weights]
-        model.graph.ClearField("input")
-        model.graph.input.extend(inputs)
+        drop_weight_inputs(model)
     if not opset_of(model):  # the edits add standard operators
         model.opset_import.add(version=_SPARE_OPSET if model.opset_import else 1)
     for node in all_nodes(model.graph):
@@ -126,6 +142,4 @@ def tidy(graph: GraphProto) -> None:
     graph.ClearField("node")
     graph.node.extend(reversed(kept))
     for entries in (graph.initializer, graph.value_info):
-        for index in reversed(range(len(entries))):
-            if entries[index].name not in needed:
-                del entries[index]
+        remove(entries, lambda entry: entry.name not in needed)

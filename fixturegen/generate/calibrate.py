@@ -26,8 +26,8 @@ from fixturegen.model.uses import trace
 from fixturegen.processes.child import Died
 from fixturegen.protocols.stored import digest
 from fixturegen.tensors import noise, statistics
-from fixturegen.tensors.arrays import from_array, to_array
-from fixturegen.tensors.ties import Fit, sort_out
+from fixturegen.tensors.arrays import to_array
+from fixturegen.tensors.ties import Fit, classify
 
 _NUDGE = 2**-17  # 64 steps of a float32
 STEADY, _QUANTISED = 0.005, 0.1
@@ -109,8 +109,8 @@ class Calibration:
                 )
             # Room for a tie would let real faults through.
             runs = [run for run, share in zip(runs, shares, strict=True) if share <= self.usable]
-            half = sort_out(tensor, {gain: run[name] for gain, run in rounded.items()})
-            int8 = sort_out(tensor, {g / _INT8: run[name] for g, run in coarse.items()})
+            half = classify(tensor, {gain: run[name] for gain, run in rounded.items()})
+            int8 = classify(tensor, {g / _INT8: run[name] for g, run in coarse.items()})
             if half.fit == Fit.RESHAPED != in_half:
                 warnings.append(
                     f'output "{name}" changes its shape near float16\'s rounding, so a server that '
@@ -250,11 +250,8 @@ class Calibration:
         # Every server gets the very bits that are sent, so a step at the input is no tie.
         if any(use.offset == 0 and use.step.op in _JUMPS for use in trace(self._flow, name)):
             return None
-        values = to_array(tensor)
         signs = to_array(make(Uniform(-1, 1), tensor.type, tensor.shape, name + seed))
-        with np.errstate(all="ignore"):
-            moved = values * (1 + _NUDGE * signs)
-            return from_array(np.where(values == np.round(values), values, moved))
+        return noise.nudged(tensor, _NUDGE * signs)
 
 
 def _too_large(tensors: Tensors) -> bool:

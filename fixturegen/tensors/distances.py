@@ -1,4 +1,4 @@
-"""The cosine between rows, with a meaning for zero rows, NaN and infinities too."""
+"""How far two tensors are apart, by value or by cosine, and where they differ most."""
 
 import json
 import math
@@ -10,6 +10,14 @@ from fixturegen.core.structs import replace
 from fixturegen.core.tensor import STRING, ElementType, Tensor
 from fixturegen.core.tolerance import SHOWN_CHARACTERS, Difference, Mismatch, Tolerance
 from fixturegen.tensors.arrays import Array, flat_pieces, to_array, widened
+
+_SAMPLES = 10
+_SLICES = 100
+_VALUES_AT_ONCE = 1 << 18
+# Advice goes no further than this, or it would let a plainly wrong answer pass.
+_ADVISED_ATOL = 0.02  # of the median value
+_ADVISED_SHARE = 0.05
+_ADVISED_COSINE = 0.99
 
 
 def directions(rows: Array, element: ElementType) -> Array:
@@ -37,15 +45,6 @@ def cosines(want: Array, got: Array, element: ElementType) -> Array:
     alike = (np.isfinite(want) & np.isfinite(got)) | (want == got) | np.isnan(want) & np.isnan(got)
     defined = alike.all(axis=-1) & (one.any(axis=-1) == other.any(axis=-1))
     return np.where(defined, found, -np.inf)
-
-
-_SAMPLES = 10
-_SLICES = 100
-_VALUES_AT_ONCE = 1 << 18
-# Advice goes no further than this, or it would let a plainly wrong answer pass.
-_ADVISED_ATOL = 0.02  # of the median value
-_ADVISED_SHARE = 0.05
-_ADVISED_COSINE = 0.99
 
 
 def atol_at(limit: Tolerance, shape: tuple[int, ...], start: int, count: int) -> Array | float:

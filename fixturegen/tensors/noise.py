@@ -199,6 +199,27 @@ def _at_least_noise(sizes: Array, gaps: Iterable[Array]) -> Array:
     return sizes
 
 
+def nudged(tensor: Tensor, shares: Array) -> Tensor:
+    """Each value moved by its share. Whole numbers stay, as they may be sizes or indices."""
+    values = to_array(tensor)
+    with np.errstate(all="ignore"):
+        moved = np.where(values == np.round(values), values, values * (1 + shares))
+        return from_array(moved.astype(values.dtype))
+
+
+def largest_gap(expected: Tensor, run: Tensor, rtol: float = 0) -> float:
+    """The least atol that covers all finite gaps. Large values' noise is left to `rtol`."""
+    want, got = (to_array(tensor).astype(np.float64) for tensor in (expected, run))
+    with np.errstate(invalid="ignore"):
+        excess = np.abs(want - got) - rtol * np.abs(want)
+    return float(np.max(excess, initial=0.0, where=np.isfinite(excess)))
+
+
+def has_numbers(tensor: Tensor) -> bool:
+    """Whether it is more than empty, NaN or infinite, and so can show a difference."""
+    return bool(np.isfinite(to_array(tensor)).any() if tensor.type.inexact else tensor.size)
+
+
 def is_number(tensor: Tensor) -> Array:
     """Where it is neither NaN, infinite nor masked."""
     return np.asarray((_sizes(tensor) > 0) | (to_array(tensor) == 0))

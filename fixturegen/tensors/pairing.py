@@ -23,12 +23,12 @@ class Rows:
     """Two sides' rows as points, on axes along which the tolerance is about 1."""
 
     wanted: Array
-    offered: Array
+    received: Array
     low: Array
     high: Array
     """A box around each wanted row. No row outside it fits."""
     fits: Callable[[Array, Array], Array]
-    """Given indices of wanted and of offered rows, which pairs fit. It has the last word."""
+    """Given indices of wanted and of received rows, which pairs fit. It has the last word."""
 
 
 def partners(rows: Rows) -> Array:
@@ -51,33 +51,33 @@ def partners(rows: Rows) -> Array:
 def _along_one_axis(rows: Rows) -> Array | None:
     """A largest pairing by the widest column alone. If it holds in all columns, none is larger.
 
-    This settles rows that lie in a line, where chains of swaps would be as long as the tensor.
+    This pairs rows that lie in a line, where chains of swaps would be as long as the tensor.
     """
-    column = np.ptp(rows.offered, axis=0).argmax()
-    wanted, offered = np.argsort(rows.high[:, column]), np.argsort(rows.offered[:, column])
+    column = np.ptp(rows.received, axis=0).argmax()
+    wanted, received = np.argsort(rows.high[:, column]), np.argsort(rows.received[:, column])
     low, high = rows.low[wanted, column], rows.high[wanted, column]
     if (np.diff(low) < 0).any():
         return None  # one range lies within another, so the first fit may not be the best
-    points = rows.offered[offered, column]
+    points = rows.received[received, column]
     starts, ends = np.searchsorted(points, low), np.searchsorted(points, high, "right")
     partner, first_free = np.full(len(wanted), ALONE), 0
     for row, start, end in zip(wanted.tolist(), starts.tolist(), ends.tolist(), strict=True):
         if (first_free := max(first_free, start)) < end:
-            partner[row], first_free = offered[first_free], first_free + 1
+            partner[row], first_free = received[first_free], first_free + 1
     paired = np.flatnonzero(partner != ALONE)
     return partner if rows.fits(paired, partner[paired]).all() else None
 
 
 def _may_grow(rows: Rows, partner: Array) -> bool:
     """A few spare rows that are near no wanted one need no search, which would visit all rows."""
-    left = rows.offered[spare(partner)]
+    left = rows.received[spare(partner)]
     return len(left) > _FEW_ROWS or any(
         ((rows.low <= point) & (point <= rows.high)).all(axis=1).any() for point in left
     )
 
 
 def spare(partner: Array) -> Array:
-    """The offered rows that nobody has."""
+    """The received rows that nobody has."""
     return np.flatnonzero(_owners(partner) == ALONE)
 
 
@@ -98,13 +98,13 @@ def _pair_on_grids(rows: Rows, partner: Array) -> None:
         columns = random.permutation(width)[: _SOME_COLUMNS if attempt % 2 else width]
         shift, weights = random.random(len(columns)), random.uniform(1, 2, len(columns))
         keys = []
-        for points, side in zip((rows.wanted, rows.offered), sides, strict=True):
+        for points, side in zip((rows.wanted, rows.received), sides, strict=True):
             cells = np.floor(points[np.ix_(side, columns)] / size + shift) * weights
             keys.append(_with_turn(cells.view(np.uint64).sum(axis=1)))
         _, one, other = np.intersect1d(keys[0], keys[1], return_indices=True)
-        wanted, offered = sides[0][one], sides[1][other]
-        fitting = rows.fits(wanted, offered)
-        partner[wanted[fitting]] = offered[fitting]
+        wanted, received = sides[0][one], sides[1][other]
+        fitting = rows.fits(wanted, received)
+        partner[wanted[fitting]] = received[fitting]
 
 
 def _with_turn(hashes: Array) -> Array:
@@ -117,22 +117,22 @@ def _with_turn(hashes: Array) -> Array:
 
 
 class _BoxTree:
-    """A k-d tree of the offered rows, which hands each of them out once."""
+    """A k-d tree of the received rows, which hands each of them out once."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, count = rows, len(rows.offered)
+        self.rows, count = rows, len(rows.received)
         self.depth = (count // _LEAF_ROWS).bit_length()
         self.order, self.boxes = np.arange(count), []
         self.twins = np.arange(count)
         """The wanted rows, sorted by the same cuts."""
         for level in range(self.depth + 1):
             self.edges = (np.arange(2**level + 1) * count) >> level
-            points, starts = rows.offered[self.order], self.edges[:-1]
+            points, starts = rows.received[self.order], self.edges[:-1]
             low, high = np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)
             self.boxes.append((low, high))
             node = np.repeat(np.arange(2**level), np.diff(self.edges))
             widest = (high - low).argmax(axis=1)[node]
-            self.order = self.order[np.lexsort((rows.offered[self.order, widest], node))]
+            self.order = self.order[np.lexsort((rows.received[self.order, widest], node))]
             self.twins = self.twins[np.lexsort((rows.wanted[self.twins, widest], node))]
         self.refill()
 

@@ -25,21 +25,21 @@ def in_order_of(expected: Tensor, actual: Tensor, tolerance: Tolerance) -> Tenso
     atol = np.broadcast_to(atol_at(tolerance, expected.shape, 0, want.size), want.size)
     atol = atol.reshape(want.shape)
 
-    def fits(wanted: Array, offered: Array) -> Array:
-        pair = want[wanted], got[offered], expected.type
+    def fits(wanted: Array, received: Array) -> Array:
+        pair = want[wanted], got[received], expected.type
         if tolerance.min_cosine is None:
             close = (errors(*pair, tolerance.rtol, atol[wanted])[1] <= 0).all(axis=1)
         else:
             close = cosines(*pair) >= tolerance.min_cosine
-        return np.asarray(close & (member[wanted] == member[offered]))
+        return np.asarray(close & (member[wanted] == member[received]))
 
     if fits(np.arange(len(want)), np.arange(len(got))).all():
         return actual
-    apart = member[:, None] * _FAR
-    wanted, offered, low, high = (
-        np.hstack([apart, points]) for points in _points(want, got, expected.type, tolerance)
+    offset = member[:, None] * _FAR
+    wanted, received, low, high = (
+        np.hstack([offset, points]) for points in _points(want, got, expected.type, tolerance)
     )
-    rows = Rows(wanted, offered, low, high, fits)
+    rows = Rows(wanted, received, low, high, fits)
     partner = partners(rows)
     _pair_wrong_rows(rows, partner)
     return from_array(got[partner].reshape(expected.shape))
@@ -85,8 +85,8 @@ def _pair_wrong_rows(rows: Rows, partner: Array) -> None:
     partner[lone] = left  # both are in order, so each stays within its member of the batch
     if len(lone) ** 2 * rows.low.shape[1] > _COMPARISONS_FOR_WRONG_ROWS:
         return
-    outside = (rows.offered[left] < rows.low[lone, None]) | (
-        rows.offered[left] > rows.high[lone, None]
+    outside = (rows.received[left] < rows.low[lone, None]) | (
+        rows.received[left] > rows.high[lone, None]
     )
     differing = np.where(outside[..., 0], np.inf, outside.sum(axis=2))
     for row in np.argsort(differing.min(axis=1, initial=np.inf), kind="stable"):

@@ -34,13 +34,13 @@ class Fit(IntEnum):
     """It lies on a tie that changes its shape, which no tolerance can allow."""
 
 
-class Sorted(Struct, frozen=True):
+class Effect(Struct, frozen=True):
     fit: Fit
     runs: Sequence[Tensor] = ()
     """With their noise alone, at its natural size."""
     excused: Bound = Bound()
 
-    def by_share(self, size: int) -> "Sorted":
+    def by_share(self, size: int) -> "Effect":
         """For runs that only imitate the arithmetic, and so find other ties than it does."""
         share = _share(len({place for place, _ in self.excused.ties}), size)
         if not 0 < share <= _MOST_DIFFERING:
@@ -59,10 +59,10 @@ class Sorted(Struct, frozen=True):
         )
 
 
-def sort_out(expected: Tensor, runs: Mapping[float, Tensor]) -> Sorted:
+def classify(expected: Tensor, runs: Mapping[float, Tensor]) -> Effect:
     """Each run is under the factor by which its rounding errors were multiplied."""
     alike = {gain: run for gain, run in runs.items() if run.shape == expected.shape}
-    found = Sorted(Fit.STEADY)
+    found = Effect(Fit.STEADY)
     if alike and expected.size and expected.type.kind != "complex":
         values = np.stack([to_array(run).reshape(-1) for run in alike.values()])
         sort = _floats if expected.type.inexact else _classes
@@ -70,24 +70,24 @@ def sort_out(expected: Tensor, runs: Mapping[float, Tensor]) -> Sorted:
     return found if len(alike) == len(runs) else replace(found, fit=Fit.RESHAPED)
 
 
-def _classes(expected: Tensor, gains: Array, values: Array) -> Sorted:
+def _classes(expected: Tensor, gains: Array, values: Array) -> Effect:
     want = to_array(expected).reshape(-1)
     moved = values != want
     if expected.type is not STRING and moved.any(axis=0).sum() > _LISTED:
         steps = np.abs(values.astype(float) - want.astype(float))
         most, span = np.ceil(steps / np.abs(gains)).max(), np.ptp(want.astype(float))
         if span >= _LEVELS and most <= max(1, _NOISY * span / 2) and len(set(want)) > _LISTED:
-            return Sorted(Fit.STEADY, excused=Bound(atol=2 * float(most)))
+            return Effect(Fit.STEADY, excused=Bound(atol=2 * float(most)))
     return _tied(values, moved)
 
 
-def _floats(expected: Tensor, gains: Array, values: Array) -> Sorted:
+def _floats(expected: Tensor, gains: Array, values: Array) -> Effect:
     want = to_array(expected).reshape(-1).astype(float)
     with np.errstate(all="ignore"):
         errors = np.where(noise.is_number(expected).ravel(), values - want, 0)
         lost = ~np.isfinite(errors)
         if lost[0].any():
-            return Sorted(Fit.DAMAGED)
+            return Effect(Fit.DAMAGED)
         errors[lost] = 0  # a multiplied error may leave the domain of a logarithm
         scale = noise.scale_of(expected, np.abs(errors / gains)).ravel()
         # Noise spreads the runs out. At a jump, they fall into two groups.
@@ -102,7 +102,7 @@ def _floats(expected: Tensor, gains: Array, values: Array) -> Sorted:
     too_noisy = (np.abs(errors) > _NOISY * scale)[:, scale > 0].any() and not by_chance
     # A tie falls both ways, but what overflows does so in every run.
     if too_noisy or (len(gains) > 1 and jumps.all(axis=0).any()):
-        return Sorted(Fit.DAMAGED)
+        return Effect(Fit.DAMAGED)
     runs = [from_array((want + error).reshape(expected.shape)) for error in errors]
     return replace(_tied(values, jumps), runs=runs)
 
@@ -111,15 +111,15 @@ def _share(places: int, size: int) -> float:
     return ceiling(1.5 * places / size, 1) if places else 0
 
 
-def _tied(values: Array, moved: Array) -> Sorted:
+def _tied(values: Array, moved: Array) -> Effect:
     places = np.flatnonzero(moved.any(axis=0))
     if not places.size:
-        return Sorted(Fit.STEADY)
+        return Effect(Fit.STEADY)
     if places.size <= _LISTED:
         ties = {(int(at), str(other)) for at in places for other in values[moved[:, at], at]}
-        return Sorted(Fit.TIED, excused=Bound(ties=tuple(sorted(ties))))
+        return Effect(Fit.TIED, excused=Bound(ties=tuple(sorted(ties))))
     # Among so many, a server finds ties that these runs have not.
     share = _share(places.size, moved.shape[1])
     if share > _MOST_DIFFERING:
-        return Sorted(Fit.DAMAGED)
-    return Sorted(Fit.STEADY, excused=Bound(max_differing=share))
+        return Effect(Fit.DAMAGED)
+    return Effect(Fit.STEADY, excused=Bound(max_differing=share))

@@ -9,7 +9,7 @@ from fixturegen.convert.graphs import opset_of
 from fixturegen.convert.importing import finishing
 from fixturegen.convert.importing.checking import Check, named_case
 from fixturegen.convert.importing.exporter import Exported
-from fixturegen.convert.importing.rules import ImportRules
+from fixturegen.convert.importing.judging import ImportRules
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import default_tolerance

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from fixturegen.convert.importing.exporter import FrameworkRun
-from fixturegen.convert.importing.judging import Agreement, judge
-from fixturegen.convert.importing.noise import Shaker
-from fixturegen.convert.importing.rules import ImportRules
+from fixturegen.convert.importing.judging import Agreement, ImportRules, judge
+from fixturegen.convert.importing.perturbing import Perturber
 from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.errors import Fault
 from fixturegen.core.tensor import Tensor, Tensors
@@ -19,6 +18,7 @@ from fixturegen.model.graph import Graph
 from fixturegen.model.runtime import Runtime
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.tensors.compare import compare
+from fixturegen.tensors.noise import has_numbers, largest_gap
 
 _UNTOUCHED = "Nothing was written"
 _WRONG = "Try another --opset, and look for random or data-dependent code in the model"
@@ -45,7 +45,7 @@ class Check:
     """Raises a Fault at the first difference, and gathers what the comparisons have shown."""
 
     def __init__(self, graph: Graph, title: str, rules: ImportRules, scratch: str) -> None:
-        self._title, self._rules, self._shaker = title, rules, Shaker(graph, scratch)
+        self._title, self._rules, self._perturber = title, rules, Perturber(graph, scratch)
         try:
             self._runtime = Runtime(graph)
         except EngineError as error:
@@ -67,9 +67,10 @@ class Check:
         findings = self._findings(name, case, actual, probe=False)
         self._refuse(list(findings.values()), where, _ONE_SIZE_ONLY if varies else _WRONG)
         for output, expected in case.answer.items():
-            self.largest = max(self.largest, _gap(expected, actual[output]))
+            if expected.shape == actual[output].shape:  # a rule can allow another
+                self.largest = max(self.largest, largest_gap(expected, actual[output]))
             took, usual = findings[output].tolerance, default_tolerance(expected.type)
-            if took.compare == "values" and _has_numbers(expected):
+            if took.compare == "values" and has_numbers(expected):
                 self._proven.add(output)
             rtol, atol = self.widened.get(output, (usual.rtol, usual.atol))
             wider = took.rtol > rtol or took.atol > atol
@@ -101,9 +102,9 @@ class Check:
     def _findings(
         self, name: str, case: TensorCase, actual: Tensors, *, probe: bool
     ) -> dict[str, Agreement]:
-        rules, shaken = self._rules.of(name), cache(lambda: self._shaker.shake(case.sample))
+        rules, perturbed = self._rules.of(name), cache(lambda: self._perturber.run(case.sample))
         return {
-            output: judge(output, case, actual[output], rules, shaken, probe=probe)
+            output: judge(output, case, actual[output], rules, perturbed, probe=probe)
             for output in case.answer
         }
 
@@ -123,7 +124,7 @@ class Check:
             remedy = f"{_UNTOUCHED}. Give real inputs with --input"
             raise Fault("nothing-checked", problem, remedy)
         for name in cases[0].answer:
-            if not any(_has_numbers(case.answer[name]) for case in cases):
+            if not any(has_numbers(case.answer[name]) for case in cases):
                 yield f'output "{name}" is empty or not finite, which proves little; use --input'
         for name, probes in self._undecided.items():
             yield (
@@ -135,10 +136,6 @@ class Check:
 def _unusable(where: str, error: EngineError) -> Fault:
     problem = f"ONNX Runtime cannot run the export{where}: {error}"
     return Fault("export-unusable", problem, f"{_UNTOUCHED}. {_ONE_SIZE_ONLY if where else _WRONG}")
-
-
-def _has_numbers(tensor: Tensor) -> bool:
-    return bool(np.isfinite(to_array(tensor)).any())
 
 
 def _finite_parts(expected: Tensors, actual: Tensors) -> Mapping[str, tuple[Tensor, Tensor]]:
@@ -154,11 +151,3 @@ def _finite_parts(expected: Tensors, actual: Tensors) -> Mapping[str, tuple[Tens
             want, got = (from_array(np.where(finite, to_array(t), 0)) for t in (want, got))
             pairs[name] = want, got
     return pairs
-
-
-def _gap(expected: Tensor, actual: Tensor) -> float:
-    if expected.shape != actual.shape:  # which a rule can allow
-        return 0.0
-    with np.errstate(invalid="ignore"):
-        gaps = np.abs(to_array(expected) * 1.0 - to_array(actual) * 1.0)
-    return float(np.max(gaps, initial=0.0, where=np.isfinite(gaps)))

@@ -1,13 +1,14 @@
 """The inputs that both the framework and ONNX Runtime are run on."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fixturegen.config.rules import InputRule
-from fixturegen.convert.importing.request import TYPES, Preset, Wishes, by_input, invalid
+from fixturegen.convert.importing.request import TYPES, ImportOptions, Preset, by_input, invalid
 from fixturegen.core import limits
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.signature import Port
@@ -32,19 +33,19 @@ class Feed:
 BATCH, OTHER_AXES = "another batch size", "other sizes of its dynamic axes"
 
 
-def first_inputs(ports: Sequence[Port], example: Sequence[Array], request: Wishes) -> Arrays:
+def first_inputs(ports: Sequence[Port], example: Sequence[Array], options: ImportOptions) -> Arrays:
     """For each input, the user's file, else the source's example, else made-up values."""
     names = [port.name for port in ports]
-    for name in request.named:
+    for name in options.named:
         if name not in names:
             raise invalid(f'the model has no input "{name}"', suggestion(name, names))
     if example and len(example) != len(ports):
         problem = f"the example has {len(example)} tensors, for the inputs {', '.join(names)}"
         raise invalid(problem, "Return one tensor for each input")
-    shapes = by_input("--shape", request.shapes, names)
-    types = by_input("--type", request.types, names)
-    files = by_input("--input", request.files, names)
-    if request.preset and all(map(_is_array, files.values())):
+    shapes = by_input("--shape", options.shapes, names)
+    types = by_input("--type", options.types, names)
+    files = by_input("--input", options.files, names)
+    if options.preset and all(map(_is_array, files.values())):
         raise invalid("--preset has no photo to prepare", "Add --input with a photo")
     inputs = {}
     for at, port in enumerate(ports):
@@ -52,7 +53,7 @@ def first_inputs(ports: Sequence[Port], example: Sequence[Array], request: Wishe
         declared = replace(port, type=own.dtype.name) if own is not None else port
         wanted = Port(name, types.get(name, declared.type), shapes.get(name, declared.shape))
         if name in files:
-            array = _read(files[name], wanted, own, request.preset)
+            array = _read(files[name], wanted, own, options.preset)
         elif own is not None and _fits(wanted, own):
             array = own
         else:
@@ -112,13 +113,13 @@ def uniform(shape: tuple[int, ...], seed: int) -> Array:
     return np.asarray((bits >> 40) / 2**24)
 
 
-def dynamic_axes(ports: Sequence[Port], inputs: Arrays, request: Wishes) -> DynamicAxes:
+def dynamic_axes(ports: Sequence[Port], inputs: Arrays, options: ImportOptions) -> DynamicAxes:
     """Those that the source declares, and those that the user asks for."""
     chosen: dict[str, dict[int, str | None]] = {
         port.name: {axis: None for axis, dim in enumerate(port.shape or ()) if dim is None}
         for port in ports
     }
-    for name, (axis, label) in request.dynamic:
+    for name, (axis, label) in options.dynamic:
         targets = [p for p in ports if name in (None, p.name) and inputs[p.name].ndim > axis]
         if not targets:
             raise invalid(f"{name or 'the model'} has no axis {axis}", "Axes count from 0")
@@ -147,10 +148,10 @@ def _labelled(chosen: Mapping[str, Mapping[int, str | None]], inputs: Arrays) ->
 
 
 def told_apart(
-    axes: DynamicAxes, symbols: Mapping[str, Sequence[str]], request: Wishes
+    axes: DynamicAxes, symbols: Mapping[str, Sequence[str]], options: ImportOptions
 ) -> DynamicAxes:
     """Axes that the source keeps independent share no default label, which would tie them."""
-    given = {label for _, (_, label) in request.dynamic}
+    given = {label for _, (_, label) in options.dynamic}
     owners: dict[str, str] = {}
     result = {name: dict(free) for name, free in axes.items()}
     for name, own in symbols.items():
@@ -185,3 +186,43 @@ def _resized(array: Array, axis: int, grow: bool) -> Array:
     # Equal samples would hide an export that mixes them up. Rolling keeps every value valid.
     more = np.roll(array, 1, axis=min(1, array.ndim - 1))
     return np.concatenate([array, more], axis)
+
+
+# The positive ones are for a model that takes a logarithm or a root of its input.
+_SPANS = {
+    "probe_signed": (-4, 4),
+    "probe_small": (-0.002, 0.002),
+    "probe_large": (-256, 256),
+    "probe_small_positive": (0, 0.002),
+    "probe_large_positive": (0, 256),
+}
+_WORD = "[A-Z]?[a-z]+|[A-Z]+"
+_GEOMETRY = re.compile("(mask|b?box|roi|shape|size|scale|len|length|info)(s|es)?")
+
+
+def probes(first: Arrays) -> dict[str, Feed]:
+    """Inputs of other signs and scales, on which an export is compared but nothing is recorded.
+
+    Integers, masks, boxes and sizes keep their values, as most others are invalid.
+    """
+    free = [
+        name
+        for name, array in first.items()
+        if array.dtype.kind == "f" and array.size
+        if not any(_GEOMETRY.fullmatch(word.lower()) for word in re.findall(_WORD, name))
+    ]
+    return {
+        probe: Feed(
+            first | {name: _spread(first[name], *span, at) for at, name in enumerate(free, 1000)},
+            f"made-up inputs from {span[0]} to {span[1]} ({probe})",
+        )
+        for probe, span in _SPANS.items()
+        if free
+    }
+
+
+def _spread(like: Array, low: float, high: float, seed: int) -> Array:
+    values = np.asarray(low + (high - low) * uniform(like.shape, seed), like.dtype)
+    if low < 0:  # so that even a single number is negative
+        values.flat[0] = -abs(values.flat[0])
+    return values

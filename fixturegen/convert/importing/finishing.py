@@ -12,7 +12,7 @@ from fixturegen.convert.importing.nms import expand_nms
 from fixturegen.core import limits
 from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import Fault
-from fixturegen.model.graph import Graph, load_graph, subgraphs
+from fixturegen.model.graph import Graph, load_graph
 
 
 def load(path: str) -> Any:
@@ -32,25 +32,14 @@ def tidy(model: Any, renamed: Mapping[str, str]) -> None:
     graph = model.graph
     expand_nms(graph)
     # Some exporters list weights as inputs, which would let a request override them.
-    weights = {weight.name for weight in graph.initializer}
-    for at in reversed(range(len(graph.input))):
-        if graph.input[at].name in weights:
-            del graph.input[at]
-    model.ir_version = max(model.ir_version, 4)
-    _rename(
-        graph, {value.name: renamed[value.name] for value in graph.input if value.name in renamed}
-    )
+    graphs.drop_weight_inputs(model)
+    names = {value.name: renamed[value.name] for value in graph.input if value.name in renamed}
+    graphs.rename(graph, names)
+    for body in graphs.all_graphs(graph):
+        for value in (*body.input, *body.output):
+            value.name = names.get(value.name, value.name)
     # Inner shapes were inferred for one size, and engines infer them anew.
     del graph.value_info[:]
-
-
-def _rename(graph: Any, names: Mapping[str, str]) -> None:
-    for value in (*graph.input, *graph.output):
-        value.name = names.get(value.name, value.name)
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        for subgraph in subgraphs(node):
-            _rename(subgraph, names)
 
 
 def at_opset(model: Any, opset: int | None) -> Any:

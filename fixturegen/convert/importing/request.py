@@ -19,7 +19,7 @@ TYPES = [t.name for t in BY_NAME.values() if t.native and t.kind not in ("string
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ImportOptions:
     shapes: PerInput[tuple[int, ...]] = ()
     types: PerInput[str] = ()
     files: PerInput[str] = ()
@@ -38,6 +38,9 @@ class Wishes:
         """How many inputs the flags reach by position."""
         groups = (self.shapes, self.types, self.files)
         return max(sum(name is None for name, _ in flags) for flags in groups)
+
+
+Wishes = ImportOptions
 
 
 def invalid(problem: str, remedy: str) -> UsageError:

@@ -10,9 +10,8 @@ from fixturegen.convert.importing import examples
 from fixturegen.convert.importing.examples import Feed
 from fixturegen.convert.importing.exporter import Exported, Exporter
 from fixturegen.convert.importing.frameworks import FRAMEWORKS
-from fixturegen.convert.importing.probes import probes
-from fixturegen.convert.importing.request import Wishes
-from fixturegen.convert.importing.rules import ImportRules
+from fixturegen.convert.importing.judging import ImportRules
+from fixturegen.convert.importing.request import ImportOptions
 from fixturegen.convert.importing.sources import detect
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, Report
@@ -23,7 +22,7 @@ from fixturegen.report.console import Console
 def import_model(
     given: str,
     dest: str,
-    request: Wishes,
+    options: ImportOptions,
     *,
     python: str | None,
     uv: bool,
@@ -33,7 +32,7 @@ def import_model(
     rules = ImportRules(config, dest)
 
     def fill(folder: Path) -> Outcome:
-        exported, warnings = _export(given, request, python, uv, folder.parent, console)
+        exported, warnings = _export(given, options, python, uv, folder.parent, console)
         outcome = apart.call(f"the export of {given}", _accept, folder, dest, exported, rules)
         return replace(outcome, warnings=(*warnings, *outcome.warnings))
 
@@ -48,25 +47,30 @@ def _accept(folder: Path, dest: str, exported: Exported, rules: ImportRules) -> 
 
 
 def _export(
-    given: str, request: Wishes, python: str | None, uv: bool, scratch: Path, console: Console
+    given: str,
+    options: ImportOptions,
+    python: str | None,
+    uv: bool,
+    scratch: Path,
+    console: Console,
 ) -> tuple[Exported, list[str]]:
     source = detect(given)
     framework = FRAMEWORKS[source.framework]
     settings = {
         "files": source.files,
         "kind": source.kind,
-        "opset": request.opset,
-        "named": request.named,
-        "unnamed": request.unnamed,
+        "opset": options.opset,
+        "named": options.named,
+        "unnamed": options.unnamed,
     }
     exporter = Exporter(framework, given, scratch)
     with exporter.running(framework.command(python, uv), settings):
         console.note(f"Exporting {given} with {framework.title}")
         try:
             ports, example = exporter.describe()
-            inputs = examples.first_inputs(ports, example, request)
-            axes = examples.dynamic_axes(ports, inputs, request)
-            feeds, extra = examples.feeds(inputs, axes), probes(inputs)
+            inputs = examples.first_inputs(ports, example, options)
+            axes = examples.dynamic_axes(ports, inputs, options)
+            feeds, extra = examples.feeds(inputs, axes), examples.probes(inputs)
             dynamic = {name: list(free) for name, free in axes.items()}
             result = exporter.finish(feeds, list(extra.values()), dynamic=dynamic)
         finally:
@@ -75,9 +79,9 @@ def _export(
     kept, warnings = _usable(feeds, result["rejected"])
     cases = {f"test_data_set_{at}": exporter.answer(n, feeds[n]) for at, n in enumerate(kept)}
     tried = {name: exporter.answer(n, extra[name]) for n, name in enumerate(extra, len(feeds))}
-    axes = examples.told_apart(axes, result.get("symbols", {}), request)
+    axes = examples.told_apart(axes, result.get("symbols", {}), options)
     renamed = result.get("renamed", {})
-    exported = Exported(framework, exporter.model_file, renamed, request.opset, axes, cases, tried)
+    exported = Exported(framework, exporter.model_file, renamed, options.opset, axes, cases, tried)
     return exported, warnings
 
 

@@ -179,10 +179,7 @@ class _Edit:
         self._graph.node.append(helper.make_node("Cast", [source], [result], name, to=to))
 
     def _rename(self, old: str, new: str) -> None:
-        for node in graphs.all_nodes(self._graph):
-            for names in (node.input, node.output):
-                if old in names:
-                    names[:] = [new if name == old else name for name in names]
+        graphs.rename(self._graph, {old: new})
         for weight in self._graph.initializer:
             if weight.name == old:
                 weight.name = new

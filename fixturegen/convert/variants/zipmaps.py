@@ -55,15 +55,11 @@ def without_zipmaps(model: ModelProto) -> ModelProto:
     added = expose_scores(model)
     renamed = {name: names.fresh(f"{name}_map") for name in added}
     renamed |= {scores: name for name, scores in added.items()}
-    for node in graphs.all_nodes(graph):
-        for side in (node.input, node.output):
-            side[:] = [renamed.get(name, name) for name in side]
+    graphs.rename(graph, renamed)
     for name in reversed(added):
         table = graph.output.pop()
         next(value for value in graph.output if value.name == name).type.CopyFrom(table.type)
-    for at in reversed(range(len(graph.value_info))):
-        if graph.value_info[at].name in added:
-            del graph.value_info[at]
+    graphs.remove(graph.value_info, lambda value: value.name in added)
     return model
 
 

@@ -7,7 +7,13 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from job_protocol import Task, main
+from job_protocol import Task, main, needing
+
+with needing("onnx", "caffe2.python.onnx.frontend"):
+    import onnx
+    from caffe2.proto import caffe2_pb2
+    from caffe2.python import workspace
+    from caffe2.python.onnx import frontend
 
 # Arguments that choose an algorithm or its memory. The exporter takes them for ONNX attributes.
 HINTS = {"ws_nbytes_limit", "exhaustive_search", "cudnn_exhaustive_search", "use_cudnn"}
@@ -26,11 +32,6 @@ def without_hints(net: Any) -> Any:
 
 
 def export(job: Task) -> None:
-    import onnx
-    from caffe2.proto import caffe2_pb2
-    from caffe2.python import workspace
-    from caffe2.python.onnx import frontend
-
     predict, init = (
         caffe2_pb2.NetDef.FromString(Path(file).read_bytes()) for file in job.settings["files"]
     )
@@ -71,4 +72,4 @@ def export(job: Task) -> None:
 
 
 if __name__ == "__main__":
-    main(export, ["onnx", "caffe2.python.onnx.frontend"])
+    main(export)

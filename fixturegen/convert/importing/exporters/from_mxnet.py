@@ -4,7 +4,11 @@
 import json
 from typing import Any
 
-from job_protocol import Task, main
+from job_protocol import Task, main, needing
+
+with needing("mxnet", "onnx"):
+    import mxnet as mx
+    import onnx
 
 # The newest opset that the exporter has converters for. Left alone, it would write these
 # operators and declare the newest opset of the installed onnx.
@@ -28,9 +32,6 @@ def without_losses(symbol_json: str) -> str:
 
 
 def export(job: Task) -> None:
-    import mxnet as mx
-    import onnx
-
     symbol_file, params_file = job.settings["files"]
     symbol = mx.sym.load(symbol_file)
     weights = {
@@ -62,4 +63,4 @@ def export(job: Task) -> None:
 
 
 if __name__ == "__main__":
-    main(export, ["mxnet", "onnx"])
+    main(export)

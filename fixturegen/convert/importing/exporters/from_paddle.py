@@ -12,7 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from job_protocol import Declined, Task, main
+from job_protocol import Declined, Task, main, needing
+
+with needing("paddle", "paddle2onnx", "onnx"):
+    import onnx
+    import paddle
+    import paddle2onnx
+    from onnx import helper, numpy_helper
+    from paddle import inference
 
 # An nms_top_k that no model has, by which each operator is found again after the export.
 MARK = 2_000_000_000
@@ -62,8 +69,6 @@ def mark(program: Any) -> dict[int, dict[str, Any]]:
 
 
 def cut_out(graph: Any, marked: dict[int, dict[str, Any]]) -> None:
-    from onnx import helper, numpy_helper
-
     kept: list[Any] = []
     constants, remaining = {}, iter(list(graph.node))
     for node in remaining:
@@ -92,9 +97,6 @@ def cut_out(graph: Any, marked: dict[int, dict[str, Any]]) -> None:
 
 def as_json(job: Task, model: str, params: str) -> tuple[str, str]:
     """A .pdmodel, translated to the format of Paddle 3."""
-    import paddle
-    import paddle2onnx
-
     prefix = str(job.folder / "translated")
     with paddle.pir_utils.OldIrGuard():
         executor = paddle.static.Executor(paddle.CPUPlace())
@@ -106,10 +108,6 @@ def as_json(job: Task, model: str, params: str) -> tuple[str, str]:
 
 
 def export(job: Task) -> None:
-    import onnx
-    import paddle2onnx
-    from paddle import inference
-
     model, params = [*job.settings["files"], ""][:2]
     config = inference.Config(model, params)
     config.switch_ir_optim(False)
@@ -155,4 +153,4 @@ def export(job: Task) -> None:
 
 
 if __name__ == "__main__":
-    main(export, ["paddle", "paddle2onnx", "onnx"])
+    main(export)

@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-from job_protocol import Declined, Task, main
+from job_protocol import Declined, Task, main, needing
+
+with needing("torch", "onnx", "onnxscript"):
+    import torch
+    from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 
 def leaves(tree: Any) -> list[Any]:
-    from torch.utils._pytree import tree_leaves
-
     return [leaf for leaf in tree_leaves(tree) if leaf is not None]
 
 
 def arrays(tree: Any) -> list[Any]:
-    import torch
-
     return [torch.as_tensor(leaf).detach().cpu().numpy() for leaf in leaves(tree)]
 
 
@@ -33,8 +33,6 @@ def output_keys(result: Any) -> list[Any]:
 
 def record(job: Task, cases: list[Any], call: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Run every case. Returns the inputs to trace with, and the exporter's common options."""
-    import torch
-
     names: list[str] = []
 
     def run(case: list[Any]) -> list[Any]:
@@ -81,9 +79,6 @@ def parameters(
 
 
 def from_program(job: Task) -> None:
-    import torch
-    from torch.utils._pytree import tree_flatten, tree_unflatten
-
     with open(job.settings["files"][0], "rb") as file:  # a path would have to end in .pt2
         program = torch.export.load(file)
     example, structure = tree_flatten(program.example_inputs)
@@ -108,8 +103,6 @@ def from_program(job: Task) -> None:
 
 
 def from_script(job: Task, module: Any, example: Any = None) -> None:
-    import torch
-
     declared = [(a.name, not a.has_default_value()) for a in module.forward.schema.arguments[1:]]
     names, example = parameters(job, declared, example)
     order = [name for name, _ in declared]
@@ -122,8 +115,6 @@ def from_script(job: Task, module: Any, example: Any = None) -> None:
 
 
 def construct(reference: str) -> tuple[Any, Any]:
-    import torch
-
     place, _, attribute = reference.rpartition(":")
     sys.path.insert(0, os.getcwd())
     if place.endswith(".py"):
@@ -142,8 +133,6 @@ def construct(reference: str) -> tuple[Any, Any]:
 
 
 def from_module(job: Task, module: Any, example: Any) -> None:
-    import torch
-
     found = inspect.signature(module.forward).parameters.values()
     declared = [(p.name, p.default is p.empty) for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
     if declared:  # else it takes *args
@@ -170,8 +159,6 @@ def from_module(job: Task, module: Any, example: Any) -> None:
 
 
 def export(job: Task) -> None:
-    import torch
-
     kind, source = job.settings["kind"], job.settings["files"][0]
     if kind == "pt2":
         from_program(job)
@@ -184,4 +171,4 @@ def export(job: Task) -> None:
 
 
 if __name__ == "__main__":
-    main(export, ["torch", "onnx", "onnxscript"])
+    main(export)

@@ -20,9 +20,11 @@ import re
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 READY = b"\nfixturegen: inputs described\n"
 _PROBE_SECONDS = 10
@@ -44,12 +46,19 @@ class Task:
         self._channel = os.dup(1)
         os.dup2(2, 1)
 
+    @property
+    def _numpy(self) -> Any:
+        import numpy  # late, as an interpreter that lacks it must get to say so
+
+        return numpy
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        (self.folder / "result.json").write_text(json.dumps(result), "utf-8")
+
     def ask(self, ports: list[dict[str, Any]], example: list[Any] | None = None) -> list[Any]:
         """Say what the source knows of its inputs, and get a list of arrays for each case."""
-        import numpy as np
-
         if example is not None:
-            np.savez(self.folder / "example.npz", *example)
+            self._numpy.savez(self.folder / "example.npz", *example)
         (self.folder / "ports.json").write_text(json.dumps(ports), "utf-8")
         os.write(self._channel, READY)
         line = sys.stdin.readline()
@@ -78,13 +87,11 @@ class Task:
 
     def probe(self) -> None:
         """This comes last, so that a model which crashes or loops on odd values loses no more."""
-        import numpy as np
-
         first = self.settings["cases"]
         for number in range(first, first + self.settings["probes"]):
             faulthandler.dump_traceback_later(self._patience, exit=True)
             try:
-                outputs = [np.array(output) for output in self._run(self._inputs(number))]
+                outputs = [self._numpy.array(output) for output in self._run(self._inputs(number))]
                 for output in (output for output in outputs if output.dtype.kind == "f"):
                     output[output <= self.floor] = -math.inf
                 self._save(number, outputs)
@@ -93,15 +100,11 @@ class Task:
         faulthandler.cancel_dump_traceback_later()
 
     def _inputs(self, number: int) -> list[Any]:
-        import numpy as np
-
-        with np.load(self.folder / f"inputs_{number}.npz") as file:
+        with self._numpy.load(self.folder / f"inputs_{number}.npz") as file:
             return [file[f"arr_{n}"] for n in range(len(file))]
 
     def _save(self, number: int, outputs: list[Any]) -> None:
-        import numpy as np
-
-        np.savez(self.folder / "partial.npz", *outputs)
+        self._numpy.savez(self.folder / "partial.npz", *outputs)
         os.replace(self.folder / "partial.npz", self.folder / f"outputs_{number}.npz")
 
 
@@ -115,21 +118,36 @@ def _brief(error: BaseException) -> str:
     return text if len(text) <= 900 else f"{text[:400]} ... {text[-500:]}"
 
 
-def main(export: Callable[[Task], None], needs: list[str]) -> None:
-    job = Task(sys.argv[1])
+@lru_cache
+def _task() -> Task:
+    return Task(sys.argv[1])
+
+
+def _give_up(error: Exception, refusal: Sequence[str]) -> NoReturn:
+    traceback.print_exception(type(error), error, error.__traceback__)
+    _task().write_result({"error": refusal})
+    sys.exit()
+
+
+@contextmanager
+def needing(*modules: str) -> Iterator[None]:
+    """Around an exporter's imports. It loads these first, in this order."""
+    _task()  # from here on, what they print goes to the log
     try:
-        try:
-            for module in needs:
-                __import__(module)
-        except Exception as error:  # clashing versions raise more than ImportError
-            raise Declined("missing-framework", _brief(error), "") from error
+        for module in modules:
+            __import__(module)
+        yield
+    except Exception as error:  # clashing versions raise more than ImportError
+        _give_up(error, ("missing-framework", _brief(error), ""))
+
+
+def main(export: Callable[[Task], None], *_: object) -> None:
+    job = _task()
+    try:
         export(job)
+    except Declined as error:
+        _give_up(error, error.args)
     except Exception as error:
-        traceback.print_exc()
-        refusal = (
-            error.args if isinstance(error, Declined) else ("export-failed", _brief(error), "")
-        )
-        job.result = {"error": refusal}
-    (job.folder / "result.json").write_text(json.dumps(job.result), "utf-8")
-    if "error" not in job.result:
-        job.probe()
+        _give_up(error, ("export-failed", _brief(error), ""))
+    job.write_result(job.result)
+    job.probe()

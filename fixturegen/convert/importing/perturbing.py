@@ -5,8 +5,7 @@ copy of the graph moves the last bits itself, after each operator that engines c
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,11 +15,13 @@ from onnx import NodeProto, helper
 
 from fixturegen.convert import graphs
 from fixturegen.convert.importing.examples import uniform
+from fixturegen.convert.importing.judging import Perturbed
 from fixturegen.core.tensor import BY_CODE, BY_NAME, Tensor, Tensors
 from fixturegen.model.engine import EngineError
 from fixturegen.model.graph import Graph, load_graph
 from fixturegen.model.runtime import Runtime
-from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.tensors.arrays import to_array
+from fixturegen.tensors.noise import nudged
 
 _RUNS = 4
 # The margin lies here: 8 steps of float32, and 2 of float16, whose sums are kept wide.
@@ -46,19 +47,11 @@ _PARTIAL = ("Log", "Sqrt", "Pow", "Acos", "Asin", "Acosh", "Atanh")
 """Operators that give NaN for some numbers."""
 
 
-@dataclass(frozen=True)
-class Shaken:
-    runs: Sequence[Tensors]
-    """The outputs of equivalent computations."""
-    undefined: bool
-    """The model makes NaN, an index or boxes without area of these inputs, and engines differ."""
-
-
-class Shaker:
+class Perturber:
     """Loads nothing until it is first needed."""
 
     def __init__(self, graph: Graph, scratch: str) -> None:
-        self._graph, self._path = graph, os.path.join(scratch, "shaken.onnx")
+        self._graph, self._path = graph, os.path.join(scratch, "perturbed.onnx")
         self._outputs = [port.name for port in graph.signature.outputs]
         nodes = graph.model.graph.node
         self._partial = [node.output[0] for node in nodes if node.op_type in _PARTIAL]
@@ -81,7 +74,7 @@ class Shaker:
             nodes.append(node)
             if graphs.is_op(node, *_NEAR_ZERO) and node.output[0] in types:
                 element = types[node.output[0]].tensor_type.elem_type
-                nodes += _shaking(node, element, names, len(nodes)) if element in _SHARE else ()
+                nodes += _perturbing(node, element, names, len(nodes)) if element in _SHARE else ()
         model.graph.ClearField("node")
         model.graph.node.extend(nodes)
         for name in self._wanted[len(self._outputs) :]:
@@ -89,7 +82,7 @@ class Shaker:
         onnx.save(model, self._path)
         return Runtime(load_graph(self._path))
 
-    def shake(self, inputs: Tensors) -> Shaken:
+    def run(self, inputs: Tensors) -> Perturbed:
         runs, undefined = [], self._takes_indices
         for seed in range(_RUNS):
             moved = {name: _moved(tensor, seed) for name, tensor in inputs.items()}
@@ -101,10 +94,12 @@ class Shaker:
             for boxes in (to_array(found[name]) for name in self._boxes):
                 undefined |= bool((boxes[..., :2] == boxes[..., 2:]).any())
             runs.append({name: found[name] for name in self._outputs})
-        return Shaken(runs, undefined)
+        return Perturbed(runs, undefined)
 
 
-def _shaking(node: NodeProto, element: int, names: graphs.Names, seed: int) -> Iterator[NodeProto]:
+def _perturbing(
+    node: NodeProto, element: int, names: graphs.Names, seed: int
+) -> Iterator[NodeProto]:
     """Nodes that take over the node's first result, and move it."""
     share, result = _SHARE[element], node.output[0]
     moves = [("Mul", 1.0, share)]
@@ -125,9 +120,5 @@ def _shaking(node: NodeProto, element: int, names: graphs.Names, seed: int) -> I
 
 
 def _moved(tensor: Tensor, seed: int) -> Tensor:
-    """Whole numbers stay, as they may be sizes or indices."""
-    if tensor.type.code not in _SHARE:
-        return tensor
-    values = to_array(tensor)
-    moved = values * (1 + _SHARE[tensor.type.code] * (2 * uniform(values.shape, seed) - 1))
-    return from_array(np.where(values == np.round(values), values, moved).astype(values.dtype))
+    share = _SHARE.get(tensor.type.code)
+    return nudged(tensor, share * (2 * uniform(tensor.shape, seed) - 1)) if share else tensor
