@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fixturegen.core.errors import Fault
-from fixturegen.core.port_names import POSITIONS
+from fixturegen.core.port_names import POSITIONS, is_mask
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.tensor import STRING, Tensor, Tensors, blank
 from fixturegen.generate.carry import CACHE, Carry, misfit
@@ -115,7 +115,7 @@ def first_inputs(signature: Signature, carry: Carry, inputs: Tensors) -> dict[st
         if not _follows_tokens(name, tokens) or inputs[name].type is STRING:
             continue
         values = to_array(inputs[name])
-        if _is_mask(name, values) and ports[name].takes_shape((*values.shape[:-1], length)):
+        if _masks_tokens(name, values) and ports[name].takes_shape((*values.shape[:-1], length)):
             first[name] = from_array(values[..., -length:])
         elif _SEEN.search(name) or _TOTAL.search(name):
             first[name] = from_array(np.full_like(values, 0 if _SEEN.search(name) else length))
@@ -124,8 +124,8 @@ def first_inputs(signature: Signature, carry: Carry, inputs: Tensors) -> dict[st
     return first
 
 
-def _is_mask(name: str, values: Array) -> bool:
-    return "mask" in name.lower() and values.ndim in (1, 2)
+def _masks_tokens(name: str, values: Array) -> bool:
+    return is_mask(name) and values.ndim in (1, 2)
 
 
 def next_inputs(
@@ -170,7 +170,7 @@ def _decoded(
     ids = arrays[tokens]
     rows = ids.reshape(1 if ids.ndim == 1 and not cell else len(ids), -1)
     count, length = rows.shape
-    masks = [values for name, values in arrays.items() if _is_mask(name, values)]
+    masks = [values for name, values in arrays.items() if _masks_tokens(name, values)]
     seen = np.atleast_2d(masks[0])[:, -length:] != 0 if masks else np.ones(rows.shape, bool)
     last = length - 1 - seen[:, ::-1].argmax(axis=1)
     if scores.size not in (count * scores.shape[-1], rows.size * scores.shape[-1]):
@@ -187,7 +187,7 @@ def _decoded(
         tokens: then(ids, best if ids.ndim == 1 else best.reshape(count, *[1] * (ids.ndim - 1)))
     }
     for name, values in arrays.items():
-        if _is_mask(name, values):
+        if _masks_tokens(name, values):
             changed[name] = np.concatenate([values, np.ones_like(values[..., :1])], axis=-1)
         elif _SEEN.search(name) or _TOTAL.search(name):
             changed[name] = values + (length if _SEEN.search(name) else 1)

@@ -53,6 +53,9 @@ GUESSED = {
     "categories": """(string[16] s) => (float[16,2] y) {
         y = ai.onnx.ml.OneHotEncoder<cats_strings=["cat", "dog"], zeros=0>(s) }""",
     "narrow": "(bfloat16[64] x) => (float[64] y) { y = Cast<to=1>(x) }",
+    "masks": """(int64[4] pad_mask, int64[4] non_pad_mask) => (int64[4] y) {
+        y = Sub(pad_mask, non_pad_mask) }""",
+    "product": '(float["2*n + 1"] a, float[n] b) => (float[?] y) { y = Concat<axis=0>(a, b) }',
     "unranked": "(float[] x) => (float[] y) { y = Relu(x) }",
 }
 FLAWED = {
@@ -155,6 +158,8 @@ def built(tmp_path_factory):
     for number, (declared, rule, _) in enumerate(RULES):
         write(zoo, f"rule{number}", f"({declared} x) => ({declared} y) {{ y = Identity(x) }}")
         rules[f"rule{number}"] = f"inputs.x = {{ {rule} }}"
+    write(zoo, "placeholders", '(float["?","None","-1"] x) => (float[?,?,?] y) { y = Neg(x) }')
+    rules["placeholders"] = 'dims = { "?" = 5, None = 6, "-1" = 7 }'
     np.save(zoo / "b.npy", np.ones((7, 3), "f4"))
     config = "".join(f'[[model]]\nmatch = "{name}"\n{rule}\n' for name, rule in rules.items())
     (zoo / "fixturegen.toml").write_text(config, "utf-8")
@@ -183,6 +188,8 @@ def test_text_models_get_varied_ids_whole_masks_and_counting_positions(built):
     assert decoder["past_key"].shape == (2, 1, 3, 4)
     assert decoder["attention_mask"].shape == (2, 11)
     assert decoder["position_ids"].tolist() == [list(range(3, 11))] * 2
+    assert not built.inputs("masks")["pad_mask"].any()
+    assert built.inputs("masks")["non_pad_mask"].all()
 
 
 def test_index_bounds_hold_through_casts_offsets_branches_and_functions(built):
@@ -200,6 +207,7 @@ def test_sizes_and_operands_come_from_the_graph(built):
     assert built.inputs("reduce")["a"].tolist() == [1]
     assert built.inputs("batch_one")["x"].shape == (1, 6)
     assert set(built.inputs("categories")["s"]) == {"cat", "dog"}
+    assert built.inputs("product")["a"].size == 2 * built.inputs("product")["b"].size + 1
 
 
 def test_only_the_input_that_gave_nan_changes_range(built):
@@ -253,6 +261,10 @@ def test_cases_cycle_through_lists_of_sizes(built):
     arrays = [built.inputs("cases", case)["a"] for case in range(3)]
     assert [array.shape for array in arrays] == [(1, 5), (4, 5), (1, 5)]
     assert all(array.min() >= 10 and array.max() < 20 for array in arrays)
+
+
+def test_dims_sets_a_placeholder(built):
+    assert built.inputs("placeholders")["x"].shape == (5, 6, 7)
 
 
 def test_a_file_sets_the_sizes_of_other_inputs(built):

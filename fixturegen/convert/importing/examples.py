@@ -11,6 +11,7 @@ from fixturegen.config.rules import InputRule
 from fixturegen.convert.importing.request import TYPES, ImportOptions, Preset, by_input, invalid
 from fixturegen.core import limits
 from fixturegen.core.errors import UsageError, suggestion
+from fixturegen.core.port_names import is_mask
 from fixturegen.core.signature import Port
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import describe
@@ -97,7 +98,7 @@ def _made_up(port: Port, seed: int) -> Array:
     if math.prod(shape) * dtype.itemsize > limits.SYNTHETIC_BYTES:
         problem = f'input "{port.name}" would be {describe(dtype.name, shape)}, over 256 MiB'
         raise UsageError("too-large", problem, "Give a smaller --shape")
-    if "mask" in name:
+    if is_mask(name):
         return np.ones(shape, dtype)
     values = uniform(shape, seed)
     if dtype.kind != "f":

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
+from fixturegen.core.port_names import is_mask
 from fixturegen.core.signature import Dim, Port
 from fixturegen.generate.stepping import cache_axis
 from fixturegen.generate.synthesis import sizes
@@ -46,7 +47,7 @@ class Axes:
         cached = any(map(sizes.is_cache, ports))
         free = [
             (port, place, self._kind(port, place, cached, carried))
-            for port in sorted(ports, key=sizes.is_mask)
+            for port in sorted(ports, key=lambda port: is_mask(port.name))
             for place, dim in enumerate(port.shape or ())
             if not isinstance(dim, int) and len(port.shape or ()) == len(shapes[port.name])
         ]

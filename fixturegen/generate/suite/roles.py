@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from fixturegen.core.port_names import LENGTHS, POSITIONS
+from fixturegen.core.port_names import LENGTHS, POSITIONS, is_mask, marks_padding
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import BY_CODE, Tensors
@@ -84,12 +84,12 @@ def _kind(
     if re.search("use_?(cache|past)", name) and tensor.size == 1:
         return "use_cache"
     along_one_axis = rank and set(tensor.shape[1:-1]) <= {1}
-    if ("mask" in name and along_one_axis) or (
+    if (is_mask(name) and along_one_axis) or (
         rank == 2 and _masks(port, uses, flow, start, others)
     ):
         if element.inexact and plain and {use.step.op for use in plain if use.direct} == {"Add"}:
             return "bias"
-        return "gaps" if re.search("padding|is_?pad", name) else "mask"
+        return "gaps" if marks_padding(name) else "mask"
     if tensor.shape[-1:] == (2,) and rank <= 2 and any(_is_picture(start, p) for p in others):
         cast = any(u.step.op == "Cast" and not _casts_to_float(u) for u in plain)
         if _PICTURE_SIZE.search(name) or (cast and element.inexact):
@@ -225,7 +225,7 @@ def is_valid(name: str, values: Array, roles: Mapping[str, Role], sizes: Sizes) 
     """Whether a client might send these values, which were made up without a look at the role."""
     kind, right = roles[name].kind, agreeing(name, roles, sizes, Padding())
     if kind in MASKS:
-        if kind == "bias" or (values.dtype.kind == "f" and "mask" not in name.lower()):
+        if kind == "bias" or (values.dtype.kind == "f" and not is_mask(name)):
             return True  # it may as well hold weights
         return bool(np.isin(values, (0, 1)).all() and (values == right).any(axis=-1).all())
     if kind in ("lengths", "picture_size"):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fixturegen.core.port_names import LENGTHS, POSITIONS
+from fixturegen.core.port_names import LENGTHS, POSITIONS, is_mask, marks_padding
 from fixturegen.core.signature import Port
 from fixturegen.core.tensor import STRING, ElementType
 from fixturegen.generate.synthesis.fills import Count, Cycle, Fill, Pick, Shape, Uniform, constant
@@ -172,8 +172,8 @@ def index_range(port: Port, uses: list[Use], flow: Flow, sizes: Sizes) -> Unifor
 def _by_name(port: Port, sizes: Sizes, indices: list[Fill]) -> Iterator[Fill]:
     name, element = port.name.lower(), port.element
     bound = min((int(r.high) for r in indices if isinstance(r, Uniform)), default=2**31)
-    if "mask" in name and not (element.inexact and len(sizes.shapes[port.name]) > 2):
-        yield constant(0 if "padding" in name else 1)
+    if is_mask(name) and not (element.inexact and len(sizes.shapes[port.name]) > 2):
+        yield constant(0 if marks_padding(name) else 1)
     elif name in ("sr", "sample_rate", "sampling_rate"):
         yield constant(16000)
     elif element.kind not in ("int", "uint"):

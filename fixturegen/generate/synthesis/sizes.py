@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fixturegen.core.errors import Fault
+from fixturegen.core.port_names import is_mask
 from fixturegen.core.signature import Dim, Port
 from fixturegen.generate.synthesis.fills import Shape
 from fixturegen.model.flow import Flow
@@ -77,7 +78,7 @@ def candidates(
     """Sizes for all inputs, the most useful first."""
     cached = any(is_cache(port) for port in ports)
     # A mask comes last, as it spans the cache only if no other input shares its dimension.
-    ordered = sorted(ports, key=lambda port: (port.name not in fixed, is_mask(port)))
+    ordered = sorted(ports, key=lambda port: (port.name not in fixed, is_mask(port.name)))
     required = {
         _key(port, axis): size
         for port in ports
@@ -122,16 +123,12 @@ def is_cache(port: Port) -> bool:
     return bool(_CACHE.search(port.name)) and len(port.shape or ()) > 2
 
 
-def is_mask(port: Port) -> bool:
-    return "mask" in port.name.lower()
-
-
 def kind_of(port: Port, axis: int, rank: int, cached: bool) -> str:
     symbol = str(_declared(port, axis) or "").lower()
     decoding = cached and "encoder" not in port.name.lower() + symbol
     if "batch" in symbol:
         return "batch"
-    if decoding and is_mask(port) and axis == rank - 1:
+    if decoding and is_mask(port.name) and axis == rank - 1:
         return "total"
     if decoding and is_cache(port) and axis > 1:
         return "past"
@@ -141,7 +138,7 @@ def kind_of(port: Port, axis: int, rank: int, cached: bool) -> str:
             return kind
     if axis == 0 and not re.search("len|time|sample|frame|seq", symbol):
         return "batch"
-    if rank >= 4 and not is_cache(port) and not is_mask(port):
+    if rank >= 4 and not is_cache(port) and not is_mask(port.name):
         if (
             axis == 1
             and _declared(port, rank - 1) not in (1, 3, 4)
