@@ -1,5 +1,7 @@
 """`fixturegen bench`."""
 
+from typing import Any
+
 import click
 
 from fixturegen.cli import options
@@ -37,31 +39,11 @@ _RUNS = click.IntRange(1, 1_000_000)
 @options.config
 @options.allow_library
 @options.reporting
-def command(
-    model: str,
-    engines: tuple[str, ...],
-    batches: tuple[int, ...],
-    warmup: int,
-    runs: int,
-    timeout: float,
-    config: str | None,
-    allow_library: bool,
-    console: Console,
-) -> Report:
+def command(model: str, console: Console, **settings: Any) -> Report:
     """Time MODEL, a model's folder or file, on its own inputs."""
     from fixturegen.convert.bench import bench, table
 
-    report = bench(
-        model,
-        engines=engines,
-        batches=batches,
-        warmup=warmup,
-        runs=runs,
-        timeout=timeout,
-        config=config,
-        allow_library=allow_library,
-        console=console,
-    )
+    report = bench(model, console=console, **settings)
     console.close()
     for line in table(report) if console.verbosity >= 0 else ():
         click.echo(line)

@@ -1,10 +1,11 @@
 """`fixturegen export`."""
 
+from typing import Any
+
 import click
 
 from fixturegen.cli import options
 from fixturegen.core.outcome import Report
-from fixturegen.core.structs import replace
 from fixturegen.report.console import Console
 
 _TRITON = "fixturegen export triton build/fixtures build/triton"
@@ -30,20 +31,11 @@ def command() -> None:
 @options.config
 @options.only
 @options.reporting
-def _triton(
-    console: Console,
-    out: str,
-    dest: str,
-    zoo: str | None,
-    config: str | None,
-    timeout: float,
-    only: tuple[str, ...],
-) -> Report:
+def _triton(console: Console, **arguments: Any) -> Report:
     """Write a Triton model repository, with the fixtures in OUT as warm-up."""
-    from fixturegen.commands.export.sources import Sources
     from fixturegen.commands.export.triton import export_triton
 
-    return export_triton(out, dest, sources=Sources(out, zoo, config), only=only, timeout=timeout)
+    return export_triton(**arguments)
 
 
 @command.command("perf-analyzer", epilog=options.examples(_PERF_ANALYZER))
@@ -54,27 +46,11 @@ def _triton(
 @options.config
 @options.only
 @options.reporting
-def _perf_analyzer(
-    console: Console,
-    out: str,
-    dest: str,
-    zoo: str | None,
-    config: str | None,
-    validation_data: bool,
-    only: tuple[str, ...],
-) -> Report:
+def _perf_analyzer(console: Console, **arguments: Any) -> Report:
     """Write the fixtures in OUT as --input-data files, one for each model."""
     from fixturegen.commands.export.perf_analyzer import export_perf_analyzer
-    from fixturegen.commands.export.sources import Sources
 
-    sources = Sources(out, zoo, config) if zoo else None
-    report = export_perf_analyzer(
-        out, dest, sources=sources, only=only, validation_data=validation_data
-    )
-    if zoo or not config:
-        return report
-    warning = "--config is not read without --zoo, as its rules only choose among a zoo's models"
-    return replace(report, warnings=(*report.warnings, warning))
+    return export_perf_analyzer(**arguments)
 
 
 @command.command("protos", epilog=options.examples(_PROTOS))
@@ -82,6 +58,6 @@ def _perf_analyzer(
 @options.reporting
 def _protos(console: Console, dest: str) -> Report:
     """Write both protocols' .proto sources and their descriptor set."""
-    from fixturegen.commands.export.protos import export_protos
+    from fixturegen.commands.export.run import export_protos
 
     return export_protos(dest)

@@ -224,11 +224,6 @@ def secrets_in_command(words: Sequence[str]) -> set[str]:
     return found
 
 
-def masked_command(words: Sequence[str]) -> list[str]:
-    found = secrets_in_command(words)
-    return [masked(word, found) for word in words]
-
-
 def is_secret_file(name: str, content: bytes) -> bool:
     """By its name without folders, and by its content, of which the first MB is enough."""
     stem, _, ending = name.lower().rpartition(".")
@@ -245,16 +240,17 @@ def masked(text: str, secrets: Iterable[str] = (), shortest: int = 1) -> str:
     """With *** for the given secrets, however they are escaped, and for those that it shows."""
     known = {secret for secret in secrets if len(secret) >= shortest}
     for secret in sorted(known | secrets_in_text(text), key=len, reverse=True):
-        pattern = spelled(secret)
-        if len(secret) < TELLING:  # "1" is a part of too many other words
-            pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
-        text = re.sub(pattern, MASK, text)
+        text = re.sub(spelled(secret, TELLING), MASK, text)
     return text
 
 
-def spelled(secret: str) -> str:
-    """A pattern for it in plain text, JSON, a URL or HTML. Encoders differ in what they escape."""
-    return "".join(map(_spellings, secret))
+def spelled(secret: str, word_below: int = 0) -> str:
+    """A pattern for it in plain text, JSON, a URL or HTML. Encoders differ in what they escape.
+
+    One that is shorter than `word_below` counts only as a whole word, as it is a part of too many.
+    """
+    pattern = "".join(map(_spellings, secret))
+    return rf"(?<![^\W_]){pattern}(?![^\W_])" if len(secret) < word_below else pattern
 
 
 def _spellings(character: str) -> str:

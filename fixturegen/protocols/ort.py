@@ -1,8 +1,9 @@
 """ONNX Runtime Server's protocol."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fixturegen.core.case import Exchange
+from fixturegen.core.lazy import lazy
 from fixturegen.core.tensor import Tensors
 from fixturegen.protocols.base import (
     Body,
@@ -17,6 +18,11 @@ from fixturegen.protocols.base import (
     ready_by_status,
 )
 from fixturegen.tensors.wire import BYTES
+
+if TYPE_CHECKING:
+    from fixturegen.protocols import ort_messages
+else:  # naming a protocol must load neither NumPy nor protobuf
+    ort_messages = lazy("fixturegen.protocols.ort_messages")
 
 GRPC_METHOD = "/onnxruntime.server.PredictionService/Predict"
 MODEL_HEADER = "fixturegen-model"
@@ -38,26 +44,18 @@ class Ort(Protocol):
         return path, GRPC_METHOD if encoding == "pb" else None
 
     def encode_request(self, request: Request, encoding: str, target: Target) -> Body:
-        from fixturegen.protocols.ort_messages import encode_request
-
         # Without Accept, the server answers a JSON request in protobuf.
         headers = dict.fromkeys(("Content-Type", "Accept"), _CONTENT_TYPES[encoding])
-        return encode_request(request.inputs, request.outputs, encoding), headers
+        return ort_messages.encode_request(request.inputs, request.outputs, encoding), headers
 
     def encode_response(self, outputs: Tensors, encoding: str, target: Target) -> Body:
-        from fixturegen.protocols.ort_messages import encode_response
-
-        return encode_response(outputs, encoding), {}
+        return ort_messages.encode_response(outputs, encoding), {}
 
     def decode_request(self, data: bytes, encoding: str, headers: Headers) -> Request:
-        from fixturegen.protocols.ort_messages import decode_request
-
-        return decode_request(data, encoding)
+        return ort_messages.decode_request(data, encoding)
 
     def decode_response(self, data: bytes, encoding: str, headers: Headers) -> Tensors:
-        from fixturegen.protocols.ort_messages import decode_response
-
-        return decode_response(data, encoding)
+        return ort_messages.decode_response(data, encoding)
 
     def recognise(self, capture: Capture) -> Message | None:
         fields, document = capture.fields, capture.document

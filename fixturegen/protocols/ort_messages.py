@@ -5,16 +5,22 @@ The bytes are written here, not by protobuf, so that large tensors stream and ma
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pybase64
 
+from fixturegen.core.lazy import lazy
 from fixturegen.core.tensor import STRING, Tensor, Tensors
 from fixturegen.protocols import large
 from fixturegen.protocols.base import Piece, Request, require_sendable
 from fixturegen.tensors import tensorproto, wire
 from fixturegen.tensors.messages import message_class, parse
 from fixturegen.tensors.spans import chunks
+
+if TYPE_CHECKING:
+    from google.protobuf import json_format
+else:  # most builds write all their JSON without it
+    json_format = lazy("google.protobuf.json_format")
 
 _OUTPUTS, _INPUTS, _OUTPUT_FILTER = 1, 2, 3
 _KEY, _VALUE = 1, 2
@@ -74,8 +80,6 @@ def _json_message(key: str, tensors: Tensors, tail: str) -> Iterator[Piece]:
             yield from map(pybase64.b64encode, chunks(tensor.data))
             yield b'"'
         if tensor.annotations:
-            from google.protobuf import json_format
-
             proto = parse("onnx.TensorProto", tensor.annotations)
             extra = json_format.MessageToDict(proto, use_integers_for_enums=True)
             yield f", {json.dumps(extra)[1:-1]}".encode()
@@ -115,8 +119,6 @@ def _parse(name: str, data: bytes, encoding: str) -> Any:
     full_name = f"onnxruntime.server.{name}"
     if encoding != "json":
         return parse(full_name, data)
-    from google.protobuf import json_format
-
     try:
         text = data.decode("utf-8-sig")
         if not text.lstrip().startswith("{"):

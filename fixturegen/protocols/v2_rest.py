@@ -1,6 +1,9 @@
 """The REST bodies: JSON, and the binary extension, which is JSON followed by tensor bytes."""
 
+import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -9,17 +12,25 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from fixturegen.core.case import ServedName
-from fixturegen.core.tensor import STRING, Tensor, Tensors
+from fixturegen.core.tensor import STRING, ElementType, Tensor, Tensors
 from fixturegen.protocols import v2_tensors
 from fixturegen.protocols.base import Body, Request
 from fixturegen.protocols.large import LARGE_BYTES
-from fixturegen.protocols.v2_json import from_data, loads, values_text
 from fixturegen.protocols.v2_tensors import DATATYPES, InferRequest, raw_pieces
 from fixturegen.tensors.arrays import flat_pieces
+from fixturegen.tensors.spans import whole
 from fixturegen.tensors.tensorproto import checked_shape
 
-HEADER_LENGTH = "Inference-Header-Content-Length"
 _json = msgspec.json.encode
+HEADER_LENGTH = "Inference-Header-Content-Length"
+_COMMA = re.compile(b",")
+_JSON_TYPES: dict[str, set[type]] = {
+    "bool": {bool},
+    "int": {int},
+    "uint": {int},
+    "float": {int, float},
+    "string": {str},
+}
 
 
 def json_obstacle(tensor: Tensor, takes_float16: bool = False) -> str | None:
@@ -87,7 +98,7 @@ def _document(
             yield _json({**entry, "parameters": {"binary_data_size": sizes[name]}})
         else:
             yield _json({**entry, "data": []}).removesuffix(b"]}")
-            yield from values_text(tensor)
+            yield from _values_text(tensor)
             yield b"]}"
     yield b"]}"
 
@@ -154,7 +165,7 @@ def _parse(
         raise ValueError(f'its {HEADER_LENGTH} is "{given[:40]}", but it has {len(data)} bytes')
     text, tail = memoryview(data)[: int(given)], memoryview(data)[int(given) :]
     try:
-        return msgspec.convert(_lazily(text, key) or loads(text), shape), tail
+        return msgspec.convert(_lazily(text, key) or _loads(text), shape), tail
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from error
 
@@ -168,8 +179,8 @@ def _lazily(text: memoryview, key: str) -> dict[str, Any] | None:
         entries = msgspec.json.decode(fields.pop(key), type=list[dict[str, Raw]])
     except (msgspec.DecodeError, ValueError, KeyError, RecursionError):
         return None
-    tensors = [{k: v if k == "data" else loads(v) for k, v in e.items()} for e in entries]
-    return {name: loads(value) for name, value in fields.items()} | {key: tensors}
+    tensors = [{k: v if k == "data" else _loads(v) for k, v in e.items()} for e in entries]
+    return {name: _loads(value) for name, value in fields.items()} | {key: tensors}
 
 
 def _tensors(entries: Sequence[_Entry], tail: memoryview) -> Tensors:
@@ -180,11 +191,8 @@ def _tensors(entries: Sequence[_Entry], tail: memoryview) -> Tensors:
         try:
             element, shape = v2_tensors.element_of(entry.datatype), checked_shape(entry.shape)
             if size is None:
-                tensors[entry.name] = from_data(entry.data, element, shape)
-            elif (loads(entry.data) if isinstance(entry.data, Raw) else entry.data) not in (
-                None,
-                [],
-            ):
+                tensors[entry.name] = _from_data(entry.data, element, shape)
+            elif _has_data(entry):
                 raise ValueError("it has both data and a binary_data_size")
             elif not 0 <= size <= len(tail):
                 raise ValueError(f"its binary_data_size is {size}, but {len(tail)} bytes are left")
@@ -196,3 +204,75 @@ def _tensors(entries: Sequence[_Entry], tail: memoryview) -> Tensors:
     if tail:
         raise ValueError(f"it has {len(tail)} bytes that belong to no tensor")
     return tensors
+
+
+def _has_data(entry: _Entry) -> bool:
+    return (_loads(entry.data) if isinstance(entry.data, Raw) else entry.data) not in (None, [])
+
+
+def _values_text(tensor: Tensor) -> Iterator[bytes]:
+    if tensor.type is STRING:
+        yield _json([text.decode() for text in tensor.strings])[1:-1]
+        return
+    # A float32 gets the digits of the equal float64. Its own shortest digits can round to a
+    # neighbour in a reader that goes through float64, as most do.
+    for index, piece in enumerate(flat_pieces(tensor)):
+        yield (b"," if index else b"") + _json(piece.tolist())[1:-1]
+
+
+def _loads(text: Any) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            return json.loads(bytes(text))  # slower, but reads Triton's bare NaN and Infinity
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON: {str(error)[:200]}") from error
+
+
+def _from_data(data: Any, element: ElementType, shape: tuple[int, ...]) -> Tensor:
+    if isinstance(data, Raw):
+        with suppress(ValueError):  # reading it whole names the fault, or takes nested values
+            if element is not STRING:
+                return v2_tensors.from_raw(element, shape, _in_runs(memoryview(data), element))
+        data = _loads(data)
+    return v2_tensors.from_values(element, shape, _flat(data, element, shape))
+
+
+def _in_runs(text: memoryview, element: ElementType) -> memoryview:
+    """The bytes of a flat list of numbers."""
+    if text[0] != ord("["):
+        raise ValueError
+    numbers, start, end = bytearray(), 1, len(text) - 1
+    while start < end:
+        comma = _COMMA.search(text, start + LARGE_BYTES)
+        stop = comma.start() if comma else end
+        values = _loads(b"[%b]" % bytes(text[start:stop]))
+        if not set(map(type, values)) <= _JSON_TYPES[element.kind]:
+            raise ValueError
+        numbers += whole(v2_tensors.from_values(element, (len(values),), values).data)
+        start = stop + 1
+    return memoryview(numbers).toreadonly()
+
+
+def _flat(data: Any, element: ElementType, shape: tuple[int, ...]) -> list[Any]:
+    """JSON values may come flat, or nested as the shape says."""
+    if data is None:
+        if 0 in shape:
+            return []
+        raise ValueError("it has no data")
+    values = data if isinstance(data, list) else [data]
+    if values and isinstance(values[0], list):
+        values = [values]
+        for dim in shape:
+            if not all(isinstance(row, list) and len(row) == dim for row in values):
+                raise ValueError(f"its data is not nested as its shape {list(shape)} says")
+            values = list(chain.from_iterable(values))
+    fitting = _JSON_TYPES[element.kind]
+    if not set(map(type, values)) <= fitting:
+        odd = next(value for value in values if type(value) not in fitting)
+        shown = "nested values" if isinstance(odd, list | dict) else json.dumps(odd)
+        if len(shown) > 40:  # not cut short: a part of an echoed token would escape redaction
+            shown = "a long string" if isinstance(odd, str) else "a long number"
+        raise ValueError(f"it is {DATATYPES[element.name]}, but its data holds {shown}")
+    return values

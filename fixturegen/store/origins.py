@@ -95,11 +95,6 @@ def existing_path(out: str, stored: str | None) -> str | None:
     return os.path.relpath(path) if Path(path).is_relative_to(os.getcwd()) else path
 
 
-def zoo_of(out: str) -> str | None:
-    """The first zoo that a tree was built from, if it is still there."""
-    return next((existing_path(out, origin.zoo) for origin in read_origins(out)), None)
-
-
 def config_of(folder: str | os.PathLike[str]) -> str | None:
     """The config file of the zoo behind a tree, or behind a model's or a case's folder in one."""
     start, number = Path(os.path.realpath(folder)), None

@@ -76,7 +76,8 @@ def test_commands():
         ),
         "sh -c 'A=1 SECRET=abcd run --token efgh'": "sh -c 'A=1 SECRET=*** run --token ***'",
     }.items():
-        assert secrets.masked_command(shlex.split(command)) == shlex.split(shown)
+        found = secrets.secrets_in_command(words := shlex.split(command))
+        assert [secrets.masked(word, found) for word in words] == shlex.split(shown)
 
 
 def test_texts_and_headers():

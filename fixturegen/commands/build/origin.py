@@ -20,7 +20,7 @@ from fixturegen.store.origins import FILE_NAME, Origin, existing_path, read_orig
 from fixturegen.zoo.found import ZooModel
 
 
-class Memory(Struct):
+class KnownZoo(Struct):
     """What OUT knows of the zoo that is being built."""
 
     zoo: str
@@ -30,7 +30,7 @@ class Memory(Struct):
     """Its place among them."""
 
     @classmethod
-    def recall(
+    def find(
         cls,
         zoo: str,
         out: str,
@@ -38,7 +38,7 @@ class Memory(Struct):
         walk: Callable[[], list[ZooModel]],
         cache: StatCache,
         check: bool,
-    ) -> "Memory":
+    ) -> "KnownZoo":
         """A zoo is known by its path or, once it has left that, by its models."""
         origins = read_origins(out)
         owned: dict[int, dict[str, Manifest]] = {}

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 
 import xxhash
@@ -12,13 +12,13 @@ import xxhash
 from fixturegen.commands.build.freshness import Freshness
 from fixturegen.commands.build.guards import Guard, require_apart, require_no_link_into
 from fixturegen.commands.build.job import Job, Result
+from fixturegen.commands.build.names import Folders, served_names, shared_names
 from fixturegen.commands.build.options import Options
-from fixturegen.commands.build.origin import Memory
+from fixturegen.commands.build.origin import KnownZoo
 from fixturegen.commands.build.pruning import Pruning
 from fixturegen.commands.build.publishing import Publisher
-from fixturegen.commands.build.served_names import served_names, shared_names
+from fixturegen.commands.build.results import Results
 from fixturegen.commands.build.update import Update, emptied, judged, skipped
-from fixturegen.commands.build.warnings import Remarks
 from fixturegen.config.lookup import Config
 from fixturegen.config.rules import BuildTable
 from fixturegen.core.case import ServedName, collisions
@@ -35,7 +35,6 @@ from fixturegen.protocols import NAMES
 from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Manifest
-from fixturegen.store.origins import FILE_NAME as ORIGINS_FILE
 from fixturegen.store.tree import Tree
 from fixturegen.zoo.found import Zoo, ZooModel
 from fixturegen.zoo.stray_data import passed_over
@@ -81,13 +80,13 @@ class _Build:
         self.cache = StatCache.read(tree.cache_file)
         manifests, self.strays = tree.contents()
         built = {name: each for name, each in manifests.items() if each.maker == "build"}
-        self.memory = memory = Memory.recall(
+        self.known_zoo = known_zoo = KnownZoo.find(
             path, tree.out, built, self._any_models, self.cache, options.check
         )
-        config = memory.config(config_file, options.allow_library)
+        config = known_zoo.config(config_file, options.allow_library)
         config.require_formats(NAMES)
-        self.options = options = options.under(memory.settings, config.build, flags)
-        self.origins = memory.updated(config_file, config, options)
+        self.options = options = options.under(known_zoo.settings, config.build, flags)
+        self.origins = known_zoo.updated(config_file, config, options)
         if options.scheduler:
             config = replace(config, path=config.path and os.path.abspath(config.path))
         self.config = config = replace(config, build=BuildTable(thorough=options.thorough))
@@ -97,12 +96,12 @@ class _Build:
             remedy = "Check the path, and fetch the zoo"
             raise Fault("empty-zoo", f"{path} holds no .onnx model", remedy)
         # A manifest that was altered cannot vouch for a zoo that OUT does not know.
-        others = set(range(len(self.origins))) - {memory.number}
+        others = set(range(len(self.origins))) - {known_zoo.number}
         self.old = {name: each for name, each in built.items() if each.zoo not in others}
         self.foreign = {name: each for name, each in manifests.items() if name not in self.old}
         """Recordings, and the models of other zoos."""
-        self.remarks = Remarks(config, options, self.foreign.values())
-        self.remarks.warnings += memory.lost_config(config)
+        self.results = Results(config, options, self.foreign.values())
+        self.results.warnings += known_zoo.lost_config(config)
         self.pruning = Pruning(path, zoo, config, tree.out)
         guard = Guard(tree.out, self.cache, self._files_read)
         self.publisher = Publisher(tree, guard, console, options.check)
@@ -128,8 +127,8 @@ class _Build:
             if not update.has_work:
                 self._finish(update, Result())
         self.console.start(len(working))
-        with closing(self._execute([update.job for update in working], launcher)) as results:
-            for index, result in results:
+        with closing(self._execute([update.job for update in working], launcher)) as finished:
+            for index, result in finished:
                 if result.error and not isinstance(result.error, Fault):
                     raise result.error
                 self.cache.settled.update(result.hashed)
@@ -137,12 +136,12 @@ class _Build:
                 self.console.step(working[index].id)
         others = Counter(each.zoo for each in self.foreign.values() if each.maker == "build")
         for number, count in sorted(others.items()):
-            held = f"{counted(count, 'model')} of {self.memory.name_of(number)}"
+            held = f"{counted(count, 'model')} of {self.known_zoo.name_of(number)}"
             self.console.note(f"{self.tree.out} also holds {held}, which this build leaves alone")
         if not self.options.check:
             self.tree.save_cache(self.cache.dump(bool(self.options.only or self.options.shard)))
-        self.remarks.name_strays(self.tree.out, self.strays, self._in_shard)
-        return self.remarks.report()
+        self.results.name_strays(self.tree.out, self.strays, self._in_shard)
+        return self.results.report()
 
     def _in_shard(self, model_id: str) -> bool:
         # By hash, so that adding a model moves no other one out of its shard's cache.
@@ -154,43 +153,44 @@ class _Build:
 
     def _plan(self) -> list[Update]:
         """The selected models' updates."""
-        zoo, config, options, remarks = self.zoo, self.config, self.options, self.remarks
+        zoo, config, options, results = self.zoo, self.config, self.options, self.results
         names = served_names([m for m in zoo.models if not config.skip_reason(m.id)], config)
         clashes = collisions(names) if options.names_models else {}
-        remarks.warnings += [] if options.names_models else shared_names(names)
-        remarks.warnings += zoo.warnings
-        remarks.ids += [(name, None) for name in zoo.shared_folders]
+        results.warnings += [] if options.names_models else shared_names(names)
+        results.warnings += zoo.warnings
+        results.ids += [(name, None) for name in zoo.shared_folders]
         for model_id, fault in zoo.faults:
-            remarks.ids.append((model_id, None))
+            results.ids.append((model_id, None))
             if self._concerns_this_run(model_id):
                 self._set_aside(model_id, fault)
         for model_id, code, reason in zoo.skipped:
-            remarks.ids.append((model_id, None))
+            results.ids.append((model_id, None))
             if self._concerns_this_run(model_id):
-                remarks.outcomes.append(Outcome(model_id, "skipped", code, reason))
+                results.outcomes.append(Outcome(model_id, "skipped", code, reason))
                 if model_id in zoo.doubts and not config.skip_reason(model_id):
-                    remarks.warnings.append(f"{model_id} is skipped: {zoo.doubts[model_id]}")
+                    results.warnings.append(f"{model_id} is skipped: {zoo.doubts[model_id]}")
         freshness, updates = Freshness(self.tree.out, self.cache), []
+        folders = Folders(zoo.models, self.foreign, self.known_zoo)
         for model in zoo.models:
             own, old = config.narrowed(model.id), self.old.get(model.id)
             sources = sources_of(model, own)
-            remarks.learn(model.id, sources, old.groups if old else {})
+            results.learn(model.id, sources, old.groups if old else {})
             if not self._is_selected(model.id, sources, old):
                 continue
             if model.id not in names:
                 self._set_aside(model.id, None)
                 continue
             job = Job(model, names[model.id], options, own, self.tree.staging, options.only)
-            job.zoo = self.memory.number
+            job.zoo = self.known_zoo.number
             if obstacle := (
                 clashes.get(model.id)
-                or self._clash_in_out(model.id, sources)
+                or folders.clash(model.id, sources)
                 or (self.pruning.case_fault(job, sources, old) if old else None)
             ):
                 self._set_aside(model.id, obstacle)
                 continue
             if any(source.is_group for source in sources):
-                job.taken = set(self._folders_in.get(model.id, ()))
+                job.taken = folders.taken_in(model.id)
             updates.append(Update(job, sources, old, freshness))
         return updates
 
@@ -202,36 +202,6 @@ class _Build:
             or any(selected(only, model_id, case) for case in known)
             or (any(source.is_group for source in sources) and may_select_below(only, model_id))
         )
-
-    def _clash_in_out(self, model_id: str, sources: list[Source]) -> Fault | None:
-        if not self.foreign:
-            return None
-        above, _, last = model_id.rpartition("/")
-        places = [model_id, *(f"{model_id}/{source.name}" for source in sources)]
-        if above in self.foreign and last in self.foreign[above].cases:
-            places.append(above)
-        for place in filter(self.foreign.__contains__, places):
-            held = "what `fixturegen record` wrote"
-            remedy = "Record it under another --name, rename the model, or choose another OUT"
-            if (other := self.foreign[place]).maker == "build":
-                held = f"the fixtures of a model of {self.memory.name_of(other.zoo)}"
-                remedy = (
-                    "For a part of that zoo, use --only. If this one takes its place, put its path "
-                    f"in {self.tree.out}/{ORIGINS_FILE}. Else choose another OUT"
-                )
-            problem = f"{self.tree.out}/{place} holds {held}, and this model would go there too"
-            return Fault("name-clash", problem, remedy)
-        return None
-
-    @cached_property
-    def _folders_in(self) -> dict[str, set[str]]:
-        """The names that other models take in each folder of OUT."""
-        names: dict[str, set[str]] = {}
-        for model_id in chain(self.foreign, (model.id for model in self.zoo.models)):
-            parts = model_id.split("/")
-            for end in range(1, len(parts)):
-                names.setdefault("/".join(parts[:end]), set()).add(parts[end].casefold())
-        return names
 
     def _files_read(self) -> Iterator[str]:
         """Of every model, selected or not, as far as they are known without opening one."""
@@ -252,10 +222,10 @@ class _Build:
 
     def _set_aside(self, model_id: str, fault: Fault | None) -> None:
         if reason := self.config.skip_reason(model_id):
-            self.remarks.outcomes.append(skipped(model_id, reason))
+            self.results.outcomes.append(skipped(model_id, reason))
         elif fault:
             reason = self.config.build_xfail_reason(model_id)
-            self.remarks.outcomes.append(judged(failure(model_id, fault), self.options, reason))
+            self.results.outcomes.append(judged(failure(model_id, fault), self.options, reason))
 
     def _execute(self, jobs: Sequence[Job], launcher: Launcher) -> Generator[tuple[int, Result]]:
         if jobs and self.options.scheduler:
@@ -292,17 +262,17 @@ class _Build:
                 if model_id in found or f"{model_id}/".startswith(faulty):
                     continue
                 if fault := self.pruning.model_fault(old):
-                    self.remarks.ids.append((model_id, None))
-                    self.remarks.outcomes = [o for o in self.remarks.outcomes if o.id != model_id]
-                    self.remarks.outcomes.append(failure(model_id, fault))
+                    self.results.ids.append((model_id, None))
+                    self.results.outcomes = [o for o in self.results.outcomes if o.id != model_id]
+                    self.results.outcomes.append(failure(model_id, fault))
                     continue
-            self.remarks.outcomes += self.publisher.apply(old, emptied(old, keep), None)
+            self.results.outcomes += self.publisher.apply(old, emptied(old, keep), None)
 
     def _finish(self, update: Update, result: Result) -> None:
         outcomes, new = self.publisher.finish(update, result)
-        job, remarks = update.job, self.remarks
-        remarks.outcomes += outcomes
+        job, results = update.job, self.results
+        results.outcomes += outcomes
         if result.groups:
-            remarks.learn(update.id, job.to_build, result.groups)
+            results.learn(update.id, job.to_build, result.groups)
         if new and job.model.side_files:
-            remarks.warnings += passed_over(job.model, new.signature, job.files_in_use)
+            results.warnings += passed_over(job.model, new.signature, job.files_in_use)

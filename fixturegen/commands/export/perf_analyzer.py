@@ -8,7 +8,7 @@ from itertools import groupby
 import pybase64
 
 from fixturegen.commands.export.destination import Files
-from fixturegen.commands.export.models import Warnings, export_models, triton_case
+from fixturegen.commands.export.run import Warnings, export_models, triton_case
 from fixturegen.commands.export.sources import Sources
 from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import Fault
@@ -26,8 +26,16 @@ _DYNAMIC = (
 
 
 def export_perf_analyzer(
-    out: str, dest: str, *, sources: Sources | None, only: Iterable[str], validation_data: bool
+    out: str,
+    dest: str,
+    *,
+    zoo: str | None,
+    config: str | None,
+    only: Iterable[str],
+    validation_data: bool,
 ) -> Report:
+    sources = Sources(out, zoo, config) if zoo else None
+
     def files(name: str, versions: Sequence[StoredModel], warnings: Warnings) -> Files:
         for model in versions:
             version, built = model.served_as.version, model.manifest.maker == "build"
@@ -40,7 +48,11 @@ def export_perf_analyzer(
             with sources.proven(model) if sources and built else nullcontext():
                 yield f"{name}{version and '@'}{version}.json", _document(model, validation_data)
 
-    return export_models(out, dest, only, "perf-analyzer", files)
+    report = export_models(out, dest, only, "perf-analyzer", files)
+    if zoo or not config:
+        return report
+    warning = "--config is not read without --zoo, as its rules only choose among a zoo's models"
+    return replace(report, warnings=(*report.warnings, warning))
 
 
 def _batched(model: StoredModel) -> bool:

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 
 from fixturegen.commands.export.destination import Files
-from fixturegen.commands.export.models import Warnings, export_models, triton_case
+from fixturegen.commands.export.run import Warnings, export_models, triton_case
 from fixturegen.commands.export.sources import Sources
 from fixturegen.commands.export.triton_config import Ports, Shapes, config_text, warmup_text
 from fixturegen.core.case import TensorCase
@@ -31,8 +31,9 @@ _SCALARS = (
 
 
 def export_triton(
-    out: str, dest: str, *, sources: Sources, only: Iterable[str], timeout: float
+    out: str, dest: str, *, zoo: str | None, config: str | None, only: Iterable[str], timeout: float
 ) -> Report:
+    sources = Sources(out, zoo, config)
     with closing(Child(Launcher(quiet=True))) as child:
         return export_models(out, dest, only, "triton", partial(_files, sources, child, timeout))
 

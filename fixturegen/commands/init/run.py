@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from fixturegen.commands.init.data_files import Finds, finds_by_model
-from fixturegen.config.load import FILE_NAME, zoo_config
+from fixturegen.config.load import FILE_NAME, lies_inside, zoo_config
 from fixturegen.config.rules import toml_key, toml_value
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError
 from fixturegen.core.signature import Dim, Signature
@@ -148,3 +148,13 @@ def _prose(text: str) -> str:
 def _rule(table: str, match: str, **keys: object) -> str:
     given = {"match": match} | {key: value for key, value in keys.items() if value is not None}
     return f"# [[{table}]]\n" + "".join(f"# {key} = {toml_value(v)}\n" for key, v in given.items())
+
+
+def out_for(zoo: str) -> str:
+    """A new folder, outside the zoo."""
+    out = "fixtures"
+    if lies_inside(".", zoo):
+        out = os.path.relpath(os.path.realpath(zoo) + "-fixtures")
+    while os.path.lexists(out):
+        out += "-onnx"
+    return out

@@ -8,7 +8,6 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from fixturegen.commands.record import tolerances
 from fixturegen.commands.record.bodies import RequestBody
@@ -36,7 +35,6 @@ from fixturegen.core.wording import first_few
 from fixturegen.protocols.base import Encoded
 from fixturegen.protocols.json import fields
 from fixturegen.protocols.json.documents import (
-    KINDS,
     Path,
     field_name,
     parse,
@@ -44,19 +42,17 @@ from fixturegen.protocols.json.documents import (
     place_name,
     text_of,
 )
-from fixturegen.protocols.json.endpoints import merged
+from fixturegen.protocols.json.encoding import merged
 from fixturegen.protocols.json.expectations import nothing_to_check
-from fixturegen.protocols.json.fields import HIDDEN, Column, Keys, Table, pattern_of
+from fixturegen.protocols.json.fields import HIDDEN, Column, Table, pattern_of
 from fixturegen.protocols.json.layout import (
     REQUEST,
     RESPONSE,
     JsonLayout,
     Mark,
     exchange_at,
-    layout_of,
 )
 from fixturegen.protocols.json.slots import EXACT_FLOATS
-from fixturegen.store.fixtures import Fixture, manifest_of
 
 _LISTED = 12
 _OTHER_VARIABLE = re.compile(rf'"(\w+)"\s*:\s*"\$\{{?(?!{VARIABLE})\w+\}}?"')
@@ -91,7 +87,7 @@ class JsonRecorder:
         bodies: Mapping[str, RequestBody],
         round_done: Callable[[], None],
     ) -> dict[str, RecordedCase | Fault]:
-        self._require_same_route(recording)
+        recording.require_same_route(self._path)
         answers, faults = ask_repeatedly(bodies, lambda c: self._ask(c, bodies[c]), round_done)
         given = {at: mark for at, mark in self._secret.items() if mark} | self._ignored
         unmarked = {
@@ -108,9 +104,8 @@ class JsonRecorder:
         alike = len({bodies[c].data for c in outputs}) > 1 and tolerances.all_alike(outputs, limits)
         self.warnings += [tolerances.ALL_ALIKE.format(self._id)] * alike
         if not faults:
-            self._require_same_shape(
-                recording, [tables[0] for tables in runs.values()], marks, alike
-            )
+            replies = [tables[0] for tables in runs.values()]
+            recording.require_same_fields(replies, marks, alike, self._client.address.redacted)
         results: dict[str, RecordedCase | Fault] = {}
         notes = self._notes(marks)
         for case, body in bodies.items():
@@ -119,10 +114,8 @@ class JsonRecorder:
                 continue
             recorded = self._recorded(body, self._first.pop(case), marks, limits[case])
             warnings = list(tolerances.looseness(outputs[case], limits[case]))
-            results[case], notes = (
-                replace(recorded, warnings=warnings, notes=notes),
-                [],
-            )  # said once
+            results[case] = replace(recorded, warnings=warnings, notes=notes)
+            notes = []  # said once
         return results
 
     def _ask(self, case: str, body: RequestBody) -> Timed[Table]:
@@ -137,7 +130,7 @@ class JsonRecorder:
         for column in fields.table_of(self._document(data)).values():
             column = self._hidden(column, edits)
             old = first and first.table.get(column.keys)
-            table[column.keys] = old if old and _equal(old, column) else column
+            table[column.keys] = old if old and old.equals(column) else column
         self._first.setdefault(case, _First(data, table, edits))
         return Timed(table, timed.sent, timed.seconds)
 
@@ -251,34 +244,6 @@ class JsonRecorder:
                 del outputs[case]
         return outputs, limits
 
-    def _require_same_route(self, recording: Recording) -> None:
-        """Many URLs end in /predict, and one's recording must not replace another's unasked."""
-        for fixture in recording.guarded[:1]:
-            if manifest_of(fixture).signature.outputs:
-                raise recording.unlike("of a served model")
-            if (route := masked_url(fixture.exchanges[0].http_path or "")) != masked_url(
-                self._path
-            ):
-                raise recording.unlike(f"of the route {route}")
-
-    def _require_same_shape(
-        self, recording: Recording, new: Sequence[Table], marks: Marks, alike: bool
-    ) -> None:
-        """A maintenance notice, or a stub's one answer, must not become the right answer."""
-        if not (fixtures := recording.guarded):
-            return
-        try:
-            marks = marks | {at: mark for f in fixtures for at, mark in layout_of(f).marks.items()}
-            old = [_stored_table(fixture, marks) for fixture in fixtures]
-        except (Fault, ValueError) as error:
-            raise recording.unlike("which cannot be read") from error
-        new = [fields.without(table, marks) for table in new]
-        for one, other, how in ((old, new, "with"), (new, old, "without")):
-            if missing := _missing(one, other):
-                raise recording.unlike(f"{how} {self._client.address.redacted(missing)}")
-        if alike and not _all_equal(old):
-            raise recording.unlike("whose answers differed, and now all are the same")
-
     def _recorded(
         self, body: RequestBody, first: _First, marks: Marks, limits: dict[str, Tolerance]
     ) -> RecordedCase:
@@ -326,16 +291,6 @@ def _marked(table: Table, pointers: Iterable[str]) -> bool:
     return any(rows is not None and rows.any() for rows in covered)
 
 
-def _equal(one: Column, other: Column) -> bool:
-    floats = one.values.dtype == other.values.dtype == float
-    return one.lines_up(other) and np.array_equal(one.values, other.values, equal_nan=floats)
-
-
-def _all_equal(tables: Sequence[Table]) -> bool:
-    first = tables[0]
-    return all(t.keys() == first.keys() and all(_equal(first[k], t[k]) for k in t) for t in tables)
-
-
 def _disagreement(runs: Sequence[Table], limits: Mapping[str, Tolerance]) -> Mismatch | None:
     def in_force(name: str, expected: Tensor) -> Tolerance:
         return tolerances.in_force(limits[name], expected)
@@ -346,21 +301,3 @@ def _disagreement(runs: Sequence[Table], limits: Mapping[str, Tolerance]) -> Mis
 
 def _unsteady(difference: str, pointer: str) -> Fault:
     return unsteady(difference, f'[[endpoint]] ignore = ["{pointer}"]')
-
-
-def _stored_table(fixture: Fixture, marks: Marks) -> Table:
-    return fields.without(fields.table_of(parse(fixture.read(RESPONSE))), marks)
-
-
-def _missing(tables: Sequence[Table], others: Sequence[Table]) -> str | None:
-    """A field that only `tables` have. A null or an empty list may stand for anything."""
-
-    def kinds(tables: Sequence[Table]) -> set[tuple[Keys, str]]:
-        return {(k, KINDS[sort]) for t in tables for k, c in t.items() for sort in c.types}
-
-    theirs, hollow = kinds(others), (KINDS[type(None)], KINDS[list], KINDS[dict])
-    unknown = {keys for keys, kind in theirs if kind in hollow and keys}
-    for keys, kind in sorted(kinds(tables) - theirs, key=str):
-        if kind not in hollow and not any(keys[:n] in unknown for n in range(len(keys) + 1)):
-            return f"{kind} at {place_name(pattern_of(keys))}"
-    return None

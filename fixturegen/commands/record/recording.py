@@ -2,27 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from msgspec import Struct
 
+from fixturegen.commands.record.changes import Marks
 from fixturegen.core.case import ServedName
 from fixturegen.core.errors import Fault
 from fixturegen.core.files import lfs_fault
 from fixturegen.core.outcome import Outcome, failure
+from fixturegen.core.secrets import masked_url
 from fixturegen.core.signature import Signature
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.core.wording import first_few
 from fixturegen.protocols.base import Encoded
-from fixturegen.store.fixtures import Fixture, fixtures_in
-from fixturegen.store.manifest import (
-    FILE_NAME,
-    CaseRecord,
-    InputOrigin,
-    Manifest,
-    read_manifest,
-)
+from fixturegen.protocols.json.documents import KINDS, parse, place_name
+from fixturegen.protocols.json.fields import Keys, Table, pattern_of, table_of, without
+from fixturegen.protocols.json.layout import RESPONSE, layout_of
+from fixturegen.store.fixtures import Fixture, fixtures_in, manifest_of
+from fixturegen.store.manifest import FILE_NAME, CaseRecord, InputOrigin, Manifest, read_manifest
 from fixturegen.store.staging import Stage
 from fixturegen.store.tree import Tree
 from fixturegen.tensors.spans import whole
@@ -70,14 +69,49 @@ class Recording:
                 raise Fault("name-clash", problem, _ELSEWHERE)
 
     @property
-    def guarded(self) -> list[Fixture]:
+    def _guarded(self) -> list[Fixture]:
         """The earlier cases, which the new ones must resemble."""
         return fixtures_in(self._folder, self.earlier) if self.earlier and not self._force else []
 
-    def unlike(self, how: str) -> Fault:
+    def _unlike(self, how: str) -> Fault:
         problem = f'OUT has a recording under the name "{self.id}", {how}'
         remedy = f"Check the URL and the server. Give --force to replace it. {_ELSEWHERE}"
         return Fault("recording-differs", problem, remedy)
+
+    def require_same_model(self, model: ServedName, signature: Signature) -> None:
+        for old in map(manifest_of, self._guarded[:1]):
+            if not old.signature.outputs:
+                raise self._unlike("of your own requests")
+            if (version := old.served_as.version) != model.version:
+                raise self._unlike(f"of version {version or 'none'}")
+            if _ports(old.signature) != _ports(signature):
+                raise self._unlike("with other inputs or outputs")
+
+    def require_same_route(self, path: str) -> None:
+        """Many URLs end in /predict, and one's recording must not replace another's unasked."""
+        for fixture in self._guarded[:1]:
+            if manifest_of(fixture).signature.outputs:
+                raise self._unlike("of a served model")
+            if (route := masked_url(fixture.exchanges[0].http_path or "")) != masked_url(path):
+                raise self._unlike(f"of the route {route}")
+
+    def require_same_fields(
+        self, new: Sequence[Table], marks: Marks, alike: bool, redacted: Callable[[str], str]
+    ) -> None:
+        """A maintenance notice, or a stub's one answer, must not become the right answer."""
+        if not (fixtures := self._guarded):
+            return
+        try:
+            marks = marks | {at: mark for f in fixtures for at, mark in layout_of(f).marks.items()}
+            old = [without(table_of(parse(f.read(RESPONSE))), marks) for f in fixtures]
+        except (Fault, ValueError) as error:
+            raise self._unlike("which cannot be read") from error
+        new = [without(table, marks) for table in new]
+        for one, other, how in ((old, new, "with"), (new, old, "without")):
+            if missing := _missing(one, other):
+                raise self._unlike(f"{how} {redacted(missing)}")
+        if alike and not _all_equal(old):
+            raise self._unlike("whose answers differed, and now all are the same")
 
     def store(
         self,
@@ -110,6 +144,30 @@ class Recording:
             for path in filter(os.path.lexists, taken):
                 problem = f"{path} is in the way, and `record` did not write it"
                 raise Fault("foreign-file", problem, "Move it away, or choose another OUT")
+
+
+def _ports(signature: Signature) -> list[set[tuple[str, str | None, int]]]:
+    sides = signature.inputs, signature.outputs
+    return [{(p.name, p.type, len(p.shape or ())) for p in side} for side in sides]
+
+
+def _all_equal(tables: Sequence[Table]) -> bool:
+    first = tables[0]
+    return all(t.keys() == first.keys() and all(first[k].equals(t[k]) for k in t) for t in tables)
+
+
+def _missing(tables: Sequence[Table], others: Sequence[Table]) -> str | None:
+    """A field that only `tables` have. A null or an empty list may stand for anything."""
+
+    def kinds(tables: Sequence[Table]) -> set[tuple[Keys, str]]:
+        return {(k, KINDS[sort]) for t in tables for k, c in t.items() for sort in c.types}
+
+    theirs, hollow = kinds(others), (KINDS[type(None)], KINDS[list], KINDS[dict])
+    unknown = {keys for keys, kind in theirs if kind in hollow and keys}
+    for keys, kind in sorted(kinds(tables) - theirs, key=str):
+        if kind not in hollow and not any(keys[:n] in unknown for n in range(len(keys) + 1)):
+            return f"{kind} at {place_name(pattern_of(keys))}"
+    return None
 
 
 def _manifest_in(folder: str) -> Manifest | None:

@@ -83,9 +83,5 @@ class Credentials:
 
 
 def _any_of(secrets: Iterable[str]) -> re.Pattern[str]:
-    """A short one occurs by chance inside other words, so it counts only as a whole word."""
-    patterns = (
-        spelled(s) if len(s) >= SHORTEST_SECRET else rf"(?<![^\W_]){spelled(s)}(?![^\W_])"
-        for s in sorted(secrets, key=len, reverse=True)
-    )
+    patterns = (spelled(s, SHORTEST_SECRET) for s in sorted(secrets, key=len, reverse=True))
     return re.compile("|".join(patterns) or r"\A(?!)")

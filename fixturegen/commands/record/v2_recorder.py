@@ -24,7 +24,6 @@ from fixturegen.core.case import Case, ServedName
 from fixturegen.core.errors import EnvironmentFault, Fault, suggestion
 from fixturegen.core.outcome import Outcome, Report, expecting_failure, failure
 from fixturegen.core.patterns import is_literal, matches, selected
-from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import EXACT, Tolerance
@@ -37,7 +36,6 @@ from fixturegen.protocols.json.fields import HIDDEN
 from fixturegen.protocols.stored import digest
 from fixturegen.protocols.v2 import PROTOCOL
 from fixturegen.report.console import Console
-from fixturegen.store.fixtures import manifest_of
 from fixturegen.store.tree import Tree
 from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all
@@ -122,13 +120,7 @@ class ServerRecorder:
         if other := self._served.get(model.name):
             problem = f'OUT has {other}, which is served as "{model.name}" too'
             raise Fault("name-clash", problem, "Record into another OUT")
-        for old in map(manifest_of, recording.guarded[:1]):
-            if not old.signature.outputs:
-                raise recording.unlike("of your own requests")
-            if (version := old.served_as.version) != model.version:
-                raise recording.unlike(f"of version {version or 'none'}")
-            if _ports(old.signature) != _ports(signature):
-                raise recording.unlike("with other inputs or outputs")
+        recording.require_same_model(model, signature)
         engine = RemoteEngine(self._client, model, signature)
         recorder = _ModelRecorder(engine, self._config, Credentials(self._client.address.secrets))
         outcomes = recording.store(model, signature, recorder.record())
@@ -140,11 +132,6 @@ class ServerRecorder:
         """The ids of built models by served name, of which a server can have only one."""
         built = (m for m in self._tree.contents()[0].values() if m.maker == "build")
         return {manifest.served_as.name: manifest.model for manifest in built}
-
-
-def _ports(signature: Signature) -> list[set[tuple[str, str | None, int]]]:
-    sides = signature.inputs, signature.outputs
-    return [{(p.name, p.type, len(p.shape or ())) for p in side} for side in sides]
 
 
 class _ModelRecorder:
@@ -167,16 +154,16 @@ class _ModelRecorder:
         return self._record(config, changing)
 
     def _record(self, config: Config, changing: Collection[str]) -> dict[str, RecordedCase | Fault]:
-        shop = BuildContext(RemoteModel(self._engine, config, changing))
+        context = BuildContext(RemoteModel(self._engine, config, changing))
         self._drafts = {}
-        for source in sources_of(shop.model.found, config):
+        for source in sources_of(context.model.found, config):
             if source.fault:
                 raise source.fault
-            for draft in source.drafts(shop):
-                shop.taken.add(draft.name.casefold())
+            for draft in source.drafts(context):
+                context.taken.add(draft.name.casefold())
                 if not config.skip_reason(self._id, draft.name):
                     self._drafts[draft.name] = draft
-        self.warnings = [f"{self._id}: {warning}" for warning in shop.warnings]
+        self.warnings = [f"{self._id}: {warning}" for warning in context.warnings]
         answers, faults = ask_repeatedly(self._drafts, self._ask)
         results = dict(self._results(answers)) | faults
         return {name: results[name] for name in self._drafts}

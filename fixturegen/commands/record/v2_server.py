@@ -19,7 +19,7 @@ from fixturegen.model.engine import Engine, EngineError
 from fixturegen.model.graph import Graph
 from fixturegen.model.onnx_model import Model
 from fixturegen.protocols.base import Query, Request, Target
-from fixturegen.protocols.v2 import PROTOCOL, grpc_query, model_path
+from fixturegen.protocols.v2 import PROTOCOL, grpc_query, model_query
 from fixturegen.protocols.v2_rest import json_obstacle
 from fixturegen.tensors.messages import message_class, parse
 from fixturegen.tensors.spans import whole
@@ -122,9 +122,7 @@ def _config(client: Client, model: ServedName) -> Any:
         except json_format.Error as error:
             raise ValueError(f"the model's config: {error}") from error
 
-    if client.address.is_grpc:
-        return client.query(grpc_query("ModelConfig", read, name=model.name, version=model.version))
-    return client.query(Query(f"{model_path(model)}/config", read))
+    return client.query(model_query("ModelConfig", model, client.address.is_grpc, read))
 
 
 def _with_steps(

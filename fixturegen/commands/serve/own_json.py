@@ -39,10 +39,10 @@ class _Stored(NamedTuple):
         marks: dict[str, layout.Mark] = dict.fromkeys(places, "ignored")
         own = parse(self.fixture.read(layout.REQUEST))
         return [
-            pointer_to(spot.path)
-            for spot in side_by_side([own, document], marks)
-            if not (spot.mark or is_variable(spot.values[0]))
-            and (len(spot.kinds) > 1 or spot.values[0] != spot.values[1])
+            pointer_to(leaf.path)
+            for leaf in side_by_side([own, document], marks)
+            if not (leaf.mark or is_variable(leaf.values[0]))
+            and (len(leaf.kinds) > 1 or leaf.values[0] != leaf.values[1])
         ]
 
 

@@ -71,7 +71,7 @@ def field_name(pattern: str) -> str:
     return re.sub(r"(/\*)+$", "", pattern) or pattern
 
 
-class Spot(NamedTuple):
+class Leaf(NamedTuple):
     """Where a walk ends: at plain values, at a mark, or where the documents' structures part."""
 
     path: Path
@@ -88,7 +88,7 @@ class Spot(NamedTuple):
 
 def side_by_side(
     documents: Sequence[Any], marks: Mapping[str, Mark], *, everywhere: bool = True
-) -> Iterator[Spot]:
+) -> Iterator[Leaf]:
     """Without `everywhere`, it goes only where a mark's pointer leads."""
     tree: _Marks = {}
     for pointer, mark in marks.items():
@@ -101,14 +101,14 @@ def side_by_side(
 
 def _walk(
     values: Sequence[Any], path: Path, pattern: str, trees: list[_Marks], everywhere: bool
-) -> Iterator[Spot]:
+) -> Iterator[Leaf]:
     first = values[0]
     if not (trees or everywhere):
         return
     if marks := [tree[None] for tree in trees if None in tree]:
-        yield Spot(path, pattern, values, "ignored" if "ignored" in marks else "changing")
+        yield Leaf(path, pattern, values, "ignored" if "ignored" in marks else "changing")
     elif type(first) not in _NESTING or not any(values) or len(set(map(type, values))) > 1:
-        yield Spot(path, pattern, values, None)
+        yield Leaf(path, pattern, values, None)
     elif isinstance(first, dict):
         for key in {key: None for value in values for key in value}:
             held = [value.get(key, ABSENT) for value in values]
@@ -116,7 +116,7 @@ def _walk(
                 held, (*path, key), f"{pattern}/{escape(key)}", _below(trees, key), everywhere
             )
     elif len(set(map(len, values))) > 1:
-        yield Spot(path, pattern, values, None)
+        yield Leaf(path, pattern, values, None)
     else:
         pattern += f"/{ANY}"
         for index, items in enumerate(zip(*values, strict=True)):
@@ -125,7 +125,7 @@ def _walk(
                     items, (*path, index), pattern, _below(trees, str(index)), everywhere
                 )
             else:  # most values of a large reply, so they are spared a call
-                yield Spot((*path, index), pattern, items, None)
+                yield Leaf((*path, index), pattern, items, None)
 
 
 def _below(trees: list[_Marks], part: str) -> list[_Marks]:

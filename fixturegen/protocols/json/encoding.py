@@ -1,12 +1,14 @@
 """Writes a case as its [[endpoint]] rule says."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
-from fixturegen.config.endpoint_rule import ONE_INPUT, is_placeholder
+from fixturegen.config.endpoint_rule import ONE_INPUT, EndpointRule, is_placeholder
 from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import Fault, Unsupported, suggestion
 from fixturegen.core.secrets import VARIABLE, masked_url, secrets_in_document
@@ -17,12 +19,39 @@ from fixturegen.protocols import protocol_named
 from fixturegen.protocols.base import Encoded, Piece, Request, Target
 from fixturegen.protocols.json import layout
 from fixturegen.protocols.json.documents import ANY, Path, parse, parts_of, pointer_to
-from fixturegen.protocols.json.endpoints import MLFLOW_REPLY, merged
 from fixturegen.protocols.json.layout import JsonLayout, Slot
 from fixturegen.protocols.json.slots import document_of, nested
 from fixturegen.tensors.arrays import flat_pieces
 
 _ELSEWHERE = "Test this case in another format, or add a [[skip]] rule"
+MLFLOW_REPLY = "/predictions"
+"""Where MLflow puts its outputs by name, or the bare list of one unnamed tensor."""
+
+
+def merged(
+    rules: Sequence[EndpointRule], inputs: Collection[str] = (), outputs: Collection[str] = ()
+) -> EndpointRule | None:
+    """Later rules win, key by key, and any key wins over a preset. `ignore` adds up."""
+    if not rules:
+        return None
+    rule = _mlflow(inputs, outputs) if any(rule.preset for rule in rules) else rules[0]
+    for later in rules:
+        keys = {key: value for key, value in structs.asdict(later).items() if value is not None}
+        ignore = list(dict.fromkeys(rule.ignore + later.ignore))
+        rule = replace(rule, **keys | {"ignore": ignore})
+    return rule
+
+
+def _mlflow(inputs: Collection[str], outputs: Collection[str]) -> EndpointRule:
+    # MLflow takes one input as a bare list whether or not its signature names it.
+    sent = ONE_INPUT + min(inputs) if len(inputs) == 1 else "$inputs"
+    return EndpointRule(
+        "**",
+        path="/invocations",
+        ready="/ping",
+        request=json.dumps({"inputs": sent}),
+        outputs={name: MLFLOW_REPLY + pointer_to([name]) for name in outputs} or None,
+    )
 
 
 def encode(case: TensorCase, target: Target) -> Encoded:

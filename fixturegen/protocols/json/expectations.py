@@ -11,7 +11,7 @@ from fixturegen.protocols.json import fields, slots
 from fixturegen.protocols.json.documents import (
     ABSENT,
     KINDS,
-    Spot,
+    Leaf,
     parse,
     place_name,
     pointer_to,
@@ -79,27 +79,27 @@ class RecordedReply(Expectation):
         table = fields.without(fields.table_of(document), self._marks)
         unlike = bool(fields.out_of_line(self._table, table))
         structure: dict[str, Mismatch] = {}
-        for spot in side_by_side([self._document, document], self._marks, everywhere=unlike):
-            if mismatch := _of_structure(spot):
-                structure.setdefault(spot.pattern, mismatch)  # once, not for each row
+        for leaf in side_by_side([self._document, document], self._marks, everywhere=unlike):
+            if mismatch := _of_structure(leaf):
+                structure.setdefault(leaf.pattern, mismatch)  # once, not for each row
         values = fields.value_mismatches(self._table, table, self.tolerance_of)
         return (*structure.values(), *values)
 
 
-def _of_structure(spot: Spot) -> Mismatch | None:
-    expected, actual = spot.values
-    if spot.mark == "ignored" or (type(expected) is type(actual) is not list):
+def _of_structure(leaf: Leaf) -> Mismatch | None:
+    expected, actual = leaf.values
+    if leaf.mark == "ignored" or (type(expected) is type(actual) is not list):
         return None
-    pointer = pointer_to(spot.path)
+    pointer = pointer_to(leaf.path)
     place = place_name(pointer)
     if actual is ABSENT:
         return Mismatch(pointer, "missing-output", f"{place} is missing")
     if expected is ABSENT:
         return Mismatch(pointer, "surplus-output", f"{place} was not expected")
-    if len(spot.kinds) > 1:
+    if len(leaf.kinds) > 1:
         problem = f"{place} is {KINDS[type(actual)]}, but {KINDS[type(expected)]} was expected"
         return Mismatch(pointer, "type-mismatch", problem)
-    if isinstance(expected, list) and not spot.mark and len(actual) != len(expected):
+    if isinstance(expected, list) and not leaf.mark and len(actual) != len(expected):
         problem = f"{place} is a list of {len(actual):,}, but one of {len(expected):,} was expected"
         return Mismatch(pointer, "shape-mismatch", problem)
     return None

@@ -78,6 +78,10 @@ class Column(Struct, frozen=True):
             return None
         return np.asarray((self.indices[:, list(wanted)] == list(wanted.values())).all(axis=1))
 
+    def equals(self, other: "Column") -> bool:
+        floats = self.values.dtype == other.values.dtype == float
+        return self.lines_up(other) and np.array_equal(self.values, other.values, equal_nan=floats)
+
     def lines_up(self, other: "Column | None") -> bool:
         """Whether it has the same kind of value at the same places."""
         if other is self:

@@ -1,4 +1,4 @@
-"""What a build says about the run as a whole: rules without effect, and strays in OUT."""
+"""Gathers a build's results, and warns of rules without effect and of strays in OUT."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -13,7 +13,7 @@ from fixturegen.protocols import NAMES, case_folder, protocol_named
 from fixturegen.store.manifest import Group, Manifest
 
 
-class Remarks:
+class Results:
     def __init__(self, config: Config, options: Options, recordings: Iterable[Manifest]) -> None:
         self._config, self._options = config, options
         self.outcomes: list[Outcome] = []

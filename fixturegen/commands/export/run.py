@@ -1,8 +1,10 @@
-"""Exports a built tree's models, one served name at a time."""
+"""Exports a built tree's models, one served name at a time, and the .proto sources."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import distribution
+from pathlib import Path
 
 from fixturegen.commands.export.destination import Files, destination
 from fixturegen.core.case import TensorCase
@@ -13,7 +15,9 @@ from fixturegen.protocols.stored import StoredModel, opened, stored_models
 from fixturegen.protocols.v2_tensors import DATATYPES
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.manifest import FILE_NAME
+from fixturegen.tensors.messages import DESCRIPTOR_SET
 
+_PACKAGE = Path(__file__).resolve().parents[2]
 _REBUILD = "Run `fixturegen build` again to repair it"
 
 
@@ -85,3 +89,17 @@ def _require_sound(versions: Sequence[StoredModel]) -> None:
             problem = f'{seen[number]} and {manifest.model} are both served as "{served.name}"'
             raise Fault("name-collision", problem, "Give one a `served_as` in a [[model]] rule")
         seen[number] = manifest.model
+
+
+def export_protos(dest: str) -> Report:
+    # A wheel has them inside the package, a checkout beside it.
+    folder = _PACKAGE / "protos" if (_PACKAGE / "protos").is_dir() else _PACKAGE.parent / "protos"
+    files = {path.name: [path.read_bytes()] for path in sorted(folder.glob("*.proto"))}
+    onnx_source = Path(str(distribution("onnx").locate_file("onnx/onnx-ml.proto"))).read_bytes()
+    # A file that is not lite may not import one that is.
+    lines = onnx_source.splitlines(keepends=True)
+    files["onnx-ml.proto"] = [line for line in lines if b"LITE_RUNTIME" not in line]
+    files[DESCRIPTOR_SET.name] = [DESCRIPTOR_SET.read_bytes()]
+    with destination(dest) as opened:
+        changed = opened.write("protos", files.items())
+    return Report(tuple(Outcome(name, "built" if changed else "unchanged") for name in files))
