@@ -8,7 +8,6 @@ import msgspec
 
 from fixturegen.config.rules import Rule
 from fixturegen.core.errors import nearest
-from fixturegen.core.secrets import is_variable
 
 PLACEHOLDERS = ("$inputs", "$rows", "$texts")
 ONE_INPUT = "$inputs."
@@ -57,6 +56,8 @@ def sends_texts(rules: Sequence[EndpointRule]) -> bool:
 
 
 def _require_template(request: str) -> None:
+    from fixturegen.core.secrets import is_variable  # its patterns would slow every start
+
     try:
         texts = list(_strings(msgspec.json.decode(request)))
     except (msgspec.DecodeError, RecursionError) as error:

@@ -36,9 +36,11 @@ from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Manifest
 from fixturegen.store.tree import Tree
+from fixturegen.triton.walk import find_served
+from fixturegen.zoo.archive import member_names
 from fixturegen.zoo.found import Zoo, ZooModel
 from fixturegen.zoo.stray_data import passed_over
-from fixturegen.zoo.walk import find_models, list_archive, require_zoo
+from fixturegen.zoo.walk import require_zoo
 
 
 def run(
@@ -107,8 +109,8 @@ class _Build:
         self.publisher = Publisher(tree, guard, console, options.check)
 
     def _walk(self, config: Config, triton: bool) -> Zoo:
-        lister = partial(self.cache.listing, lister=list_archive)
-        return find_models(self.path, config.data_owner, lister, triton=triton)
+        lister = partial(self.cache.listing, lister=member_names)
+        return find_served(self.path, config.data_owner, lister, triton=triton)
 
     def _any_models(self) -> list[ZooModel]:
         """However the zoo is read, as its settings are not known yet."""

@@ -16,6 +16,7 @@ from fixturegen.protocols.stored import StoredModel
 from fixturegen.store.hashing import StatCache, stamp_of
 from fixturegen.store.manifest import Hashes
 from fixturegen.store.origins import config_of, existing_path, read_origins
+from fixturegen.triton.config import config_of as triton_config_of
 from fixturegen.zoo.found import ZooModel, is_ort_file
 
 
@@ -62,7 +63,7 @@ class Sources:
 
 def _require_plain(model: StoredModel, found: ZooModel) -> None:
     """That it is one ONNX file, which takes the fixtures' tensors as they are."""
-    config = found.triton
+    config = triton_config_of(found)
     reshapes = config and any(port.reshape is not None for port in config.inputs + config.outputs)
     if model.keeps_state or reshapes or (config and config.members):
         problem = f"{model.id} needs its own config.pbtxt, for its sequences, steps or reshapes"

@@ -12,8 +12,8 @@ from fixturegen.core.signature import Dim, Signature
 from fixturegen.core.wording import first_few
 from fixturegen.model.graph import load_graph
 from fixturegen.report.console import printable
+from fixturegen.triton.walk import find_served
 from fixturegen.zoo.found import Zoo, ZooModel
-from fixturegen.zoo.walk import find_models
 
 _MODELS_DESCRIBED, _PORTS_LISTED = 50, 8
 _HEAD = """\
@@ -24,7 +24,7 @@ _HEAD = """\
 
 def write_starter(zoo: str) -> tuple[str, Zoo]:
     """The new config's path, and what is in the zoo."""
-    found = find_models(zoo, triton=True)
+    found = find_served(zoo, triton=True)
     # A new one in the zoo would silently take the place of one in the working folder.
     if existing := zoo_config(None, zoo).path:
         raise _taken(existing)

@@ -106,7 +106,7 @@ class _Children:
     """One for each model. Of those that are idle, the ones that were used last are kept."""
 
     def __init__(self) -> None:
-        self._launcher = Launcher("fixturegen.model.onnx_model")
+        self._launcher = Launcher("fixturegen.triton.engine")
         self._launcher.is_loading(wait=True)
         self._children: dict[str, tuple[Child, threading.Lock]] = {}
         self._users = Counter[str]()
@@ -148,11 +148,10 @@ def _run(
     outputs: Sequence[str],
     place: tuple[Sequence[Tensors], bool] | None,
 ) -> Tensors:
-    from fixturegen.model.onnx_model import open_model
-    from fixturegen.triton.engine import history
+    from fixturegen.triton.engine import history, open_as_served
 
     if not _loaded:
-        with open_model(*opening) as model:
+        with open_as_served(*opening) as model:
             if isinstance(model.runtime, Exception):
                 raise model.runtime
             _loaded.append(model.runtime)
