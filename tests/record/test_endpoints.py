@@ -12,7 +12,7 @@ import pytest
 from onnx.helper import make_node as node
 
 from fixturegen import assert_response, open_fixtures
-from tests.record.servers import json_server
+from tests.record.servers import json_server, requests_passed
 from tests.support.cli import build, fixturegen, reported
 from tests.support.servers import serving
 from tests.support.triton_zoo import save
@@ -107,7 +107,7 @@ def test_the_files_are_as_the_rules_say(out):
 def test_healthy_handlers_pass_once_they_are_ready(out):
     states = iter([(503, {}), (404, {}), {}])
     with json_server(lambda c: next(states, {}) if c.path == "/health" else handlers(c)) as server:
-        assert reported("replay", out, server.url, "--wait", 60).counts == {"passed": 4}
+        assert requests_passed(reported("replay", out, server.url, "--wait", 60)) == 4
     assert [call.path for call in server.calls[:3]] == ["/health"] * 3
 
 
@@ -160,13 +160,13 @@ def post(url, body):
 def test_serve_answers_from_fixtures_and_from_models(out):
     short = {"data": [[[0.1, -2, 3], [4, 5, 6.5]], [BIG, 7]], "top": 5, "price": "$5"}
     with serving(out) as server:
-        assert reported("replay", out, server.http, "--wait", 60).counts == {"passed": 4}
+        assert requests_passed(reported("replay", out, server.http, "--wait", 60)) == 4
         named = f"{server.http}/named?mode=full"
         assert post(named, short) == {"result": [GOOD, [BIG, 7]]}
         assert '"/top"' in post(named, short | {"top": 3})["error"]
         assert "no-fixture" in post(f"{server.http}/rows", [{"x": [1, 2, 3], "id": 1}])["error"]
     with serving(out, "--zoo", out.with_name("zoo")) as server:
-        assert reported("replay", out, server.http).counts == {"passed": 4}
+        assert requests_passed(reported("replay", out, server.http)) == 4
         reply = post(f"{server.http}/rows", [{"x": [1, 2, 3], "id": BIG + 2}])
         assert reply == [{"scores": [-1, -2, -3], "id": BIG + 2}]
         assert "float32[1,2]" in post(f"{server.http}/rows", [{"x": [1, 2], "id": 1}])["error"]
@@ -209,7 +209,7 @@ def test_texts_go_to_a_server_that_tokenises(tmp_path):
     for flags in ((), ("--check",)):
         build(tmp_path / "zoo", tmp_path / "out", "--format", "json", *flags)
     with json_server(lambda call: call.body["texts"]) as server:
-        assert reported("replay", tmp_path / "out", server.url).counts == {"passed": 1}
+        assert requests_passed(reported("replay", tmp_path / "out", server.url)) == 1
     assert server.calls[-1].body == {"texts": ['café "au" lait', "$inputs"]}
 
 
