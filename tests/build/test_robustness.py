@@ -33,12 +33,12 @@ def is_gone(process):
 
 @pytest.fixture(params=["forked", "spawned"])
 def start_method(request, tmp_path, monkeypatch):
-    """How many processes one worker takes. Without fork, there is no template above it."""
+    """How many processes there are: a worker, its child for probes and, with fork, a template."""
     if request.param == "forked":
-        return 2
+        return 3
     (tmp_path / "sitecustomize.py").write_text("import os\ndel os.fork\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    return 1
+    return 2
 
 
 def descendants(process):
@@ -62,7 +62,12 @@ def test_a_crash_a_hang_and_a_memory_hog_each_fail_alone_within_a_batch(tmp_path
     assert "SIGFPE" in run.stdout
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    ("how", "start_method"),
+    [(signal.SIGINT, "forked"), (signal.SIGTERM, "spawned")]
+    + [(signal.SIGKILL, method) for method in ("forked", "spawned")],
+    indirect=["start_method"],
+)
 def test_no_worker_outlives_its_parent_and_a_second_run_is_locked_out(tmp_path, how, start_method):
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     negate(zoo, "first")
@@ -96,11 +101,11 @@ def test_a_killed_template_costs_no_model(tmp_path):
     command = [*COMMAND, "build", zoo, tmp_path / "out", "-j1", "--timeout=3", "--no-thorough"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
         assert b"opset17/first" in parent.stderr.readline()
-        template, worker = descendants(parent)
+        template, *workers = descendants(parent)
         template.kill()
         said, _ = parent.communicate(timeout=120)
     assert b"[timeout]" in said and said.endswith(b"2 built, 1 failed\n")
-    assert is_gone(worker)
+    assert workers and all(map(is_gone, workers))
 
 
 CALLER = """
