@@ -18,8 +18,8 @@ from pathlib import Path
 
 import fixturegen
 from benchmarks.strength_faults import Fault, Memory, Run, Tensors
+from benchmarks.strength_model import ModelUnderTest
 from benchmarks.strength_server import serving
-from benchmarks.strength_subject import Subject
 
 BUILDS = ("no-thorough", "default")
 
@@ -69,19 +69,19 @@ def with_fault(fault: Fault, run: Run, memory: Memory, feed: Tensors) -> Tensors
     return fault(feed, run, memory)
 
 
-def judge(score: Score, out: Path, model: str, subject: Subject) -> None:
+def judge(score: Score, out: Path, model: str, tested: ModelUnderTest) -> None:
     # Fixtures that are not there, or that fail the engine which the faults wrap, catch nothing.
     built = (out / model).is_dir()
-    usable = built and not fails(out, model, subject.run)
+    usable = built and not fails(out, model, tested.run)
     if not usable:
         score.remarks.append(f"{model}: no fixtures that pass without a fault")
-    for group, faults in subject.faults.items():
+    for group, faults in tested.faults.items():
         for name, fault in faults.items():
-            answer = partial(with_fault, fault, subject.run, {})
+            answer = partial(with_fault, fault, tested.run, {})
             caught = usable and fails(out, model, answer)
             score.faulty[group].add(f"{model} {name}", failed=caught)
     if built:
-        for engine, run in subject.healthy.items():
+        for engine, run in tested.healthy.items():
             score.healthy[engine].add(model, failed=fails(out, model, run))
 
 
@@ -90,9 +90,9 @@ def measure(folder: Path, trees: Path, kinds: list[str]) -> dict[str, Score]:
     scores = {kind: build(zoo, trees / kind, thorough=kind == "default") for kind in kinds}
     for model in sorted(path.parent.name for path in zoo.glob("*/model.onnx")):
         print(f"serving {model}", file=sys.stderr)
-        subject = Subject(folder, model)
+        tested = ModelUnderTest(folder, model)
         for kind, score in scores.items():
-            judge(score, trees / kind, model, subject)
+            judge(score, trees / kind, model, tested)
     return scores
 
 

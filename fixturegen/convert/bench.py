@@ -7,8 +7,8 @@ from contextlib import closing
 import numpy as np
 
 from fixturegen.config.lookup import Config
-from fixturegen.convert.apart import Apart
-from fixturegen.convert.samples import find_one, sample_cases
+from fixturegen.convert.samples import sample_cases
+from fixturegen.convert.worker import Worker, find_one
 from fixturegen.core import limits
 from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.errors import Fault, UsageError
@@ -45,8 +45,8 @@ def bench(
 ) -> Report:
     require_installed(engines)
     found, rules = find_one(path, config, allow_library)
-    with closing(Apart(__name__, timeout)) as apart:
-        case_name, case = apart.call(found.path, _first_case, found, rules)
+    with closing(Worker(__name__, timeout)) as worker:
+        case_name, case = worker.call(found.path, _first_case, found, rules)
     with open_model(found, rules) as opened:
         model, graph = opened.for_case(case_name), opened.graph
     own, batched = _batch_axis(graph.signature, case)
@@ -74,8 +74,8 @@ def bench(
 
 def _first_case(found: ZooModel, config: Config) -> tuple[str, TensorCase]:
     with open_model(found, config) as model:
-        name, made = next(sample_cases(model))
-        return name, Case(detached(made.case.sample), detached(made.case.answer))
+        name, case = next(sample_cases(model))
+        return name, Case(detached(case.sample), detached(case.answer))
 
 
 def _batch_axis(signature: Signature, case: TensorCase) -> tuple[int, list[str]]:

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from fixturegen.config.rules import ToleranceRule
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
+from fixturegen.generate.bind import bind
 from fixturegen.generate.drafts import CaseRules, Draft, SourceSpec, rules_for
 from fixturegen.generate.tolerances import rules_in_data_json
 from fixturegen.model.onnx_model import Model
 from fixturegen.model.probes import Probes
+from fixturegen.zoo.data_sets import DataSet
 
 if TYPE_CHECKING:
     from fixturegen.generate.calibrate import Calibration
@@ -61,6 +63,16 @@ class BuildContext:
         return replace(rules, tolerance_rules=self._own_rules + rules.tolerance_rules)
 
     recipe = rules_for
+
+    def bind(self, data: DataSet, with_outputs: bool) -> Draft:
+        """A draft of a data set beside the model."""
+        model = self.model.for_case(data.name)
+        if model.found.triton:
+            from fixturegen.generate.served import bind_served
+
+            return bind_served(model, data, with_outputs)
+        signature = model.signature if self.verify else model.unverified_signature[0]
+        return bind(model.found.folder, data, signature, with_outputs)
 
     def make_up(self, source: SourceSpec, case: str, index: int, given: Tensors) -> Draft:
         """A draft of the user's data in `given`, and the other inputs from rules or made up."""

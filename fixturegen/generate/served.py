@@ -7,13 +7,14 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.generate.bind import bind
+from fixturegen.generate.drafts import Draft
 from fixturegen.generate.reproduce import unlifted
-from fixturegen.generate.sources.base import Draft
+from fixturegen.model.onnx_model import Model
 from fixturegen.protocols import v2
 from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import Fixture, record_of, siblings
 from fixturegen.tensors.compare import compare
-from fixturegen.triton.engine import history
+from fixturegen.triton.engine import ServedModel, history
 from fixturegen.triton.served import Served, ServedOnnx, refusal
 from fixturegen.triton.state import Moment
 from fixturegen.zoo.data_sets import DataSet
@@ -21,8 +22,10 @@ from fixturegen.zoo.data_sets import DataSet
 _REMEDY = "Record it as the server takes it, or add a [[skip]] rule"
 
 
-def bind_served(served: Served, folder: str, data_set: DataSet, with_outputs: bool) -> Draft:
+def bind_served(model: Model, data_set: DataSet, with_outputs: bool) -> Draft:
     """The data may have been recorded from the graph, or from the server."""
+    assert isinstance(model, ServedModel)
+    served, folder = model.served, model.found.folder
     place = os.path.join(folder, data_set.name)
     try:
         own = served.own if isinstance(served, ServedOnnx) else served.graph

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fixturegen.convert.apart import Apart
 from fixturegen.convert.folder import make_folder
 from fixturegen.convert.importing import examples
 from fixturegen.convert.importing.examples import Feed
@@ -13,6 +12,7 @@ from fixturegen.convert.importing.frameworks import FRAMEWORKS
 from fixturegen.convert.importing.judging import ImportRules
 from fixturegen.convert.importing.request import ImportOptions
 from fixturegen.convert.importing.sources import detect
+from fixturegen.convert.worker import Worker
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Outcome, Report
 from fixturegen.core.structs import replace
@@ -33,10 +33,10 @@ def import_model(
 
     def fill(folder: Path) -> Outcome:
         exported, warnings = _export(given, options, python, uv, folder.parent, console)
-        outcome = apart.call(f"the export of {given}", _accept, folder, dest, exported, rules)
+        outcome = worker.call(f"the export of {given}", _accept, folder, dest, exported, rules)
         return replace(outcome, warnings=(*warnings, *outcome.warnings))
 
-    with closing(Apart(f"{__package__}.accepting")) as apart:
+    with closing(Worker(f"{__package__}.accepting")) as worker:
         return make_folder(dest, fill)
 
 

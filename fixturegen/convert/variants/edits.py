@@ -10,8 +10,7 @@ from fixturegen.convert import graphs
 from fixturegen.convert.graphs import opset_of
 from fixturegen.convert.opsets import converted
 from fixturegen.convert.variants.changes import CastBefore
-from fixturegen.convert.variants.lab import Lab
-from fixturegen.convert.variants.values import limits
+from fixturegen.convert.variants.trials import Trials, limits
 from fixturegen.core.errors import UsageError, suggestion
 from fixturegen.core.tensor import BY_CODE, BY_NAME, Tensors
 from fixturegen.tensors.arrays import dtype_of
@@ -36,11 +35,11 @@ def cast_target(model: ModelProto, cast: CastBefore, where: str) -> NodeProto:
     return nodes[0]
 
 
-def insert_casts(model: ModelProto, casts: Sequence[CastBefore], lab: Lab) -> ModelProto:
+def insert_casts(model: ModelProto, casts: Sequence[CastBefore], trials: Trials) -> ModelProto:
     # All are looked at before any goes in, as an Add is invalid until both operands have theirs.
     nodes = [cast_target(model, cast, "the model after its other changes") for cast in casts]
     for node, cast in zip(nodes, casts, strict=True):
-        lab.require_fit(model, [node.input[cast.input]], BY_NAME[cast.type])
+        trials.require_fit(model, [node.input[cast.input]], BY_NAME[cast.type])
     names = graphs.Names(model)
     for node, cast in zip(nodes, casts, strict=True):
         source, to = node.input[cast.input], BY_NAME[cast.type].code

@@ -17,7 +17,7 @@ from fixturegen.convert.graphs import (
     is_op,
     opset_of,
 )
-from fixturegen.convert.variants.values import require_fit
+from fixturegen.convert.variants.trials import require_fit
 from fixturegen.core.tensor import BY_NAME
 
 _FLOAT32_LIMIT = np.finfo(np.float32).max

@@ -13,8 +13,7 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_he
 
 from fixturegen.convert import graphs
 from fixturegen.convert.graphs import STANDARD, is_op, opset_of
-from fixturegen.convert.variants.lab import Lab
-from fixturegen.convert.variants.values import converted, limits
+from fixturegen.convert.variants.trials import Trials, converted, limits
 from fixturegen.core.tensor import BY_NAME
 from fixturegen.model.graph import subgraphs
 
@@ -41,7 +40,7 @@ class _Groups:
         return self._root(member) != self._root(_WIDE)
 
 
-def to_int32(model: ModelProto, keep_io: bool, lab: Lab) -> ModelProto:
+def to_int32(model: ModelProto, keep_io: bool, trials: Trials) -> ModelProto:
     graph, types = model.graph, graphs.value_types(model)
     wide = {name for name, kind in types.items() if kind.tensor_type.elem_type == TensorProto.INT64}
     constants = _constants(model, wide)
@@ -65,7 +64,7 @@ def to_int32(model: ModelProto, keep_io: bool, lab: Lab) -> ModelProto:
     made = [name for node in graph.node for name in node.output if name in wide]
     narrow = [name for name in made if groups.is_narrow(name)]
     outputs = [] if keep_io else [value.name for value in graph.output if value.name in wide]
-    lab.require_fit(model, list(dict.fromkeys(narrow + outputs)), _INT32)
+    trials.require_fit(model, list(dict.fromkeys(narrow + outputs)), _INT32)
 
     edit = _Edit(model, constants)
     edit.narrow_producers(set(narrow))

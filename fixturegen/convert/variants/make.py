@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx import ModelProto
 
@@ -15,11 +14,10 @@ from fixturegen.config.lookup import Config
 from fixturegen.convert import graphs
 from fixturegen.convert.folder import write_cases
 from fixturegen.convert.graphs import opset_of
+from fixturegen.convert.samples import chosen_cases
 from fixturegen.convert.variants import edits, floats, integers, zipmaps
 from fixturegen.convert.variants.changes import INT8_OPSET, Changes
-from fixturegen.convert.variants.choosing import chosen_cases
-from fixturegen.convert.variants.drift import OutputDrift, measure
-from fixturegen.convert.variants.lab import Lab, saved
+from fixturegen.convert.variants.trials import OutputDrift, Trials, measure, saved
 from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import Fault, FixturegenError
 from fixturegen.core.limits import MESSAGE_BYTES
@@ -29,8 +27,8 @@ from fixturegen.model.graph import Graph, stored_tensors
 from fixturegen.model.onnx_model import Model, open_model
 from fixturegen.model.randomness import varying_outputs
 from fixturegen.model.reference import checker_complaint, load_model
-from fixturegen.tensors.arrays import to_array
 from fixturegen.tensors.compare import compare_all
+from fixturegen.tensors.noise import has_numbers
 from fixturegen.tensors.tensorproto import byte_size
 from fixturegen.zoo.found import ZooModel
 
@@ -59,30 +57,29 @@ class _Conversion:
         """The baseline's tensor for each output that is a ZipMap in the source."""
         _require_small(self._source)
         if changes.no_zipmap:
-            with self._blame("--no-zipmap failed"):
+            with self._failing_as("--no-zipmap failed"):
                 self._scores = zipmaps.expose_scores(model := self._loaded())
                 self._baseline = saved(model, folder.parent, "baseline.onnx")
             source = Model(source.found, source.config, self._baseline)
-        self._made, self._warnings = chosen_cases(source, changes)
-        cases = {name: made.case for name, made in self._made.items()}
-        self._lab = Lab(source, str(folder.parent), cases)
+        cases, self._warnings = chosen_cases(source, changes.dims, changes.static)
+        self._trials = Trials(source, str(folder.parent), cases)
 
     def _loaded(self) -> ModelProto:
-        with self._blame("the model cannot be read"):
+        with self._failing_as("the model cannot be read"):
             return graphs.normalise(load_model(self._source))
 
     def write(self, dest: str, max_drift: float | None) -> Outcome:
         bound = self._changes.default_max_drift
         model = self._edited()
-        with self._blame("the variant cannot be saved"):
+        with self._failing_as("the variant cannot be saved"):
             variant = saved(model, self._folder, "model.onnx")
         del model
         self._require_valid(variant)
-        with self._blame("ONNX Runtime cannot run the variant"):
-            cases = self._lab.run(variant, [p.name for p in variant.signature.tensor_outputs])
+        with self._failing_as("ONNX Runtime cannot run the variant"):
+            cases = self._trials.run(variant, [p.name for p in variant.signature.tensor_outputs])
         self._require_declared(variant, cases)
         if (expected := self._source_cases()) is None:
-            expected, bound = self._lab.cases, max(bound, _RECORDED_DRIFT)
+            expected, bound = self._trials.cases, max(bound, _RECORDED_DRIFT)
         bound = bound if max_drift is None else max_drift
         drifts = self._drifts(expected, cases)
         unmeasured = dict(_unmeasured(variant, cases))
@@ -108,7 +105,7 @@ class _Conversion:
         return Outcome(dest, "built", warnings=tuple(self._warnings), details=details, notes=notes)
 
     def _edited(self) -> ModelProto:
-        changes, lab = self._changes, self._lab
+        changes, trials = self._changes, self._trials
         model = self._loaded()
         labels = zipmaps.class_labels(model) if self._scores else {}
         for cast in changes.casts:
@@ -117,11 +114,11 @@ class _Conversion:
         if changes.int8 and not opset and opset_of(model) < INT8_OPSET:
             opset = INT8_OPSET
             self._notes.append(f"raised to opset {opset}, which int8 needs")
-        inputs = next(iter(lab.cases.values())).sample
+        inputs = next(iter(trials.cases.values())).sample
         wide_nodes: set[str] = set()
 
         def to_int8(model: ModelProto) -> ModelProto:
-            model, added = floats.to_int8(model, lab.scratch)
+            model, added = floats.to_int8(model, trials.scratch)
             wide_nodes.update(added)  # their integer sums are far past float16's range
             return model
 
@@ -130,16 +127,16 @@ class _Conversion:
             "--no-zipmap": changes.no_zipmap and zipmaps.without_zipmaps,
             "--opset": opset and (lambda m: edits.to_opset(m, opset)),
             "--static": changes.static and (lambda m: edits.fix_shapes(m, inputs)),
-            "--int32": changes.int32 and (lambda m: integers.to_int32(m, changes.keep_io, lab)),
+            "--int32": changes.int32 and (lambda m: integers.to_int32(m, changes.keep_io, trials)),
             "--int8": changes.int8 and to_int8,
             "--fp16": changes.fp16 and (lambda m: floats.to_fp16(m, changes.keep_io, wide_nodes)),
             "--clip-bounds": changes.clip_bounds and edits.bound_clips,
-            "--cast": changes.casts and (lambda m: edits.insert_casts(m, changes.casts, lab)),
+            "--cast": changes.casts and (lambda m: edits.insert_casts(m, changes.casts, trials)),
         }
         for flag, step in steps.items():
             if callable(step):
                 before = _outline(model)
-                with self._blame(f"{flag} failed"):
+                with self._failing_as(f"{flag} failed"):
                     model = step(model)
                     graphs.tidy(model.graph)
                 if _outline(model) == before:
@@ -148,7 +145,7 @@ class _Conversion:
         return model
 
     @contextlib.contextmanager
-    def _blame(self, what: str) -> Iterator[None]:
+    def _failing_as(self, what: str) -> Iterator[None]:
         """The converters raise all sorts of exceptions for a model that they cannot handle."""
         try:
             yield
@@ -179,15 +176,16 @@ class _Conversion:
         """The source's outputs from the same engine, so that drift is the change's alone."""
         try:
             outputs = [port.name for port in self._baseline.signature.tensor_outputs]
-            cases = self._lab.run(self._baseline, outputs)
+            cases = self._trials.run(self._baseline, outputs)
         except EngineError:
             self._notes.append("ONNX Runtime cannot run the source, so its test data stands in")
             return None
-        for name, made in self._made.items():
-            case, limits = made.case, made.tolerance
+        for name, case in self._trials.cases.items():
             self._warnings += [
                 f"the source does not reproduce its own {name}: {mismatch.message}"
-                for mismatch in compare_all(case.answer, cases[name].answer, limits, case.sample)
+                for mismatch in compare_all(
+                    case.answer, cases[name].answer, case.tolerance, case.sample
+                )
             ]
         return cases
 
@@ -222,7 +220,7 @@ def _unmeasured(variant: Graph, cases: Mapping[str, TensorCase]) -> Iterator[tup
         tensors = [case.answer[name] for case in cases.values() if name in case.answer]
         if not tensors:
             yield name, f'"{name}" is no tensor, so its drift is unknown'
-        elif not any(np.isfinite(to_array(t)).any() if t.type.inexact else t.size for t in tensors):
+        elif not any(map(has_numbers, tensors)):
             yield name, f'"{name}" is empty or not finite in every case, so its drift proves little'
 
 

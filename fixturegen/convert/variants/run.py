@@ -4,10 +4,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fixturegen.convert.apart import Apart
 from fixturegen.convert.folder import make_folder
-from fixturegen.convert.samples import find_one
 from fixturegen.convert.variants.changes import Changes
+from fixturegen.convert.worker import Worker, find_one
 from fixturegen.core.errors import UsageError
 from fixturegen.core.outcome import Outcome, Report
 from fixturegen.zoo.found import is_ort_file
@@ -29,9 +28,9 @@ def make_variant(
             problem = f"{found.path} is in ONNX Runtime's own format, which cannot be edited"
             raise UsageError("invalid-variant", problem, "Give the .onnx file that it came from")
         arguments = found, rules, changes, folder, dest, max_drift
-        return apart.call(f"the conversion of {found.path}", _convert, *arguments)
+        return worker.call(f"the conversion of {found.path}", _convert, *arguments)
 
-    with closing(Apart(f"{__package__}.make", timeout)) as apart:
+    with closing(Worker(f"{__package__}.make", timeout)) as worker:
         return make_folder(dest, fill)
 
 

@@ -30,17 +30,7 @@ class Recorded(Source, frozen=True):
         return self.data.fault
 
     def drafts(self, context: "BuildContext") -> Iterator[Draft]:
-        from fixturegen.generate.bind import bind
-
-        model = context.model.for_case(self.name)
-        with_outputs = context.rules_for(self).rule.outputs != "computed"
-        if model.served:
-            from fixturegen.generate.served import bind_served
-
-            yield bind_served(model.served, model.found.folder, self.data, with_outputs)
-        else:
-            signature = model.signature if context.verify else model.unverified_signature[0]
-            yield bind(model.found.folder, self.data, signature, with_outputs)
+        yield context.bind(self.data, context.rules_for(self).rule.outputs != "computed")
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:

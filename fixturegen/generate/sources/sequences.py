@@ -43,26 +43,28 @@ class Sequences(Source, frozen=True):
     def keys(self) -> tuple[str, ...]:
         return ("dims", "inputs")
 
-    def drafts(self, shop: "BuildContext") -> Iterator[Draft]:
+    def drafts(self, context: "BuildContext") -> Iterator[Draft]:
         from fixturegen.model.engine import EngineError
 
         try:
-            made = [self._sequence(shop, number) for number in range(len(_LENGTHS))]
+            made = [self._sequence(context, number) for number in range(len(_LENGTHS))]
         except (Fault, EngineError) as error:  # its other cases may have real data, and be sound
-            shop.warnings.append(f"no sequence of several requests could be made up\n{error}")
+            context.warnings.append(f"no sequence of several requests could be made up\n{error}")
             return
         for turns in made:
             yield from turns
 
-    def _sequence(self, shop: "BuildContext", number: int) -> list[Draft]:
+    def _sequence(self, context: "BuildContext", number: int) -> list[Draft]:
         name, length, drafts = f"sequence_{number}", _LENGTHS[number], []
         for index in range(length):
             seed = _STRIDE * (1 + sum(_LENGTHS[:number]) + index)
-            draft = shop.make_up(self, f"{name}_turn_{index}", seed, {})
+            draft = context.make_up(self, f"{name}_turn_{index}", seed, {})
             purpose = f"This case is request {index + 1} of {length} in a sequence."
             drafts.append(replace(draft, purpose=purpose, traits=_LATER_TURN if index else {}))
         turns = as_sequence(name, drafts)
-        shop.model.run({**turns[-1].inputs, **turns[-1].unsent})  # none is of use without the rest
+        context.model.run(
+            {**turns[-1].inputs, **turns[-1].unsent}
+        )  # none is of use without the rest
         return turns
 
 

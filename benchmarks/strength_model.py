@@ -20,7 +20,7 @@ VISIBLE = 0.02
 """A fault shows if it moves a value by more than this share of its output's largest."""
 
 
-class Subject:
+class ModelUnderTest:
     def __init__(self, folder: Path, name: str) -> None:
         self._path = folder / "zoo" / name / "model.onnx"
         self._witnesses = [load(file) for file in sorted(folder.glob(f"witness/{name}/*.npz"))]
