@@ -13,9 +13,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fixturegen.core import files as file_kinds
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault, suggestion, unreadable
+from fixturegen.core.files import checked_head, other_kind
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import BY_NAME, FileSpan, Tensor, describe
@@ -104,13 +104,11 @@ def _label(path: str, key: str) -> str:
 @contextmanager
 def _opened(path: str, suffix: str, magic: bytes) -> Iterator[IO[bytes]]:
     """Open a file. A sign of damage inside the block becomes a Fault on it."""
+    head = checked_head(path)
     try:
+        if not head.startswith(magic):
+            raise ValueError(f"it is {other_kind(head) or 'another kind of file'}")
         with open(path, "rb") as file:
-            head = file.read(file_kinds.HEAD_BYTES)
-            file_kinds.require_content(path, head)
-            if not head.startswith(magic):
-                raise ValueError(f"it is {file_kinds.other_kind(head) or 'another kind of file'}")
-            file.seek(0)
             yield file
     except OSError as error:
         raise unreadable(path, error) from error

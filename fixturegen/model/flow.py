@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from fixturegen.core.signature import Dim
 from fixturegen.core.tensor import BY_CODE, BY_NAME, STRING, Tensor
-from fixturegen.model.graph import Graph, subgraphs
+from fixturegen.model.graph import Graph, declared_shape, subgraphs
 from fixturegen.tensors.arrays import Array, to_array
 from fixturegen.tensors.tensorproto import parse_tensor
 
@@ -125,12 +125,8 @@ class Flow:
         names = {**outer, **{name: f"{prefix}{name}" for name in own if name}}
         self._stored.update({names.get(weight.name, ""): weight for weight in weights})
         for value in (*body.value_info, *body.output, *body.input):
-            if hasattr(value, "type") and value.type.tensor_type.HasField("shape"):
-                self._declared[names.get(value.name, value.name)] = tuple(
-                    dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0
-                    else dim.dim_param or None
-                    for dim in value.type.tensor_type.shape.dim
-                )  # fmt: skip
+            if hasattr(value, "type") and (shape := declared_shape(value)) is not None:
+                self._declared[names.get(value.name, value.name)] = shape
         for node in body.node:
             self._add_node(node, names, arguments, calls)
         return [names.get(n, n) for n in inputs], [names.get(n, n) for n in outputs]

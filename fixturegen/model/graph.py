@@ -8,9 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from fixturegen.core import files as file_kinds
 from fixturegen.core.errors import Fault
-from fixturegen.core.files import checked_head
+from fixturegen.core.files import checked_head, other_kind
 from fixturegen.core.signature import Dim, Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import BY_CODE
@@ -128,20 +127,20 @@ def _port(value: Any) -> Port:
         raise ValueError("the name of an input or output is not UTF-8")
     if (kind := declared.WhichOneof("value")) not in (None, "tensor_type"):
         return Port(name, None, None, kind.removesuffix("_type"))
-    tensor = declared.tensor_type
-    if (code := tensor.elem_type) and code not in BY_CODE:
+    if (code := declared.tensor_type.elem_type) and code not in BY_CODE:
         raise ValueError(f'"{name}" has the unknown element type {code}')
-    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Port(name, BY_CODE[code].name if code else None, shape)
+    return Port(name, BY_CODE[code].name if code else None, declared_shape(value))
+
+
+def declared_shape(value: Any) -> tuple[Dim, ...] | None:
+    tensor = value.type.tensor_type
+    return tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
 def _dim(dim: Any) -> Dim:
     if (size := dim.dim_value) or dim.HasField("dim_value"):
         return size if size >= 0 else None
     return dim.dim_param if isinstance(dim.dim_param, str) and dim.dim_param else None
-
-
-_MAGIC = b"ORTM"
 
 
 @contextmanager
@@ -156,8 +155,8 @@ def as_onnx(path: str) -> Iterator[str]:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.optimized_model_filepath = os.path.join(scratch, "model.onnx")
         try:
-            if head[4:8] != _MAGIC:
-                raise ValueError(f"it is {file_kinds.other_kind(head) or 'another kind of file'}")
+            if head[4:8] != b"ORTM":
+                raise ValueError(f"it is {other_kind(head) or 'another kind of file'}")
             ort.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=False)
         except Exception as error:
             problem = f"ONNX Runtime cannot load {path}: {EngineError(error)}"
