@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sized
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -54,7 +54,7 @@ class ZooModel(Struct, frozen=True):
     data_sets: tuple[DataSet, ...] = ()
     side_files: tuple[str, ...] = ()
     archive: str | None = None
-    triton: Any = None
+    triton: ServerConfig | None = None
     repository: str = ""
     """Where the paths in `triton` start."""
 

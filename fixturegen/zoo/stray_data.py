@@ -1,7 +1,6 @@
 """Finds test data that lies beside a model, under a name that makes it no data set."""
 
 import os
-import zipfile
 from collections.abc import Callable
 
 from fixturegen.core.signature import Signature
@@ -24,6 +23,8 @@ def passed_over(
 
 
 def _keys(path: str) -> set[str]:
+    import zipfile  # late, as few models have an .npz beside them
+
     try:
         with zipfile.ZipFile(path) as archive:
             return {name.removesuffix(".npy") for name in archive.namelist()}

@@ -36,22 +36,9 @@ Lister = Callable[[str], list[str]]
 """The files in an archive."""
 
 
-list_archive = member_names
-
-
-def find_models(
-    path: str,
-    choose: Chooser = lambda ids: None,
-    lister: Lister = member_names,
-    *,
-    triton: bool = False,
-) -> Zoo:
-    """`path` is a folder, a model or an archive."""
-    if triton:
-        from fixturegen.triton.walk import find_served
-
-        return find_served(path, choose, lister)
-    return Walk(choose, lister).find(path)
+def find_models(path: str, choose: Chooser = lambda ids: None) -> Zoo:
+    """`path` is a folder, a model or an archive. No server's config is read."""
+    return Walk(choose, member_names).find(path)
 
 
 def require_zoo(path: str) -> None:
