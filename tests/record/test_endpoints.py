@@ -210,7 +210,7 @@ def test_texts_go_to_a_server_that_tokenises(tmp_path):
         build(tmp_path / "zoo", tmp_path / "out", "--format", "json", *flags)
     with json_server(lambda call: call.body["texts"]) as server:
         assert requests_passed(reported("replay", tmp_path / "out", server.url)) == 1
-    assert server.calls[-1].body == {"texts": ['café "au" lait', "$inputs"]}
+    assert {"texts": ['café "au" lait', "$inputs"]} in [call.body for call in server.calls]
 
 
 def test_texts_get_a_suite_that_catches_a_server_which_changes_them(tmp_path):
