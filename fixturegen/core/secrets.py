@@ -62,6 +62,11 @@ _ASSIGNED = re.compile(
     r"""(?:(?:Bearer|Basic|Token) )?((?=[^\s"',;&\\]{0,40}\d)[^\s"',;&\\<>()\[\]{}]{8,512}))""",
     re.A,
 )
+# A file of settings shows where a value ends, so there a password needs no digit.
+_QUOTED_SETTING = re.compile(r"""(?<![\w-])([\w-]{2,64})["']?[ \t]*[:=]\s*(["'])(.{0,512}?)\2""")
+_BARE_SETTING = re.compile(
+    r"""^[ \t]*(?:export |- )?([\w.-]{2,64})[ \t]*[:=][ \t]*([^\s"'#{\[|>].{0,511})""", re.M
+)
 _SECRET_FILE = re.compile(
     r"\.env(\..*)?|.*\.(env|jks|key|keystore|p12|pfx)|[._](netrc|npmrc|pypirc|pgpass|htpasswd)"
     r"|id_(rsa|dsa|ecdsa|ed25519)|kubeconfig|(.*[._-])?(credentials?|secrets?)(\.\w+)?|\.?token(\.txt)?"
@@ -233,7 +238,18 @@ def is_secret_file(name: str, content: bytes) -> bool:
     if _SECRET_FILE.fullmatch(name.lower()) and ending not in ("py", "onnx"):
         return True
     lone = text.strip() if len(text.split(maxsplit=1)) == 1 else ""
-    return bool(secrets_in_text(text)) or is_secret(lone, stem or ending, data=True)
+    pairs = [(stem or ending, lone), *_settings(text, bare=ending != "py")]
+    return bool(secrets_in_text(text)) or any(is_secret(v, key, data=True) for key, v in pairs)
+
+
+def _settings(text: str, bare: bool) -> Iterator[tuple[str, str]]:
+    """Names and values, as JSON, YAML, TOML and shells write them. In code, a bare one is none."""
+    pairs = [(name, value) for name, _, value in _QUOTED_SETTING.findall(text)]
+    for name, value in pairs + (_BARE_SETTING.findall(text) if bare else []):
+        value = value.partition(" #")[0].strip()
+        # A vocabulary gives the word "password" a number, and a manual says "YOUR_API_KEY".
+        if len(value) >= TELLING and not re.fullmatch(r"\d{,7},?|(?i:your).*", value):
+            yield name, value
 
 
 def masked(text: str, secrets: Iterable[str] = (), shortest: int = 1) -> str:

@@ -172,6 +172,8 @@ def test_no_credential_is_copied(project):
     token, beside = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3o", zoo / "opset17/a"
     (beside / "credentials.json").write_text("{}")
     (beside / "deploy.sh").write_text(f"export HF_TOKEN={token}\n")
+    (beside / "db.json").write_text('{"password": "correct-horse-battery"}')
+    (beside / "db.yaml").write_text("password: correct-horse-battery\n")
     (beside / "notes.txt").write_text("none yet")
     assert "deploy.sh is not copied" in build(zoo, out, "--copy-model", "--strict").stderr
     assert build(zoo, out, "--check").counts == {"unchanged": 3}

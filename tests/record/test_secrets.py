@@ -97,6 +97,18 @@ def test_files():
         ("README.md", b"log in with hf_" + b"x" * 30, False),
         ("tokenizer.json", json.dumps(vocabulary).encode(), False),
         ("tokens.txt", b"password 1\ntoken 2\n", False),
+        ("db.json", b'{"user": "", "password": "correct-horse-battery"}', True),
+        ("db.yaml", b"db:\r\n  password: correct horse battery  # mine\r\n", True),
+        ("run.sh", b"export DB_PASSWORD=swordfish", True),
+        ("client.py", b"connect(api_key='swordfish')", True),
+        ("handler.py", b"password = arguments.password\napi_key: str = ''", False),
+        (
+            "db.yaml",
+            b"password: ${PASSWORD}\napi_key: null\nauth: required\npasswd:\n  x: 1",
+            False,
+        ),
+        ("vocab.yml", b"password: 20786\n", False),
+        ("README.md", b'api_key="YOUR_API_KEY"', False),
         ("model.sha256", DIGEST.encode(), False),
     ):
         assert secrets.is_secret_file(name, content) == expected, name
