@@ -431,16 +431,17 @@ def test_build_leaves_a_recording_alone(made, out):
     assert tree(out / "rank") == tree(made.out / "rank")
 
 
-def test_a_file_as_windows_saves_it_gives_the_same_recording(tmp_path):
+def test_a_file_from_windows_or_from_a_chat_gives_the_same_recording(tmp_path):
     lines = ['{"text": "é\u2028"}', f'{{"n": {BIG}, "x": 1.10}}']
     (tmp_path / "plain").write_bytes("\n".join(lines).encode())
     (tmp_path / "windows").write_bytes(("\r\n" + "\r\n \r\n".join(lines)).encode("utf-16"))
+    (tmp_path / "chat").write_bytes("\n".join(["```jsonl", *lines, "```"]).encode())
     with json_server(lambda call: call.body) as server:
-        for name in ("plain", "windows"):
+        for name in ("plain", "windows", "chat"):
             out = tmp_path / f"{name}.out"
             fixturegen("record", f"{server.url}/p/", out, "--requests", tmp_path / name)
     assert {call.path for call in server.calls} == {"/p/"}
-    assert tree(tmp_path / "plain.out") == tree(tmp_path / "windows.out")
+    assert tree(tmp_path / "plain.out") == tree(tmp_path / "windows.out") == tree(out)
     assert (out / "p/request_1/json/request.json").read_text() == lines[1]
     assert open_fixtures(out)[1].outputs["/n"].item() == BIG
 

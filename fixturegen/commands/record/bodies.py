@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.files import require_content
-from fixturegen.core.text import decode_text
+from fixturegen.core.text import decode_text, unfenced
 from fixturegen.protocols.json.documents import parse
 
 MOST_BYTES = 256 * 2**20
@@ -49,7 +49,7 @@ def _lines(path: str) -> list[tuple[int, str]]:
     try:
         if os.path.getsize(path) > MOST_BYTES:
             raise Fault("too-large", f"{path} is over {MOST_BYTES >> 20} MiB", "Use fewer bodies")
-        text = io.StringIO(decode_text(Path(path).read_bytes()), newline=None)
+        text = io.StringIO(unfenced(decode_text(Path(path).read_bytes())), newline=None)
     except OSError as error:
         raise unreadable(path, error) from error
     except UnicodeError as error:
