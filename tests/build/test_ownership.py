@@ -121,27 +121,29 @@ def test_what_is_not_fetched_costs_no_fixture(tmp_path):
     assert tree(out) == before
 
 
-def test_only_a_model_of_which_nothing_is_left_is_pruned(tmp_path):
+def test_only_a_model_whose_folder_is_deleted_is_pruned(tmp_path):
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     nested = ("emptied", "dvc", "as_a_whole", "module/net", "deleted", "v1", "v1.5", "grown")
     for name in nested:
         data_zoo.model(zoo / name)
-    for name in ("a", "b", "pointer", "deleted"):
-        write(zoo / f"flat/{name}.onnx", (zoo / "dvc/model.onnx").read_bytes())
+    flat = {"flat/pointer", "flat/deleted", "pair/b", "all/a", "all/b"}
+    for name in (*flat, "flat/a", "flat/b", "pair/a", "named/named", "gone/a", "gone/b"):
+        write(zoo / f"{name}.onnx", (zoo / "dvc/model.onnx").read_bytes())
+    write(zoo / "all/README.md", "Two models")
     build(zoo, out)
-    for name in ("emptied/model.onnx", "dvc/model.onnx", "flat/pointer.onnx", "flat/deleted.onnx"):
+    for name in ("emptied/model.onnx", "dvc/model.onnx", *(f"{name}.onnx" for name in flat)):
         (zoo / name).unlink()
-    for name in ("as_a_whole", "module/net", "deleted", "v1"):
+    for name in ("as_a_whole", "module/net", "deleted", "v1", "named", "gone"):
         shutil.rmtree(zoo / name)
     for name in ("dvc/model.onnx.dvc", "as_a_whole.dvc", "flat/pointer.onnx.dvc"):
         write(zoo / name, "outs: []")
     shutil.copy(zoo / "grown/model.onnx", zoo / "grown/small.onnx")
-    kept = {"emptied", "dvc", "as_a_whole", "module/net", "flat/pointer"}
+    kept = {"emptied", "dvc", "as_a_whole", "module/net", *flat}
     run = build(zoo, out, expect=1)
     failed = {name: r["code"] for name, r in run.results.items() if r["status"] == "failed"}
     assert failed == dict.fromkeys(kept, "missing-model")
     models = {case.rpartition("/")[0] for case in written_cases(out)}
-    assert models == kept | {"v1.5", "flat/a", "flat/b", "grown/model", "grown/small"}
+    assert models == kept | {"v1.5", "flat/a", "flat/b", "pair", "grown/model", "grown/small"}
     rules(zoo, 'skip = [{match = "dvc", reason = "retired"}]')
     for name in kept - {"dvc"}:
         shutil.rmtree(out / name)

@@ -1,7 +1,7 @@
 """Tells what the user took out of a zoo from what is only not there.
 
-A fixture goes when nothing is left of what it was made from. A pointer, an empty folder or a
-file that no rule names any more keeps it, and fails the run.
+A model goes with its folder, and a case when nothing is left of what it was made from. A pointer,
+a folder without its model or a file that no rule names any more keeps it, and fails the run.
 """
 
 import os
@@ -51,11 +51,26 @@ class Pruning:
         place = os.path.join(self._path, old.model)
         if old.model == os.path.basename(os.path.abspath(self._path)) and not os.path.isdir(place):
             place = self._path
-        if any(os.path.abspath(f"{place}/{name}") in self._model_files for name in old.sources):
-            return None  # it has another id, since a model was put beside it
-        if left := _left_of(place, self._model_files):
+        files = [os.path.abspath(f"{place}/{name}") for name in old.sources]
+        above, last = os.path.split(place)
+        # Among several in a folder, a model has its file's name as the end of its id.
+        flat = [name for name in old.sources if name.lower() in _file_names(last)]
+        files += [os.path.abspath(f"{above}/{name}") for name in flat]
+        if not self._model_files.isdisjoint(files):
+            return None  # it has another id, since a model came or went beside it
+        left = _left_of(place, self._model_files)
+        if not left and flat and os.path.isdir(above) and not self._holds_only_folders(above):
+            left = above
+        if left:
             return self._kept(old, "missing-model", f"the model is not there, but {left} is")
         return None
+
+    def _holds_only_folders(self, folder: str) -> bool:
+        """Whether its models all have folders, so that NAME.onnx will have been in one too."""
+        start = os.path.join(os.path.abspath(folder), "")
+        paths = (os.path.abspath(model.path) for model in self._zoo.models)
+        below = [path.removeprefix(start) for path in paths if path.startswith(start)]
+        return bool(below) and all(os.sep in path for path in below)
 
     def case_fault(self, job: Job, sources: list[Source], old: Manifest) -> Fault | None:
         """Why a model must stay as it is, now that nothing makes some of its cases."""
@@ -87,6 +102,10 @@ class Pruning:
         folder = os.path.join(self._out, old.model)
         remedy = f"Bring it back. If it is meant to go, delete {folder} or add a [[skip]] rule"
         return Fault(code, f"{problem}. The fixtures are kept", remedy)
+
+
+def _file_names(stem: str) -> tuple[str, ...]:
+    return f"{stem.lower()}.onnx", f"{stem.lower()}.ort"
 
 
 def _cases_of(sources: list[Source], old: Manifest) -> set[str]:
