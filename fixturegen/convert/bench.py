@@ -19,7 +19,7 @@ from fixturegen.model.engine import EngineError, require_installed
 from fixturegen.model.isolated import Isolated, stop_all
 from fixturegen.model.onnx_model import open_model
 from fixturegen.report.console import Console
-from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.tensors.arrays import take_rows
 from fixturegen.tensors.spans import detached
 from fixturegen.zoo.found import ZooModel
 
@@ -59,7 +59,8 @@ def bench(
         engine = Isolated(name, model, timeout)
         for size in sizes:
             result_id = f"{name}/batch_{size}"
-            inputs = _resized(case.sample, batched, size)
+            # The case's own samples, as made-up values can take other paths through a model.
+            inputs = take_rows(case.sample, dict.fromkeys(batched, 0), np.arange(size) % own)
             try:
                 seconds = engine.time(inputs, list(case.answer), warmup + runs)[warmup:]
                 results.append(_timed(result_id, name, size, inputs, seconds))
@@ -106,13 +107,6 @@ def _require_batch(path: str, inputs: Tensors, batched: list[str], own: int, siz
             f"the limit is {limits.SYNTHETIC_BYTES:,}"
         )
         raise UsageError("too-large", problem, "Lower --batch")
-
-
-def _resized(inputs: Tensors, batched: list[str], size: int) -> Tensors:
-    """Repeats the case's own samples, as made-up values can take other paths through a model."""
-    arrays = {name: to_array(inputs[name]) for name in batched}
-    rows = {name: from_array(array[np.arange(size) % len(array)]) for name, array in arrays.items()}
-    return {**inputs, **rows}
 
 
 def _timed(

@@ -25,8 +25,8 @@ def drafts_from(
     source: SourceSpec,
     companions: Mapping[str, str],
     read: Callable[[Intake], Iterator[Batch]],
-    own_keys: Mapping[str, Any] = {},
-    neighbours: Sequence[str] = (),
+    own_keys: Mapping[str, Any],
+    neighbours: Sequence[str],
 ) -> Iterator[tuple[Draft, Batch]]:
     rules, signature = context.rules_for(source), context.model.graph.signature
     rule = replace(rules.rule, **own_keys)

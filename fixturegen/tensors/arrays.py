@@ -1,13 +1,13 @@
 """Tensors to NumPy arrays and back, bit for bit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from fixturegen.core.tensor import BY_NAME, STRING, Buffer, ElementType, Tensor
+from fixturegen.core.tensor import BY_NAME, STRING, Buffer, ElementType, Tensor, Tensors
 from fixturegen.tensors.spans import chunks, whole
 
 Array = npt.NDArray[Any]
@@ -79,6 +79,15 @@ def _utf8(text: object) -> bytes:
     if isinstance(text, str):
         return text.encode("utf-8", "surrogateescape")
     raise ValueError(f"an object array holds {type(text).__name__}, not strings")
+
+
+def take_rows(tensors: Tensors, axes: Mapping[str, int], rows: npt.ArrayLike) -> Tensors:
+    """A batch of these rows, along each tensor's axis. A tensor that has none stays as it is."""
+    picks = np.asarray(rows, np.intp)
+    return {
+        name: from_array(to_array(tensor).take(picks, axes[name])) if name in axes else tensor
+        for name, tensor in tensors.items()
+    }
 
 
 def widened(values: Array, element: ElementType) -> Array:

@@ -1,6 +1,6 @@
 """The user's own files, which a `data` rule names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from fixturegen.generate.sources.synthetic import Synthetic
 from fixturegen.zoo.found import ZooModel
 
 if TYPE_CHECKING:
-    from fixturegen.data.batches import Batch
+    from fixturegen.data.batches import Batch, Intake
     from fixturegen.generate.context import BuildContext
 
 _READING_KEYS = ("columns", "batch", "tokenizer", "prepare")
@@ -35,9 +35,9 @@ class Data(Source, frozen=True):
     """Where a later rule with other `data` would overrule the one that names these files."""
     neighbours: tuple[str, ...] = ()
 
-    @property
-    def is_group(self) -> bool:
-        return True
+    is_group = True
+    # Not `data` itself: one more file in its list is no reason to rebuild the others.
+    keys = ("dims", "inputs", "columns", "batch", "prepare", "steps", "carry")
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -46,11 +46,6 @@ class Data(Source, frozen=True):
     @property
     def config_files(self) -> tuple[str, ...]:
         return (*self.paths, *self.companions.named.values())
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        # Not `data` itself: one more file in its list is no reason to rebuild the others.
-        return ("dims", "inputs", "columns", "batch", "prepare", "steps", "carry")
 
     @property
     def settings(self) -> object:
@@ -63,13 +58,17 @@ class Data(Source, frozen=True):
     def drafts(self, context: "BuildContext") -> Iterator[Draft]:
         return (draft for draft, _ in self.with_batches(context))
 
-    def with_batches(self, context: "BuildContext") -> Iterator[tuple[Draft, "Batch"]]:
+    def with_batches(
+        self, context: "BuildContext", read: Callable[["Intake"], Iterator["Batch"]] | None = None
+    ) -> Iterator[tuple[Draft, "Batch"]]:
+        """`read` stands in for the reader of its files."""
         from fixturegen.generate.feeding import drafts_from
 
         model = context.model
         companions = self.companions.paths(model.found, model.config)
         paths = [model.config.resolve(path) for path in self.paths]
-        read, near = partial(self.kind.read, paths), [*map(model.config.resolve, self.neighbours)]
+        near = [*map(model.config.resolve, self.neighbours)]
+        read = read or partial(self.kind.read, paths)
         return drafts_from(context, self, companions, read, dict(self.own_keys), near)
 
 

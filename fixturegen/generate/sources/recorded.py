@@ -17,13 +17,11 @@ if TYPE_CHECKING:
 class Recorded(Source, frozen=True):
     data: DataSet
 
+    keys = ("outputs",)
+
     @property
     def files(self) -> tuple[str, ...]:
         return self.data.files
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return ("outputs",)
 
     @property
     def fault(self) -> Fault | None:

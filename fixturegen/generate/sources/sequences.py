@@ -9,6 +9,7 @@ from fixturegen.core.case import Turn
 from fixturegen.core.errors import Fault
 from fixturegen.core.structs import replace
 from fixturegen.generate.sources.base import Draft, Source
+from fixturegen.model.engine import EngineError
 from fixturegen.zoo.found import ZooModel
 
 if TYPE_CHECKING:
@@ -35,17 +36,10 @@ def as_sequence(name: str, drafts: Sequence[Draft]) -> list[Draft]:
 
 
 class Sequences(Source, frozen=True):
-    @property
-    def is_group(self) -> bool:
-        return True
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return ("dims", "inputs")
+    is_group = True
+    keys = ("dims", "inputs")
 
     def drafts(self, context: "BuildContext") -> Iterator[Draft]:
-        from fixturegen.model.engine import EngineError
-
         try:
             made = [self._sequence(context, number) for number in range(len(_LENGTHS))]
         except (Fault, EngineError) as error:  # its other cases may have real data, and be sound

@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 class Steps(Source, frozen=True):
     start: Source
 
-    @property
-    def is_group(self) -> bool:
-        return True
+    is_group = True
 
     @property
     def files(self) -> tuple[str, ...]:

@@ -15,13 +15,8 @@ if TYPE_CHECKING:
 class Synthetic(Source, frozen=True):
     index: int
 
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return ("dims", "inputs")
-
-    @property
-    def purpose(self) -> str:
-        return "This case is an ordinary request, made up from the graph and the rules."
+    keys = ("dims", "inputs")
+    purpose = "This case is an ordinary request, made up from the graph and the rules."
 
     def drafts(self, context: "BuildContext") -> Iterator[Draft]:
         yield context.make_up(self, self.name, self.index, {})

@@ -1,6 +1,7 @@
 """A suite of texts, for a server that is sent `$texts` and so does its own tokenising."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from fixturegen.config.endpoint_rule import sends_texts
@@ -79,11 +80,8 @@ class Texts(Data, frozen=True):
                 yield replace(draft, purpose=purpose, traits=traits, warnings=[])
 
     def _drafts_of(self, context: "BuildContext", probe: _Probe) -> Iterator[Draft]:
-        from fixturegen.generate.feeding import drafts_from
-
-        companions = self.companions.paths(context.model.found, context.model.config)
         named = replace(self, name=f"texts_{probe.name}")
-        made = drafts_from(context, named, companions, lambda intake: _uncut(probe.texts, intake))
+        made = named.with_batches(context, partial(_uncut, probe.texts))
         try:
             yield from (draft for draft, _ in made)
         except Fault as fault:

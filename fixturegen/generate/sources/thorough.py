@@ -21,9 +21,7 @@ _GIVEN = 8  # cases that are looked at
 class Thorough(Source, frozen=True):
     others: tuple[Source, ...]
 
-    @property
-    def is_group(self) -> bool:
-        return True
+    is_group = True
 
     @property
     def files(self) -> tuple[str, ...]:

@@ -135,9 +135,7 @@ class Columns:
         for leaves in self._trees:
             unused = list(range(len(rows)))
             # Far apart in turn, so that a tree with too many leaves is still covered all over.
-            for leaf in (
-                sorted(leaves, key=lambda bounds: len(bounds)) if len(leaves) > most else leaves
-            ):
+            for leaf in sorted(leaves, key=len) if len(leaves) > most else leaves:
                 fits = (at for at in unused if _within(rows[at], leaf) is not None)
                 if (at := next(fits, None)) is not None:
                     rows[at] = _within(rows[at], leaf) or {}

@@ -12,7 +12,7 @@ from fixturegen.generate.suite.axes import Axes
 from fixturegen.generate.synthesis.search import TensorOracle
 from fixturegen.model.engine import EngineError
 from fixturegen.processes.child import Died
-from fixturegen.tensors.arrays import Array, from_array, to_array
+from fixturegen.tensors.arrays import from_array, take_rows, to_array
 from fixturegen.tensors.compare import compare
 
 _NAMED = 8
@@ -112,13 +112,10 @@ def _differs(case: TensorCase, name: str, first: Tensor) -> bool:
 
 def batch_dependent(case: TensorCase, axes: Axes, oracle: TensorOracle) -> list[str]:
     """The outputs in which a row of this batch, sent alone, gets another result."""
-    places = {name: axes.batch_place(name) for name in case.sample}
-    rows = next(case.sample[name].shape[at] for name, at in places.items() if at is not None)
+    places, rows = _batch_of(case, axes)
     found: set[str] = set()
     for row in range(rows):
-        inputs = {
-            name: _picked(tensor, [row], places[name]) for name, tensor in case.sample.items()
-        }
+        inputs = take_rows(case.sample, places, [row])
         try:
             alone = oracle(inputs)
         except (EngineError, Died):
@@ -128,7 +125,7 @@ def batch_dependent(case: TensorCase, axes: Axes, oracle: TensorOracle) -> list[
             sizes = list(zip(whole.shape, part.shape, strict=False))
             changed = [pair for pair in sizes if pair[0] != pair[1]]
             if len(whole.shape) == len(part.shape) and changed == [(rows, 1)]:
-                own = _picked(whole, [row], sizes.index((rows, 1)))
+                own = take_rows({name: whole}, {name: sizes.index((rows, 1))}, [row])[name]
                 if compare(name, own, part, _doubled(limit), inputs):
                     found.add(name)
     return sorted(found)
@@ -138,14 +135,13 @@ def batch_axes(
     case: TensorCase, axes: Axes, oracle: TensorOracle, most_rows: int | None
 ) -> BatchAxes | None:
     """None unless batches made of the case's rows give just those rows of its outputs."""
-    places = {name: at for name in case.sample if (at := axes.batch_place(name)) is not None}
-    rows = next(case.sample[name].shape[at] for name, at in places.items())
+    places, rows = _batch_of(case, axes)
     if not rows or any(limit.float16 and limit.float16.ties for limit in case.tolerance.values()):
         return None
     count = rows + 1 if rows != most_rows else rows - 1
     found: dict[str, int] = {}
     for picks in (np.arange(count)[::-1] % rows, np.zeros(count, int)):
-        inputs = {n: _picked(t, picks, places.get(n)) for n, t in case.sample.items()}
+        inputs = take_rows(case.sample, places, picks)
         try:
             outputs = oracle(inputs)
         except (EngineError, Died):
@@ -157,15 +153,18 @@ def batch_axes(
                 found[name] = sizes.index((rows, count))
             if limit.columns and found.get(name) == len(whole.shape) + limit.axis:
                 return None
-            if compare(name, _picked(whole, picks, found.get(name)), got, _doubled(limit), inputs):
+            expected = take_rows({name: whole}, found, picks)[name]
+            if compare(name, expected, got, _doubled(limit), inputs):
                 return None
     return BatchAxes(places, found) if found else None
+
+
+def _batch_of(case: TensorCase, axes: Axes) -> tuple[dict[str, int], int]:
+    """The batch axis of each input that has one, and the number of rows."""
+    places = {name: at for name in case.sample if (at := axes.batch_place(name)) is not None}
+    return places, next(case.sample[name].shape[at] for name, at in places.items())
 
 
 def _doubled(limit: Tolerance) -> Tolerance:
     """For two results that each have their noise."""
     return replace(limit, atol=2 * limit.atol, columns=tuple(2 * atol for atol in limit.columns))
-
-
-def _picked(tensor: Tensor, rows: Array | list[int], place: int | None) -> Tensor:
-    return tensor if place is None else from_array(to_array(tensor).take(rows, place))
