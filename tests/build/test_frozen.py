@@ -79,5 +79,5 @@ def test_a_better_guess_at_inputs_fails_no_check(tmp_path):
     given = FROZEN / "format-1/zoo", tmp_path / "out", "--only=lookup"
     build(*given)
     assert build(*given, "--check", env=changed).counts == {"unchanged": 2}
-    with pytest.raises(AssertionError, match=r"fixturegen\.cases\.synthesis"):
+    with pytest.raises(AssertionError, match=r"fixturegen\.generate\.synthesis"):
         build(*given, "--force", env=changed)
