@@ -42,12 +42,7 @@ class Model:
     served: Any = None
 
     def __init__(
-        self,
-        found: ZooModel,
-        config: Config,
-        graph: Graph,
-        case: str | None = None,
-        served: Any = None,
+        self, found: ZooModel, config: Config, graph: Graph, case: str | None = None
     ) -> None:
         self.found, self.config, self.graph, self.case = found, config, graph, case
         self.fixed_dims: dict[str, int] = {}
