@@ -20,6 +20,7 @@ _HOMES = {
     "build": "commands.build.api",
     "open_fixtures": "commands.replay.fixture",
     "replay": "commands.replay.api",
+    "test": "commands.test.run",
 }
 __all__ = [
     "Exchange",
@@ -31,6 +32,7 @@ __all__ = [
     "build",
     "open_fixtures",
     "replay",
+    "test",
 ]
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from fixturegen.commands.replay.api import replay
     from fixturegen.commands.replay.assertion import assert_response
     from fixturegen.commands.replay.fixture import Fixture, open_fixtures
+    from fixturegen.commands.test.run import test
     from fixturegen.core.case import Exchange
     from fixturegen.core.errors import FixturegenError
     from fixturegen.core.outcome import Outcome, Report

@@ -8,12 +8,15 @@ from itertools import groupby
 from typing import Any
 
 from fixturegen.checks.calls import Call, Dialogue, Finding, at_once, play
+from fixturegen.checks.causes import with_causes
 from fixturegen.checks.diagnosis import explained
 from fixturegen.checks.server import Server
 from fixturegen.core.errors import EnvironmentFault
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.structs import replace
 from fixturegen.protocols import protocol_named
+from fixturegen.protocols.expectation import BaseExpectation
+from fixturegen.protocols.services.base import is_service
 from fixturegen.store.units import Unit
 from fixturegen.transport.refusals import is_about_size
 
@@ -25,14 +28,27 @@ _RANKS = {"min": 0, "p50": 50, "p90": 90, "p95": 95, "p99": 99, "max": 100}
 
 def answers(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
     """Under --repeat and --concurrency, a model's cases in one encoding are in flight together."""
-    mixed = server.traffic.mixes
-    for _, group in groupby(units, lambda unit: unit.folder if mixed else unit):
-        by_file: dict[str, list[Dialogue]] = {}
-        for unit in group:
-            for dialogue in server.dialogues(unit):
+    for _, of_model in groupby(units, lambda unit: unit.folder):
+        of_service, noted = list[Finding](), set[str]()
+        for _, group in groupby(of_model, lambda unit: server.traffic.mixes or unit):
+            by_file: dict[str, list[Dialogue]] = {}
+            for dialogue in (each for unit in group for each in server.dialogues(unit)):
                 by_file.setdefault(dialogue[0].exchange.request, []).append(dialogue)
-        for dialogues in by_file.values():
-            yield from _findings(server, dialogues)
+            try:
+                for finding in (f for own in by_file.values() for f in _findings(server, own)):
+                    of_service += [finding] * bool(finding.expected)
+                    if not (finding.expected and finding.fault):
+                        yield _noting_once(finding, noted)
+            except EnvironmentFault:
+                yield from with_causes(of_service)
+                raise
+        yield from with_causes(of_service)
+
+
+def _noting_once(finding: Finding, noted: set[str]) -> Finding:
+    notes = tuple(note for note in finding.outcome.notes if note not in noted)
+    noted.update(notes if finding.expected else ())
+    return replace(finding, outcome=replace(finding.outcome, notes=notes))
 
 
 def _findings(server: Server, dialogues: Sequence[Dialogue]) -> Iterator[Finding]:
@@ -54,9 +70,10 @@ def _findings(server: Server, dialogues: Sequence[Dialogue]) -> Iterator[Finding
                     finding = _failed(server, call, contact=not gone)
                 except EnvironmentFault as fault:
                     gone, finding = fault, Finding.failed(call.fixture, call.exchange, fault)
-                yield replace(finding, follows_failure=any(c.faults for c in dialogue[:at]))
+                follows = any(each.faults for each in dialogue[:at])
+                yield replace(finding, follows_failure=follows, expected=_of_service(call))
             elif len(call.seconds) == count:
-                yield _passed(server, call, pace)
+                yield replace(_passed(server, call, pace), expected=_of_service(call))
             elif not gone:
                 problem = "its sequence was given up, as another request of it got no answer"
                 outcome = Outcome(call.id, "skipped", "inconclusive", problem)
@@ -64,6 +81,10 @@ def _findings(server: Server, dialogues: Sequence[Dialogue]) -> Iterator[Finding
             call.unload()
     if gone:
         raise gone
+
+
+def _of_service(call: Call) -> BaseExpectation | None:
+    return call.expected if is_service(call.fixture) else None
 
 
 def _repeat(dialogues: Sequence[Dialogue], count: int, concurrency: int) -> None:
@@ -89,7 +110,7 @@ def _repeat(dialogues: Sequence[Dialogue], count: int, concurrency: int) -> None
 
 def _passed(server: Server, call: Call, pace: float) -> Finding:
     details: dict[str, Any] = {"precision": call.precision}
-    notes: tuple[str, ...] = ()
+    notes = (call.declined,) if call.declined else call.expected.notes
     if server.traffic.repeat:
         details |= (timing := _latencies(call, server.traffic.concurrency or 1, pace))
         spread = ", ".join(f"{name} {ms:.2f}" for name, ms in timing["latency_ms"].items())
@@ -98,7 +119,7 @@ def _passed(server: Server, call: Call, pace: float) -> Finding:
         )
     warnings = (_RESENT,) if call.resent else ()
     outcome = Outcome(call.id, "passed", warnings=warnings, details=details, notes=notes)
-    return Finding(call.fixture, call.exchange, outcome, compared=True)
+    return Finding(call.fixture, call.exchange, outcome, compared=call.compared)
 
 
 def _latencies(call: Call, concurrency: int, pace: float) -> dict[str, Any]:
@@ -133,7 +154,7 @@ def _lacks_encoding(server: Server, call: Call) -> Outcome | None:
     if not turned_down and fault.code != "connection-lost":
         return None
     lack = protocol_named(sent.format).optional_encodings.get(sent.encoding)
-    if not lack or server.takes_encoding(sent):
+    if not lack or server.tensors.takes_encoding(sent):
         return None
     said = f"It answered {reply.refusal}" if reply else "It closed the connection"
     outcome = Outcome(call.id, "skipped", lack[0], f"{lack[1]}. {said}")

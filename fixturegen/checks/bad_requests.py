@@ -16,7 +16,7 @@ def bad_requests(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
     for dialogue in (dialogue for unit in units for dialogue in server.dialogues(unit)):
         fixture, good, healthy = dialogue[0].fixture, dialogue[0].exchange, dialogue[0].passed
         after = dialogue
-        for sent in server.carried(fixture):
+        for sent in server.client.carried(fixture):
             if sent.response or (sent.format, sent.encoding) != (good.format, good.encoding):
                 continue
             # A server that lacks the model, or our credentials, refuses everything.

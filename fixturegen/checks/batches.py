@@ -3,10 +3,11 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from fixturegen.checks.calls import Call, Finding, play
+from fixturegen.checks.calls import Call, Finding, calls_of, play
 from fixturegen.checks.diagnosis import explained
 from fixturegen.checks.server import Server
 from fixturegen.core.case import Case, TensorCase
@@ -14,6 +15,7 @@ from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
+from fixturegen.protocols.services.base import is_service, service_case
 from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import manifest_of, record_of
 from fixturegen.store.units import Unit
@@ -49,6 +51,9 @@ def _growing(server: Server, source: Call, case: TensorCase) -> Iterator[Finding
             play([call])
         except EnvironmentFault as fault:
             gone = fault
+        if call.declined:
+            notes = (call.declined,)
+            break
         reply = call.wrong_reply
         if (
             reply
@@ -79,13 +84,17 @@ def remixed(server: Server, source: Call, rows: int | None = None) -> Call | Non
         return None
     count, chance = _count(source, case), random.Random(None if server.caches(source) else 0)
     picks = chance.choices(range(count), k=rows or count)
-    inputs, outputs = (
-        _picked(case.sample, axes.inputs, picks),
-        _picked(case.answer, axes.outputs, picks),
-    )
+    if is_service(source.fixture):
+        own = service_case(source.fixture)
+        items, answers = (tuple(part[at] for at in picks) for part in (own.sample, own.answer))
+        mixed: Case[Any, Any] = Case(items, answers)
+    else:
+        mixed = Case(
+            _picked(case.sample, axes.inputs, picks), _picked(case.answer, axes.outputs, picks)
+        )
     with suppress(Fault):  # such as a body of texts, or a rule that is no longer there
-        fixture = server.made(source.fixture, lambda: Case(inputs, outputs), source.exchange.format)
-        return server.calls(fixture, source.exchange.format).get(source.exchange.request)
+        fixture = server.made(source.fixture, lambda: mixed, source.exchange.format)
+        return calls_of(server.client, fixture, source.exchange.format).get(source.exchange.request)
     return None
 
 

@@ -6,14 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fixturegen.checks.client import Client
+from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome, failure
 from fixturegen.core.tolerance import Mismatch, Precision
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.encoded import response_bytes
-from fixturegen.protocols.expectation import Expectation
+from fixturegen.protocols.expectation import BaseExpectation
+from fixturegen.protocols.services.base import ServiceProtocol
 from fixturegen.store.fixtures import Fixture
+from fixturegen.tasks.expectation import ServiceExpectation
 from fixturegen.transport.base import Reply, garbled, reply_limit
 from fixturegen.transport.refusals import Blocked, refusal_fault, web_page_fault
 
@@ -50,6 +53,8 @@ class Finding:
     """The name of a check whose result is about the whole model, and not one request."""
     beside: tuple[str, ...] = ()
     """The other models that it takes to bring a failure about."""
+    expected: BaseExpectation | None = None
+    """A service's, with what it saw, as its findings bear on each other."""
 
     @classmethod
     def failed(cls, fixture: Fixture, sent: Exchange, fault: FixturegenError) -> "Finding":
@@ -63,9 +68,11 @@ class Call:
         self.client, self.fixture, self.exchange = client, fixture, sent
         self.id = f"{fixture.id}/{sent.request}"
         self._body: bytes | None = None
-        self._expected: Expectation | None = None
+        self._expected: BaseExpectation | None = None
         self._last_right: object = None
         self.answered = self.compared = self.resent = False
+        self.declined = ""
+        """A note, if the server refused it as a healthy one may."""
         self.precision: Precision | None = None
         """The finest at which its first right reply passes."""
         self.seconds: list[float] = []
@@ -79,13 +86,12 @@ class Call:
 
     @property
     def passed(self) -> bool:
-        return bool(self.seconds) and not self.faults
+        return bool(self.seconds) and not self.faults and not self.declined
 
     @property
-    def expected(self) -> Expectation:
+    def expected(self) -> BaseExpectation:
         if self._expected is None:
-            form = protocol_named(self.exchange.format)
-            self._expected = form.expectation(self.fixture, self.exchange, self.client.config)
+            self._expected = expectation_of(self.fixture, self.exchange, self.client.config)
         return self._expected
 
     @property
@@ -115,11 +121,14 @@ class Call:
             limit = self.reply_limit
             reply = self.client.send(self.fixture, self.exchange, body, limit, sequence_id)
             self.resent |= reply.resent
-            if reply.refusal:
+            if not reply.refusal:
+                del body
+                self.answered = True
+                self._judge(reply)
+            elif excuse := self.expected.excuse(reply):
+                self.declined = excuse
+            else:
                 raise refusal_fault(reply, len(body))
-            del body
-            self.answered = True
-            self._judge(reply)
         except (Fault, EnvironmentFault) as fault:
             # Its frames hold the request and the reply.
             fault.__traceback__ = fault.__cause__ = fault.__context__ = None
@@ -134,7 +143,10 @@ class Call:
     def _judge(self, reply: Reply) -> None:
         expected, encoding = self.expected, self.encoding_of(reply)
         # The same bytes need no second look, which keeps the client out of the latencies.
-        headers = [reply.headers.get(name) for name in expected.format.decoding_headers]
+        headers = [
+            reply.headers.get(name)
+            for name in protocol_named(self.exchange.format).decoding_headers
+        ]
         if (seen := (reply.body, encoding, headers)) == self._last_right:
             return
         # A reply that has none of the outputs is not the model's, whatever its status.
@@ -142,10 +154,10 @@ class Call:
             mismatches = expected.mismatches(reply.body, encoding, reply.headers)
         except ValueError as error:
             fault = garbled(self.client.address.quoted(error))
-            if any(f'"{name}"' in str(error) for name in expected.outputs):
+            if any(f'"{name}"' in str(error) for name in expected.names):
                 raise fault from error
             raise web_page_fault(reply) or Blocked(*fault.args) from error
-        if mismatches and all(_is_absent(name, mismatches) for name in expected.outputs):
+        if mismatches and all(_is_absent(name, mismatches) for name in expected.names):
             raise web_page_fault(reply) or Blocked(*mismatch_fault(expected, mismatches).args)
         self.compared = True
         if mismatches:
@@ -155,7 +167,7 @@ class Call:
         self._last_right = seen
 
 
-def mismatch_fault(expected: Expectation, mismatches: tuple[Mismatch, ...]) -> Fault:
+def mismatch_fault(expected: BaseExpectation, mismatches: tuple[Mismatch, ...]) -> Fault:
     # A rule that cannot apply comes first, so that no [[xfail]] rule hides it.
     mismatches = tuple(sorted(mismatches, key=lambda m: m.code != "invalid-tolerance"))
     remedy = "Check which model the server runs, and how it maps the outputs"
@@ -175,6 +187,19 @@ def _is_absent(output: str, mismatches: Sequence[Mismatch]) -> bool:
 
 Dialogue = Sequence[Call]
 """A unit's requests in one encoding."""
+
+
+def calls_of(client: Client, fixture: Fixture, name: str) -> dict[str, Call]:
+    """A fixture's good requests in one protocol, by file."""
+    good = (sent for sent in client.carried(fixture) if sent.response and sent.format == name)
+    return {sent.request: Call(client, fixture, sent) for sent in good}
+
+
+def expectation_of(fixture: Fixture, sent: Exchange, config: Config) -> BaseExpectation:
+    protocol = protocol_named(sent.format)
+    if isinstance(protocol, ServiceProtocol):
+        return ServiceExpectation(protocol, fixture, sent, config)
+    return protocol.expectation(fixture, sent, config)
 
 
 def play(dialogue: Dialogue) -> FixturegenError | None:

@@ -57,10 +57,11 @@ def explained(server: Server, call: Call, lead: str = "") -> Finding:
     """The finding for a request that failed. `lead` goes before the fault's own words."""
     fault, reply, client = call.faults[0], call.wrong_reply, server.client
     problem, remedy, pattern, diagnosis = fault.problem, fault.remedy, Pattern(), None
-    if reply and fault.mismatches and not isinstance(fault, Blocked):
-        pattern = _pattern(server, call, reply, fault.mismatches)
+    judged = fault.mismatches and not isinstance(fault, Blocked)
+    if reply and judged and isinstance(expected := call.expected, Expectation):
+        pattern = _pattern(server, call, expected, reply, fault.mismatches)
         encoding = call.encoding_of(reply)
-        coarser = call.expected.precision_advice(reply.body, encoding, reply.headers)
+        coarser = expected.precision_advice(reply.body, encoding, reply.headers)
         if coarser and not pattern.cause:
             remedy, diagnosis = coarser, "precision"
     elif reply and reply.status == 404 and (prefix := client.address.prefix):
@@ -106,8 +107,10 @@ def _ports(role: str, ours: Tensors, declared: Sequence[Port]) -> Iterator[tuple
         yield bool(tensor and port and port.takes(tensor)), text
 
 
-def _pattern(server: Server, call: Call, reply: Reply, found: Sequence[Mismatch]) -> Pattern:
-    expected, actual = call.expected, dict[str, Tensor]()
+def _pattern(
+    server: Server, call: Call, expected: Expectation, reply: Reply, found: Sequence[Mismatch]
+) -> Pattern:
+    actual: dict[str, Tensor] = {}
     with suppress(ValueError):  # a format without types may find no tensors in a wrong reply
         actual |= expected.decode(reply.body, call.encoding_of(reply), reply.headers)
     alike = {name for name, got in actual.items() if str(got) == str(expected.outputs.get(name))}
@@ -133,7 +136,7 @@ def _pattern(server: Server, call: Call, reply: Reply, found: Sequence[Mismatch]
 
 
 def _another_reply(server: Server, own: Call, reply: Reply, actual: Tensors) -> Pattern | None:
-    for other in server.other_answers(own):
+    for other in server.tensors.other_answers(own):
         # Comparing tensors first saves decoding the reply for each.
         if other.fixture.case == own.fixture.case or (actual and other.compare(actual)):
             continue

@@ -70,7 +70,10 @@ class _Model:
 
     def alike(self, turn: int, count: int) -> list[Dialogue]:
         groups = [group for group in self._by_shape if len(group) > 1] or self._by_shape
-        return self._fresh(groups[turn % len(groups)][:count], turn)
+        group = groups[turn % len(groups)]
+        return self._fresh(
+            list(islice(cycle(group), turn * count, turn * count + min(count, len(group)))), turn
+        )
 
     def of_one_shape(self, turn: int, width: int) -> _Wave | None:
         dialogues = self.alike(turn, width)
@@ -208,7 +211,7 @@ def _bad_request(server: Server, good: Call, kind: str) -> Callable[[], None]:
     if protocol_named(sent.format).carries_tensors:
         with suppress(ValueError):  # the protocol cannot write a malformed tensor
             case = partial(stored_case, fixture, sent.format)
-            made = server.made(fixture, case, sent.format, negative=True)
+            made = server.tensors.made(fixture, case, sent.format, negative=True)
             if bad := [e for e in made.exchanges if e.negative and e.encoding == sent.encoding]:
                 fixture, sent = made, next((e for e in bad if e.negative == kind), bad[0])
                 body = fixture.read(sent.request)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from fixturegen.checks.calls import calls_of
 from fixturegen.checks.client import PROBE_SECONDS, served_as
 from fixturegen.checks.server import Server
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import EnvironmentFault, Fault
-from fixturegen.protocols import protocol_named
+from fixturegen.protocols import SERVICES, protocol_named
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.transport.base import GATEWAY_ERRORS
 from fixturegen.transport.pacing import wait_for
@@ -47,9 +48,10 @@ class _Readiness:
 
     def __init__(self, server: Server, name: str) -> None:
         self._server, self._form, client = server, protocol_named(name), server.client
+        units = server.units if name in SERVICES else server.tensors.units
         grpc, firsts = (
             client.address.is_grpc,
-            {unit.folder: unit.fixtures[0] for unit in server.units[::-1]},
+            {unit.folder: unit.fixtures[0] for unit in units[::-1]},
         )
         probes = (self._form.server_ready(grpc, self._layout(f)) for f in firsts.values())
         self.probes = list({query.path: query for query in probes if query}.values())
@@ -70,7 +72,7 @@ class _Readiness:
         client = self._server.client
         if not self.probes and not self._form.carries_tensors:
             # A server with its own JSON may have no route to say so, but answers 503 meanwhile.
-            first = next(self._server.first_requests(self._form.name), None)
+            first = next(self._server.tensors.first_requests(self._form.name), None)
             return None if not first else self._status(*first) not in GATEWAY_ERRORS
         try:
             if not (answers := {client.poll(query, seconds) for query in self.probes} - {None}):
@@ -87,10 +89,10 @@ class _Readiness:
         return ready and not self.loading
 
     def _answers(self, fixture: Fixture) -> bool:
-        own = self._server.in_format(fixture, self._form.name)
-        calls = self._server.calls(own, self._form.name).values() if own else ()
+        own = self._server.tensors.in_format(fixture, self._form.name)
+        calls = calls_of(self._server.client, own, self._form.name).values() if own else ()
         return any(self._status(call.fixture, call.exchange) == 200 for call in calls)
 
     def _status(self, fixture: Fixture, sent: Exchange) -> int | str | None:
-        reply = self._server.client.trial(fixture, sent, final=False)
+        reply = self._server.client.trial(fixture, sent, "answer")
         return reply.status if reply else None

@@ -1,27 +1,23 @@
-"""A server under test: which protocols it speaks, and so which requests it gets."""
+"""A server under test, and the requests that each case becomes for it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import islice
-from pathlib import Path
+from functools import partial
+from typing import Any
 
-from fixturegen.checks.calls import Call, Dialogue
+from fixturegen.checks.calls import Call, Dialogue, calls_of
 from fixturegen.checks.client import Client, served_as
-from fixturegen.core.case import Exchange, TensorCase, collisions
+from fixturegen.checks.discovery import Found, NoApi, find_api
+from fixturegen.checks.tensor_routes import TensorRoutes
+from fixturegen.core.case import Case
 from fixturegen.core.errors import Fault, Unsupported
-from fixturegen.protocols import NAMES, protocol_named
+from fixturegen.protocols import NAMES, SERVICES, protocol_named
 from fixturegen.protocols.base import Target
-from fixturegen.protocols.encoded import encoded, response_bytes
-from fixturegen.protocols.expectation import Expectation
-from fixturegen.protocols.stored import stored_case
-from fixturegen.store.fixtures import Fixture, manifest_of, siblings
+from fixturegen.protocols.encoded import encoded
+from fixturegen.protocols.services.base import is_service, service_case, service_of
+from fixturegen.store.fixtures import Fixture, manifest_of
 from fixturegen.store.units import Unit
-
-_OTHER_CASES, _OTHER_BYTES = 100, 64 * 2**20
-_TRIALS = 8
-"""A server may lack one model, so this many are tried before a protocol counts as unknown."""
 
 
 @dataclass(frozen=True)
@@ -39,188 +35,89 @@ class Traffic:
 
 
 class Server:
+    """A model that has both kinds of case is a service, unless the server takes tensors."""
+
     def __init__(self, client: Client, traffic: Traffic, units: Sequence[Unit]) -> None:
         self.client, self.traffic, self.units = client, traffic, units
-        self._grpc = client.address.is_grpc
+        self._services = {u.model: u.fixtures[0] for u in units if is_service(u.fixtures[0])}
+        graphs = [unit for unit in units if not is_service(unit.fixtures[0])]
+        self.tensors = TensorRoutes(client, [n for n in traffic.formats if n in NAMES], graphs)
+        self._apis: dict[str, Found | None] = {}
         self._dialogues: dict[Unit, list[Dialogue]] = {}
-        self._takes: dict[tuple[str, str], bool] = {}
-        self._others: dict[tuple[Path, str], list[Expectation]] = {}
         self.unsent: dict[Unit, Fault] = {}
         """Why a unit has no request in some protocol that the server speaks."""
-        self.warnings: list[str] = []
+        self.warnings = self.tensors.warnings
 
-    def carried(self, fixture: Fixture) -> list[Exchange]:
-        """Its requests that this transport takes."""
-        return [e for e in fixture.exchanges if (e.grpc_method if self._grpc else e.http_path)]
-
-    def _stored(self, units: Sequence[Unit]) -> list[str]:
-        used = {sent.format for unit in units for sent in self.carried(unit.fixtures[0])}
-        return [name for name in NAMES if name in used]
-
-    @cached_property
+    @property
     def candidates(self) -> list[str]:
-        """The protocols that it may speak. One whose route the user gave rules out a guess."""
-        stored = self._stored(self.units)
-        others = [name for name in NAMES if protocol_named(name).carries_tensors]
-        others = others if any(unit.folder not in self._routed for unit in self.units) else []
-        return list(self.traffic.formats or dict.fromkeys([*stored, *others]))
+        """The protocols that it may speak. Those of services all tell their readiness alike."""
+        return [
+            *self.tensors.candidates,
+            *SERVICES[:1] * bool(self._services and not self.client.address.is_grpc),
+        ]
 
-    @cached_property
-    def _spoken(self) -> list[str]:
-        """Of the tensor protocols: the stored ones that it speaks, or else another one."""
-        able = [name for name in self.candidates if protocol_named(name).carries_tensors]
-        if self.traffic.formats:
-            return able
-        stored = [name for name in self._stored(self.units) if name in able]
-        spoken = list(filter(self._speaks, stored))
-        if lacking := [name for name in stored if name not in spoken]:
-            both = (set(self._stored([unit])) for unit in self.units)
-            if any(own & set(spoken) and own & set(lacking) for own in both):
-                self.warnings.append(
-                    f"the server does not speak {lacking[0]}, so that was not sent"
-                )
-        return spoken or [name for name in able if name not in stored and self._speaks(name)]
+    def _api(self, unit: Unit) -> Found | None:
+        """Of the service that the unit is of, or whose folder holds its graph."""
+        if (name := _service_id(unit)) not in self._apis:
+            self._apis[name] = self._find(name) if name in self._services else None
+        return self._apis[name]
 
-    def _speaks(self, name: str) -> bool:
-        form = protocol_named(name)
-        if self.client.ask(form.recognition(self._grpc)):
-            return True
-        for fixture, sent in islice(self.first_requests(name), _TRIALS):
-            reply = self.client.trial(fixture, sent)
-            if reply and self._grpc:
-                if reply.status == "UNIMPLEMENTED":
-                    return False
-                if isinstance(reply.status, str) or not reply.refusal:
-                    return True
-            elif reply and not reply.refusal:
-                with suppress(ValueError):
-                    encoding = form.reply_encoding(reply.headers, sent.encoding)
-                    return bool(form.decode_response(reply.body, encoding, reply.headers))
-            if not reply or reply.status != 404:
-                break
-        return False
-
-    def takes_encoding(self, sent: Exchange) -> bool:
-        """KServe takes the binary extension without declaring it, so some requests are tried."""
-        if (key := (sent.format, sent.encoding)) not in self._takes:
-            declared = self.client.ask(protocol_named(sent.format).declared_encodings(self._grpc))
-            tried = islice(self.first_requests(*key), _TRIALS)
-            self._takes[key] = (
-                key in self.client.answered
-                or sent.encoding in (declared or ())
-                or any((reply := self.client.trial(*pair)) and not reply.refusal for pair in tried)
-            )
-        return self._takes[key] or key in self.client.answered
-
-    def first_requests(
-        self, name: str, encoding: str | None = None
-    ) -> Iterator[tuple[Fixture, Exchange]]:
-        """One good request of each model."""
-        seen = set()
-        for unit in self.units:
-            with suppress(Fault):
-                if unit.folder not in seen and (own := self.in_format(unit.fixtures[0], name)):
-                    for sent in self.carried(own):
-                        if (
-                            sent.response
-                            and sent.format == name
-                            and encoding in (None, sent.encoding)
-                        ):
-                            seen.add(unit.folder)
-                            yield own, sent
-                            break
-
-    def in_format(self, fixture: Fixture, name: str) -> Fixture | None:
-        """As it is stored, or else encoded from its tensors. None if it has no tensors."""
-        stored = {sent.format for sent in fixture.exchanges}
-        if name in stored:
-            return fixture
-        if not (protocol_named(name).carries_tensors and manifest_of(fixture).signature.outputs):
+    def _find(self, name: str) -> Found | None:
+        client, tensors, fixture = self.client, self.tensors, self._services[name]
+        graphs = [unit for unit in tensors.units if _service_id(unit) == name]
+        asked = [each for each in self.traffic.formats if each in SERVICES]
+        if client.address.is_grpc or (self.traffic.formats and not asked):
             return None
-        return self._anew(fixture, name)
-
-    def _anew(self, fixture: Fixture, name: str) -> Fixture:
-        negative = any(sent.negative for sent in fixture.exchanges)
-        return self.made(fixture, partial(stored_case, fixture), name, negative)
-
-    def _sendable(self, fixture: Fixture, name: str) -> dict[str, Call]:
-        """Its good requests, encoded anew if the server lacks the only encoding that they have."""
-        own = self.in_format(fixture, name)
-        calls = self.calls(own, name) if own else {}
-        optional = protocol_named(name).optional_encodings
-        sent = [call.exchange for call in calls.values()]
-        if sent and all(e.encoding in optional and not self.takes_encoding(e) for e in sent):
-            return self.calls(self._anew(fixture, name), name)
-        return calls
-
-    def made(
-        self, source: Fixture, case: Callable[[], TensorCase], name: str, negative: bool = False
-    ) -> Fixture:
-        """A fixture of this case, for this server. May raise Unsupported."""
-        form, config = protocol_named(name), self.client.config
-        model, ours = served_as(config, source), manifest_of(source).signature
-        scalars = {port.name for port in (*ours.inputs, *ours.outputs) if port.shape == ()}
-        theirs = self.client.ask(form.metadata(model, self._grpc)) if scalars else None
-        ports = (*theirs.inputs, *theirs.outputs) if theirs else ()
-        # Triton has no rank 0, and declares a scalar as [1].
-        lifted = any(port.name in scalars and port.shape == (1,) for port in ports)
-        json_only = self._takes.get((name, "bin")) is False
-        target = Target(model, lifted, config.endpoint_rules(source.model), ours, json_only)
-        return encoded(source, case, form, target, negative)
-
-    @cached_property
-    def _routed(self) -> set[str]:
-        """The models that have files for a route that the user gave."""
-        own = (
-            u
-            for u in self.units
-            for name in self._stored([u])
-            if not protocol_named(name).carries_tensors
-        )
-        return {unit.folder for unit in own}
-
-    def _formats_of(self, unit: Unit) -> list[str]:
-        stored, asked = self._stored([unit]), self.traffic.formats
-        own = [name for name in stored if not protocol_named(name).carries_tensors]
-        if asked:
-            return [*self._spoken, *(name for name in own if name in asked)]
-        if unit.folder in self._routed:  # no protocol is guessed beside the user's route
-            return [name for name in stored if name in own or (own and name in self._spoken)]
-        # If it speaks nothing that we know, its refusals of the stored files say why.
-        return [name for name in self._spoken if name in stored] or self._spoken or stored
-
-    @cached_property
-    def _clashes(self) -> dict[str, Fault]:
-        config = self.client.config
-        sent = (u for u in self.units if u.folder not in self._routed or self.traffic.formats)
-        firsts = {u.model: u.fixtures[0] for u in sent if not config.skip_reason(u.model)}
-        return collisions({model: served_as(config, first) for model, first in firsts.items()})
+        if graphs and not asked:
+            # Below a route of the user's, a request for tensors would be a guess.
+            said = tensors.is_recognised if client.address.prefix else tensors.is_spoken
+            if said or any(map(tensors.is_routed, graphs)):
+                return None
+        try:
+            own_name = served_as(client.config, fixture).name
+            return find_api(client, name, own_name, service_of(fixture), asked)
+        except NoApi:
+            if graphs and client.address.prefix and tensors.is_spoken:
+                return None
+            if graphs and not client.address.prefix:  # their refusals say why
+                return None
+            raise
 
     def is_meant(self, unit: Unit) -> bool:
-        """Not so for a case that has no form for the route that its model is tested through."""
-        return bool(self.dialogues(unit)) or unit.folder not in self._routed or self._grpc
+        """Not so for a case that has no form for the way in which its model is tested."""
+        if self.dialogues(unit):
+            return True
+        if is_service(unit.fixtures[0]):
+            has_graph = any(_service_id(each) == unit.model for each in self.tensors.units)
+            return not (self._api(unit) or has_graph)
+        return not self._api(unit) and (
+            self.client.address.is_grpc or not self.tensors.is_routed(unit)
+        )
 
     def dialogues(self, unit: Unit) -> list[Dialogue]:
-        """For each encoding that all its cases have, their good requests in it."""
+        """Its good requests, in each encoding."""
         if unit not in self._dialogues:
-            found = self._dialogues[unit] = []
-            for name in self._formats_of(unit):
-                if protocol_named(name).names_model and unit.model in self._clashes:
-                    self.unsent[unit] = self._clashes[unit.model]
-                    continue
-                try:
-                    by_file = [self._sendable(fixture, name) for fixture in unit.fixtures]
-                except Unsupported as refusal:
-                    self.unsent[unit] = refusal
-                    continue
-                shared = (file for file in by_file[0] if all(file in own for own in by_file))
-                found += [[own[file] for own in by_file] for file in shared]
+            found, api, first = list[Dialogue](), self._api(unit), unit.fixtures[0]
+            if not is_service(first) and not api:
+                found, lack = self.tensors.dialogues(unit)
+                self.unsent |= {unit: lack} if lack else {}
+            elif is_service(first) and api:
+                with suppress(Unsupported):  # a batch, for a route that takes one item
+                    made = self.made(first, partial(service_case, first), api.protocol.name)
+                    found = [
+                        [call] for call in calls_of(self.client, made, api.protocol.name).values()
+                    ]
+            self._dialogues[unit] = found
         return self._dialogues[unit]
 
-    def calls(self, fixture: Fixture, name: str) -> dict[str, Call]:
-        """A fixture's good requests in one protocol, by file."""
-        good = (sent for sent in self.carried(fixture) if sent.response and sent.format == name)
-        return {sent.request: Call(self.client, fixture, sent) for sent in good}
+    def made(self, source: Fixture, case: Callable[[], Case[Any, Any]], name: str) -> Fixture:
+        """A fixture of this case, for this server. May raise Unsupported."""
+        if not (api := self._apis.get(source.model)):
+            return self.tensors.made(source, case, name)
+        model = served_as(self.client.config, source)
+        return encoded(
+            source, case, api.protocol, Target(model, service=service_of(source), route=api.route)
+        )
 
     def passed(self) -> dict[str, list[list[Dialogue]]]:
         """By model and unit, what it has answered rightly, for the checks that build on that."""
@@ -236,29 +133,8 @@ class Server:
             served_as(self.client.config, call.fixture),
             protocol_named(call.exchange.format),
         )
-        return bool(self.client.ask(form.caches_replies(model, self._grpc)))
+        return bool(self.client.ask(form.caches_replies(model, self.client.address.is_grpc)))
 
-    def other_answers(self, call: Call) -> list[Expectation]:
-        """Those of the model's first cases, selected or not, as a server may remember any."""
-        folder, sent = call.fixture.path.parent, call.exchange
-        if (key := (folder, sent.request)) not in self._others:
-            stored = next(u.fixtures[0] for u in self.units if u.folder == str(folder))
-            self._others = {
-                kept: found for kept, found in self._others.items() if kept[0] == folder
-            }
-            self._others[key] = list(self._answers(siblings(stored)[:_OTHER_CASES], sent))
-        return self._others[key]
 
-    def _answers(self, fixtures: Sequence[Fixture], sent: Exchange) -> Iterator[Expectation]:
-        room = _OTHER_BYTES
-        for fixture in fixtures:
-            with suppress(Fault):
-                own = self.in_format(fixture, sent.format)
-                if own and (call := self.calls(own, sent.format).get(sent.request)):
-                    room -= response_bytes(own, call.exchange.response or "")
-                    limits = call.expected.tolerances.values() if room >= 0 else None
-                    # Else any reply of its shape would fit.
-                    if limits is not None and (
-                        not limits or any(t.compare == "values" for t in limits)
-                    ):
-                        yield call.expected
+def _service_id(unit: Unit) -> str:
+    return manifest_of(unit.fixtures[0]).part_of or unit.model

@@ -17,6 +17,7 @@ from fixturegen.report.console import print_error
 
 # Each verb is the `command` of a module that is imported only when it is needed.
 _VERBS = {
+    "test": "test",
     "init": "init",
     "build": "build",
     "import": "import_",

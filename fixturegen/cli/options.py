@@ -28,6 +28,11 @@ allow_library = click.option(
 verbose = click.option("-v", "--verbose", is_flag=True, help="Say more, and show tracebacks.")
 
 
+def stacked(*flags: Callable[[Any], Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """One decorator for these, in this order."""
+    return lambda verb: functools.reduce(lambda done, flag: flag(done), reversed(flags), verb)
+
+
 def timeout(meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def seconds(text: str) -> float:
         if not (value := float(text)) > 0:  # which NaN is not

@@ -9,8 +9,38 @@ from fixturegen.cli.options import connecting
 from fixturegen.commands.replay.settings import LAUNCH_WAIT, Settings
 from fixturegen.core.outcome import Report
 from fixturegen.core.structs import replace
-from fixturegen.protocols import NAMES
+from fixturegen.protocols import KNOWN
 from fixturegen.report.console import Console
+
+replaying = options.stacked(
+    click.option(
+        "--format",
+        "formats",
+        type=click.Choice(KNOWN),
+        multiple=True,
+        help="Only this protocol. Repeatable.  [default: what the server speaks]",
+    ),
+    options.config,
+    options.only,
+    click.option(
+        "--wait",
+        type=float,
+        metavar="S",
+        help=f"Wait for readiness.  [default: 0; {LAUNCH_WAIT:g} with --launch]",
+    ),
+    click.option(
+        "--launch",
+        metavar="CMD",
+        help="Start a server for each model. Fills in {model}, {name}, {http_port} and {grpc_port}.",
+    ),
+    click.option("--repeat", type=int, metavar="N", help="Send N times, and report latencies."),
+    click.option(
+        "--concurrency",
+        type=int,
+        metavar="N",
+        help="Requests in flight. 1 skips the round under load.  [default: 4]",
+    ),
+)
 
 
 @click.command(
@@ -23,33 +53,7 @@ from fixturegen.report.console import Console
 )
 @click.argument("out", type=click.Path())
 @click.argument("url")
-@click.option(
-    "--format",
-    "formats",
-    type=click.Choice(NAMES),
-    multiple=True,
-    help="Only this protocol. Repeatable.  [default: what the server speaks]",
-)
-@options.config
-@options.only
-@click.option(
-    "--wait",
-    type=float,
-    metavar="S",
-    help=f"Wait for readiness.  [default: 0; {LAUNCH_WAIT:g} with --launch]",
-)
-@click.option(
-    "--launch",
-    metavar="CMD",
-    help="Start a server for each model. Fills in {model}, {name}, {http_port} and {grpc_port}.",
-)
-@click.option("--repeat", type=int, metavar="N", help="Send N times, and report latencies.")
-@click.option(
-    "--concurrency",
-    type=int,
-    metavar="N",
-    help="Requests in flight. 1 leaves out the round under load.  [default: 4; 1 for --repeat]",
-)
+@replaying
 @click.option("--strict", is_flag=True, hidden=True, expose_value=False)  # it always is
 @options.reporting
 @connecting

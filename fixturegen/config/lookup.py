@@ -22,6 +22,7 @@ Ids = Sequence[Id]
 _FOR_A_WHOLE_MODEL = (
     *("served_as", "cases", "file", "thorough", "steps", "carry"),
     *("data", "columns", "batch", "tokenizer", "prepare"),
+    *("task", "pooling", "normalize", "max_tokens", "prompt", "activation"),
 )
 _NO_RULE = ModelRule("**")
 _FEW = 8

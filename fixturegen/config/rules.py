@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from fixturegen.core import limits
+from fixturegen.core.sample import Diagnosis, TaskName
 from fixturegen.core.tolerance import Precision
 
 Text = Annotated[str, Meta(pattern=r"\S")]
@@ -37,7 +38,7 @@ class XfailRule(Rule, frozen=True):
     format: str | None = None
     encoding: Literal["pb", "json", "bin"] | None = None
     negative: str | None = None
-    diagnosis: Literal["load", "batch-size", "precision"] | None = None
+    diagnosis: Diagnosis | None = None
 
     def __post_init__(self) -> None:
         keys = [key for key in self.__struct_fields__[3:] if getattr(self, key)]
@@ -121,6 +122,12 @@ class ModelRule(Rule, frozen=True):
     prepare: Text | None = None
     steps: Annotated[int, Meta(ge=1, le=limits.SYNTHETIC_CASES)] | None = None
     carry: dict[str, Text] = {}
+    task: TaskName | None = None
+    pooling: Literal["cls", "mean", "max", "lasttoken", "weightedmean"] | None = None
+    normalize: bool | None = None
+    max_tokens: Annotated[int, Meta(ge=4)] | None = None
+    prompt: str | None = None
+    activation: Literal["none", "softmax", "sigmoid"] | None = None
 
     def gives_values(self, name: str) -> bool:
         return name in self.inputs and bool(self.inputs[name].value_keys)

@@ -13,10 +13,15 @@ NAMES = (
     "json",
 )
 DEFAULT = NAMES[0]
+SERVICES = ("openai", "cohere", "huggingface", "tei", "ollama", "own")
+"""Those of services/standard.py, which carry items and not tensors."""
+KNOWN = (*NAMES, *SERVICES)
 
 
 @cache
 def protocol_named(name: str) -> "Protocol":
+    if name in SERVICES:
+        return cast("Protocol", import_module(f"{__name__}.services.standard").PROTOCOLS[name])
     if name not in NAMES:
         raise ValueError(f'this release knows no format "{name}"')
     return cast("Protocol", import_module(f"{__name__}.{name}").PROTOCOL)

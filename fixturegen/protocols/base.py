@@ -13,6 +13,8 @@ from fixturegen.config.lookup import Config
 from fixturegen.core.case import Case, Exchange, ServedName, TensorCase
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.limits import MESSAGE_BYTES
+from fixturegen.core.sample import Answer, Service
+from fixturegen.core.secrets import with_variables
 from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Buffer, FileSpan, Tensors
@@ -28,7 +30,19 @@ Headers = Mapping[str, str]
 Body = tuple[Iterable[Piece], dict[str, str]]
 """With the HTTP headers that describe it."""
 Direction = Literal["request", "response"]
-Answer = TypeVar("Answer")
+Said = TypeVar("Said")
+
+
+class Route(Struct, frozen=True):
+    """How one server takes a service's items."""
+
+    path: str
+    """After the URL's own."""
+    request: Any = None
+    """A template, or the other fields of a form."""
+    upload: str | None = None
+    answer: str | dict[str, str] | None = None
+    model: str = ""
 
 
 class Target(Struct, frozen=True):
@@ -42,6 +56,11 @@ class Target(Struct, frozen=True):
     """The model's, as it is served."""
     json_only: bool = False
     """Whether JSON is the only way to it, so that float16 goes as numbers. Triton refuses that."""
+
+    service: Service | None = None
+    route: Route | None = None
+    served: Callable[[Answer], Answer] | None = None
+    """Gives a pipeline's answer as a reply holds it."""
 
 
 class Encoded(Struct, frozen=True):
@@ -68,11 +87,11 @@ class Request(Struct, frozen=True):
     sequence: InSequence | None = None
 
 
-class Query(Struct, Generic[Answer], frozen=True):
+class Query(Struct, Generic[Said], frozen=True):
     """A question to a server: a GET of `path`, or a call of that gRPC method with `body`."""
 
     path: str
-    read: Callable[[int | str, bytes], Answer]
+    read: Callable[[int | str, bytes], Said]
     """Takes the status (200, HTTP's, or gRPC's name) and the body. May raise ValueError."""
     body: bytes = b""
 
@@ -206,6 +225,10 @@ class Protocol(ABC):
 
     def _path(self, stem: str, encoding: str) -> str:
         return f"{self.folder}/{stem}.{encoding}".lstrip("/")
+
+    def outgoing(self, data: bytes, sent: Exchange) -> bytes:
+        """A stored request with the credentials that it names."""
+        return data if self.carries_tensors else with_variables(data)
 
     def in_sequence(self, data: bytes, sent: Exchange, number: int) -> tuple[bytes, Exchange]:
         """A stored request under another sequence id, from 1 to 2**31 - 1, with its headers."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from fixturegen.core.case import TensorCase
+from fixturegen.core.case import Case
 from fixturegen.core.structs import replace
 from fixturegen.protocols.base import Encoded, Protocol, Target
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
@@ -24,7 +25,7 @@ class _EncodedFixture(Fixture):
 
 def encoded(
     source: Fixture,
-    case: Callable[[], TensorCase],
+    case: Callable[[], Case[Any, Any]],
     form: Protocol,
     target: Target,
     negative: bool = False,
@@ -39,9 +40,12 @@ def encoded(
     record = replace(
         record_of(source), exchanges=list(files.exchanges), layout={form.name: files.layout}
     )
-    size = sum(len(t.data) + sum(map(len, t.strings)) for t in case().answer.values())
+    answer = case().answer
+    sizes = (len(each.right.numbers) for each in answer)
+    if not isinstance(answer, tuple):
+        sizes = (len(tensor.data) + sum(map(len, tensor.strings)) for tensor in answer.values())
     own = replace(manifest, cases={source.case: record}, served_as=target.served_as)
-    return _EncodedFixture(source.model, source.case, source.path, own, encode, size)
+    return _EncodedFixture(source.model, source.case, source.path, own, encode, sum(sizes))
 
 
 def response_bytes(fixture: Fixture, name: str) -> int:

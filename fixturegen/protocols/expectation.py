@@ -1,5 +1,7 @@
 """Decides whether a reply is the stored response."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Collection
 from copy import copy
 
 from fixturegen.config.lookup import Config, adjusted
@@ -12,13 +14,43 @@ from fixturegen.protocols.base import Headers, Protocol
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.noise import at_precision
+from fixturegen.transport.base import Reply
 
 
-class Expectation:
-    """A stored response, under the manifest's tolerance as the config adjusts it."""
+class BaseExpectation(ABC):
+    """What a reply to one request must be."""
 
+    fixture: Fixture
+    exchange: Exchange
     remedy = ""
     """For a mismatch, if the usual one does not fit."""
+
+    @abstractmethod
+    def mismatches(self, data: bytes, encoding: str, headers: Headers) -> tuple[Mismatch, ...]:
+        """Raise ValueError for a reply that cannot be read."""
+
+    @abstractmethod
+    def finest_precision(self, data: bytes, encoding: str, headers: Headers) -> Precision | None:
+        """The finest at which a reply passes, whichever is in force, or None if none will do."""
+
+    @property
+    def names(self) -> Collection[str]:
+        """Those of the outputs, of which a reply of the model has at least one."""
+        return ("answers",)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Harmless ways in which the replies so far differed."""
+        return ()
+
+    def excuse(self, reply: Reply) -> str | None:
+        """A note, if a healthy server may refuse the request in this way."""
+        return None
+
+
+class Expectation(BaseExpectation):
+    """A stored response, under the manifest's tolerance as the config adjusts it."""
+
     precision: Precision | None = None
     """In place of each output's own."""
 
@@ -36,6 +68,10 @@ class Expectation:
         except (ValueError, KeyError) as error:
             problem = f"{fixture.path / name} does not fit its manifest: {error}"
             raise Fault("invalid-manifest", problem, "Run `fixturegen build` again") from error
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.outputs.keys()
 
     def _in_force(self) -> dict[str, Tolerance]:
         return {name: self.tolerance_of(name, tensor) for name, tensor in self.outputs.items()}
@@ -58,7 +94,6 @@ class Expectation:
         return other
 
     def finest_precision(self, data: bytes, encoding: str, headers: Headers) -> Precision | None:
-        """The finest at which a reply passes, whichever is in force, or None if none will do."""
         passing = (p for p in PRECISIONS if not self.at(p).mismatches(data, encoding, headers))
         return next(passing, None)
 
@@ -76,7 +111,6 @@ class Expectation:
         )
 
     def mismatches(self, data: bytes, encoding: str, headers: Headers) -> tuple[Mismatch, ...]:
-        """Raise ValueError for a reply that cannot be read."""
         return self.compare(self.decode(data, encoding, headers))
 
     def compare(self, actual: Tensors) -> tuple[Mismatch, ...]:

@@ -16,7 +16,6 @@ from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
 from fixturegen.protocols.base import (
-    Answer,
     Body,
     Capture,
     Direction,
@@ -25,6 +24,7 @@ from fixturegen.protocols.base import (
     Protocol,
     Query,
     Request,
+    Said,
     Target,
     path_segment,
     ready_by_status,
@@ -178,17 +178,15 @@ def _grpc_ready(call: str, status: int | str, body: bytes) -> bool | None:
 
 
 def model_query(
-    call: str, model: ServedName, grpc: bool, read: Callable[[int | str, bytes], Answer]
-) -> Query[Answer]:
+    call: str, model: ServedName, grpc: bool, read: Callable[[int | str, bytes], Said]
+) -> Query[Said]:
     """`call` is gRPC's name for the question."""
     if grpc:
         return grpc_query(call, read, name=model.name, version=model.version)
     return Query(model_path(model) + _REST_ROUTES[call], read)
 
 
-def grpc_query(
-    call: str, read: Callable[[int | str, bytes], Answer], **fields: str
-) -> Query[Answer]:
+def grpc_query(call: str, read: Callable[[int | str, bytes], Said], **fields: str) -> Query[Said]:
     request = messages.message_class(f"inference.{call}Request")(**fields)
     return Query(f"/{GRPC_SERVICE}/{call}", read, request.SerializeToString())
 

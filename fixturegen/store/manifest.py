@@ -14,6 +14,7 @@ from msgspec import Struct
 from fixturegen.core.case import BatchAxes, Exchange, ServedName, Turn
 from fixturegen.core.errors import Fault, UsageError, unreadable
 from fixturegen.core.limits import MANIFEST_BYTES
+from fixturegen.core.sample import Service
 from fixturegen.core.signature import Signature
 from fixturegen.core.structs import always, replace
 from fixturegen.core.tolerance import Tolerance
@@ -86,6 +87,9 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     """The copies that are the user's own files, and so are never replaced or removed."""
     zoo: int = 0
     """Which of the tree's zoos it is of."""
+    service: Service | None = None
+    part_of: str = ""
+    """The id of the service whose folder holds this graph."""
 
     @property
     def files(self) -> Hashes:

@@ -29,6 +29,10 @@ def refusal_fault(reply: Reply, sent_bytes: int) -> Fault:
     return Fault("request-refused", problem, remedy)
 
 
+def wants_credentials(reply: Reply) -> bool:
+    return reply.status in _CREDENTIALS
+
+
 def is_stated_limit(reply: Reply) -> bool:
     """Whether the server refuses a request as more than it takes, and does not just fail on it."""
     clear = reply.status in (

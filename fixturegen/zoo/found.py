@@ -57,6 +57,12 @@ class ZooModel(Struct, frozen=True):
     triton: ServerConfig | None = None
     repository: str = ""
     """Where the paths in `triton` start."""
+    pretrained: tuple[str, ...] = ()
+    """The files that count, if its folder is a Hugging Face one."""
+    is_graph: bool = True
+    """Otherwise it is a service alone, and `file` holds its weights."""
+    part_of: str = ""
+    """The id of the service whose folder holds this graph."""
 
     @property
     def path(self) -> str:

@@ -2,11 +2,13 @@
 
 import os
 import re
+import zipfile
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct, field
 
 from fixturegen.core.errors import Fault, UsageError, suggestion
+from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.zoo.archive import as_folder, member_names
 from fixturegen.zoo.data_sets import (
@@ -26,9 +28,12 @@ from fixturegen.zoo.found import (
     model_files,
     without_clashes,
 )
+from fixturegen.zoo.pretrained import CONFIG, files_that_count
 from fixturegen.zoo.tree import Folder, list_folder
 
 _ARCHIVE = re.compile(r"(.+)\.(tar\.gz|tgz)", re.I | re.S)
+_MODULE = re.compile(r"\d+_[A-Z]\w+")
+"""A part of a sentence-transformers model, such as 2_Dense."""
 
 Chooser = Callable[[Sequence[str]], str | None]
 """Given the ids of a folder and of its models, the file that the config says owns the data."""
@@ -85,13 +90,15 @@ class Walk(Struct):
         ids = {name: _stem(name) for name in alike} | {file: model_id}
         self._models(path, folder, _own_name(path), ids, data_sets_in(path, folder))
         self.zoo.models = [model for model in self.zoo.models if model.file == file]
+        if self.zoo.models and file == "model.onnx":
+            self._service(path, folder, model_id, 0)
         return None
 
     def root(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
         self._folder(path, folder, folder_id, own_name)
 
     def _folder(self, path: str, folder: Folder, folder_id: str, own_name: str) -> None:
-        name = folder_id or own_name
+        name, before = folder_id or own_name, len(self.zoo.models)
         if folder.fault:
             self.zoo.faults.append((name, folder.fault))
         files = model_files(folder)
@@ -110,6 +117,23 @@ class Walk(Struct):
         elif held := meant_as_data(data_sets) or ([] if folder_id else numbered_files(folder)):
             self.zoo.faults.append((name, without_model(self.shown(path), held[0])))
         self.subfolders(path, folder, folder_id)
+        if not self.archive and not _MODULE.fullmatch(own_name):
+            self._service(path, folder, name, before)
+
+    def _service(self, path: str, folder: Folder, name: str, first: int) -> None:
+        """A Hugging Face folder is one too. `first` is the place of its first graph in the zoo."""
+        inner = folder.folders.items() if CONFIG in folder.files else ()
+        below = (f"{child}/{file}" for child, own in inner for file in own.files)
+        if CONFIG not in folder.files or not (files := files_that_count([*folder.files, *below])):
+            return
+        models, places = self.zoo.models, (path, os.path.join(path, "onnx"))
+        for at, model in enumerate(models[first:], first):
+            if model.id == name:
+                models[at] = replace(model, pretrained=files)
+            elif model.folder in places:
+                models[at] = replace(model, part_of=name)
+        if all(model.id != name for model in models[first:]):
+            models.append(ZooModel(name, path, files[0], pretrained=files, is_graph=False))
 
     def subfolders(self, path: str, folder: Folder, folder_id: str) -> None:
         for name, inner in folder.folders.items():
@@ -176,3 +200,32 @@ class Walk(Struct):
             f"{self.shown(path)} holds test data and several models: {', '.join(ids)}",
             f'Choose one in a [[model]] rule: match = "{folder_id}", file = "{min(ids)}"',
         )
+
+
+def passed_over(
+    model: ZooModel, signature: Signature, in_use: Callable[[], list[str]]
+) -> list[str]:
+    """A warning for each .npz of the model's tensors. `in_use` gives what its cases read."""
+    names = () if model.archive else model.side_files
+    paths = [os.path.join(model.folder, name) for name in names if name.lower().endswith(".npz")]
+    return [
+        f"{path} holds tensors of {model.id}, but is no case. "
+        "Rename it to test_data_0.npz, or name it as `data` in a [[model]] rule"
+        for path in paths
+        if _is_data(_keys(path), signature)
+        and os.path.abspath(path) not in map(os.path.abspath, in_use())
+    ]
+
+
+def _keys(path: str) -> set[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.removesuffix(".npy") for name in archive.namelist()}
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return set()  # any file may lie beside a model
+
+
+def _is_data(keys: set[str], signature: Signature) -> bool:
+    inputs = {port.name for port in signature.inputs}
+    tensors = inputs | {port.name for port in signature.outputs} | {"inputs", "outputs"}
+    return bool(keys) and (keys <= tensors or set() < inputs <= keys)

@@ -7,13 +7,14 @@ from importlib import import_module
 from msgspec import Struct, to_builtins
 
 from fixturegen.commands.build.options import PIPELINE, Options
-from fixturegen.config.endpoint_rule import EndpointRule
+from fixturegen.config.endpoint_rule import EndpointRule, service_rule
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import ServedName
 from fixturegen.core.errors import FixturegenError
 from fixturegen.core.files import holds_secret
 from fixturegen.core.outcome import Outcome, Status
 from fixturegen.core.patterns import selected
+from fixturegen.core.sample import Service
 from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
@@ -51,6 +52,8 @@ class Job(Struct, dict=True):
     """The cases that are up to date."""
     to_run_again: list[tuple[Source, Fixture]] = []
     """Those of them that --check or --cross-check must run."""
+    left_alone: set[str] = set()
+    """The cases of the sources that this run is not about."""
     copy: bool = False
     hashed: Entries = {}
     """What the worker need not hash again."""
@@ -78,7 +81,7 @@ class Job(Struct, dict=True):
     def formats(self) -> list[str]:
         """Unless they were chosen, a rule that gives a route asks for those that use one."""
         rules = () if self.options.formats else self.config.endpoint_rules(self.model.id)
-        if not any(rule.path or rule.preset for rule in rules):
+        if not any(rule.path or rule.preset for rule in rules) or service_rule(rules):
             return self.options.written
         return [*self.options.written, *(n for n in NAMES if protocol_named(n).uses_endpoints)]
 
@@ -103,7 +106,7 @@ class Job(Struct, dict=True):
         return os.path.join(self.source_folder, name)
 
     def selects(self, case: str) -> bool:
-        return selected(self.only, self.model.id, case)
+        return case not in self.left_alone and selected(self.only, self.model.id, case)
 
     def paths(self, *names: str) -> Paths:
         """The model's file and these beside it. An archive stands for all that is in it."""
@@ -140,6 +143,7 @@ class Result(Struct):
     records: dict[str, CaseRecord] = {}
     groups: dict[str, Group] = {}
     signature: Signature | None = None
+    service: Service | None = None
     sources: Hashes = {}
     copies: Hashes = {}
     stage: Stage | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import asdict
 
@@ -51,6 +51,10 @@ class Options:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     verbose: bool = False
+    progress: bool = False
+    """Whether a worker says what takes its time."""
+    part: Literal["all", "service", "tensors"] = "all"
+    """Which of a model's cases to bring up to date. The others are left alone."""
 
     @cached_property
     def written(self) -> list[str]:

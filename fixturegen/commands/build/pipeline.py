@@ -5,10 +5,10 @@ What only some jobs need is imported late, to start fast.
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
 from fixturegen.commands.build.job import Job, Paths, Result, success
 from fixturegen.commands.build.writing import Watch, encode, stage_case, stage_copies
@@ -20,14 +20,19 @@ from fixturegen.core.tensor import FileSpan
 from fixturegen.generate.context import BuildContext
 from fixturegen.generate.make import make_case
 from fixturegen.generate.sources.base import Draft, Recipe, Source
-from fixturegen.model.onnx_model import Model, open_model
+from fixturegen.generate.sources.service import ServiceSource
+from fixturegen.model.onnx_model import Model
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import CaseRecord, Group, Hashes, TopClass
 from fixturegen.store.staging import Stage, writing
+from fixturegen.triton.engine import ServedModel, open_as_served
 
 if TYPE_CHECKING:
     from fixturegen.generate.crosscheck import CrossCheck
+    from fixturegen.generate.service_suite import ServiceDraft
+
+AnyDraft = TypeVar("AnyDraft", Draft, "ServiceDraft")
 
 
 def do(job: Job) -> Result:
@@ -36,8 +41,15 @@ def do(job: Job) -> Result:
     watch, scratch = Watch(cache), None if job.options.check else job.staging
     try:
         watch.before_reading(job.paths())
-        with writing(job.staging), open_model(job.model, job.config, scratch) as model:
-            return replace(_Pipeline(job, model, watch).run(), hashed=cache.settled)
+        result = Result(stage=Stage(job.staging))
+        services = [source for source in job.to_build if isinstance(source, ServiceSource)]
+        with writing(job.staging):
+            if len(services) < len(job.to_build) or job.to_run_again or job.copy:
+                with open_as_served(job.model, job.config, scratch) as model:
+                    _GraphPipeline(job, watch, result, model).run()
+            for source in services:
+                _ServicePipeline(job, watch, result).run(source)
+        return replace(result, hashed=cache.settled)
     except Exception as error:
         return Result(error=_explained(error, job))
 
@@ -68,27 +80,13 @@ def _explained(error: Exception, job: Job) -> FixturegenError:
 
 
 class _Pipeline:
-    def __init__(self, job: Job, model: Model, watch: Watch) -> None:
-        self.job, self.model, self.watch, self.stage = job, model, watch, Stage(job.staging)
-        self.result = Result(stage=self.stage)
-        self.model_files = watch.before_reading(job.paths(*model.files))
-        options = job.options
-        self.shop = BuildContext(
-            model, verify=options.verify, seconds=options.timeout, taken=job.taken
-        )
+    """What every kind of case goes through."""
 
-    def run(self) -> Result:
-        job = self.job
-        for source in job.to_build:
-            with self._alone(source.name):
-                self._source(source)
-        for source, stored in job.to_run_again:
-            with self._alone(stored.case):
-                self._again(source, stored)
-        if not job.options.check:
-            self.result.copies = stage_copies(self.stage, job, self.model) if job.copy else {}
-            self.result.sources = self.watch.hashes(self.model_files)
-        return self.result
+    def __init__(self, job: Job, watch: Watch, result: Result) -> None:
+        assert result.stage
+        self.job, self.watch, self.result, self.stage = job, watch, result, result.stage
+        self.model_files, self.taken = job.paths(), {*job.taken, *map(str.casefold, result.records)}
+        self.unpacked_to: str | None = None
 
     @contextmanager
     def _alone(self, name: str, rows: Sequence[str] = ()) -> Iterator[None]:
@@ -101,27 +99,27 @@ class _Pipeline:
             outcome = failure(f"{self.job.model.id}/{name}", _explained(error, self.job))
             lines = (f"Row {number} is from {row}" for number, row in enumerate(rows[:5]))
             message = "\n".join([outcome.message, *lines])
-            if scratch := self.model.unpacked_to:
+            if scratch := self.unpacked_to:
                 message = message.replace(scratch, self.job.model.archive or "")
             self.result.outcomes[name] = replace(outcome, message=message)
 
-    def _source(self, source: Source) -> None:
-        if source.fault:
-            raise source.fault
+    def _cases(
+        self,
+        source: Source,
+        drafts: Iterable[AnyDraft],
+        build: Callable[[AnyDraft, Paths, Hashes], None],
+    ) -> list[str]:
+        """Build those that are wanted, and give the names of a group's. If it fails, none stays."""
         job, result, names = self.job, self.result, list[str]()
-        depends = self._watched(source, None if source.is_group else source.name)
-        self.model.for_case(source.name).reseed()
-        self.shop.warnings = []
         try:
-            for draft in source.drafts(self.shop):
+            for draft in drafts:
                 if source.is_group:
                     self._claim(draft.name)
                     names.append(draft.name)
                 skipped = job.config.skip_reason(job.model.id, draft.name)
                 if job.selects(draft.name) and not skipped and draft.name not in job.current:
                     with self._alone(draft.name, draft.provenance):
-                        own = self._watched(source, draft.name) if source.is_group else depends
-                        self._case(source, draft, *own)
+                        build(draft, *self._watched(source, draft.name))
                     if draft.is_probe and result.outcomes[draft.name].status == "unsupported":
                         del result.outcomes[names.pop()]  # such as NaN, where there is only JSON
         except Exception:
@@ -130,9 +128,7 @@ class _Pipeline:
                 result.records.pop(name, None)
                 self.stage.discard(name)
             raise
-        if source.is_group:
-            hashes, settings = self.watch.hashes(depends[0]), depends[1]
-            result.groups[source.name] = Group(names, hashes, settings, self.shop.warnings)
+        return names
 
     def _watched(self, source: Source, case: str | None) -> tuple[Paths, Hashes]:
         """The files and the settings behind a case or a group, before any of them is read."""
@@ -140,10 +136,85 @@ class _Pipeline:
         return self.watch.before_reading(paths) | self.model_files, settings
 
     def _claim(self, case: str) -> None:
-        if case.casefold() in self.shop.taken:
+        if case.casefold() in self.taken:
             problem = f'another case or model would have the name "{self.job.model.id}/{case}" too'
             raise Fault("name-clash", problem, "Rename one, or the file that it is named after")
-        self.shop.taken.add(case.casefold())
+        self.taken.add(case.casefold())
+
+
+class _ServicePipeline(_Pipeline):
+    def run(self, source: ServiceSource) -> None:
+        with self._alone(source.name):
+            if source.fault:
+                raise source.fault
+            self._suite(source)
+        # Then the model's tensor fixtures are all that it gets.
+        outcome = self.result.outcomes.get(source.name)
+        if outcome and source.is_optional and self.job.options.part == "all":
+            is_lacking = outcome.status == "unsupported" or outcome.code == "missing-extra"
+            self.result.outcomes[source.name] = (
+                replace(outcome, status="skipped") if is_lacking else outcome
+            )
+
+    def _suite(self, source: ServiceSource) -> None:
+        from fixturegen.commands.build import services  # it loads NumPy's and the tasks' modules
+
+        job, result, (paths, settings) = self.job, self.result, self._watched(source, None)
+        suite, names = services.suite_of(job, source), list[str]()
+
+        def build(draft: "ServiceDraft", paths: Paths, settings: Hashes) -> None:
+            assert suite
+            part = services.encode(job, suite.service, draft)
+            record = services.record_of(source, suite.service, draft, part)
+            if not job.options.check:
+                files, hashes = (
+                    stage_case(self.stage, draft.name, [part], 0),
+                    self.watch.hashes(paths),
+                )
+                record = replace(record, files=files, sources=hashes, settings=settings)
+            result.records[draft.name] = record
+            result.outcomes[draft.name] = success(f"{job.model.id}/{draft.name}", "built", record)
+
+        if suite:
+            names, result.service = self._cases(source, suite.drafts, build), suite.service
+        warnings = suite.warnings if suite else []
+        result.groups[source.name] = Group(names, self.watch.hashes(paths), settings, warnings)
+        result.sources = result.sources or self.watch.hashes(self.model_files)
+
+
+class _GraphPipeline(_Pipeline):
+    def __init__(self, job: Job, watch: Watch, result: Result, model: Model) -> None:
+        super().__init__(job, watch, result)
+        self.model, self.unpacked_to, options = model, model.unpacked_to, job.options
+        self.model_files = watch.before_reading(job.paths(*model.files))
+        self.shop = BuildContext(
+            model, verify=options.verify, seconds=options.timeout, taken=job.taken
+        )
+        self.taken = self.shop.taken
+
+    def run(self) -> None:
+        job = self.job
+        for source in job.to_build:
+            if not isinstance(source, ServiceSource):
+                with self._alone(source.name):
+                    self._source(source)
+        for source, stored in job.to_run_again:
+            with self._alone(stored.case):
+                self._again(source, stored)
+        if not job.options.check:
+            self.result.copies = stage_copies(self.stage, job, self.model) if job.copy else {}
+            self.result.sources = self.watch.hashes(self.model_files)
+
+    def _source(self, source: Source) -> None:
+        if source.fault:
+            raise source.fault
+        paths, settings = self._watched(source, None if source.is_group else source.name)
+        self.model.for_case(source.name).reseed()
+        self.shop.warnings = []
+        names = self._cases(source, source.drafts(self.shop), partial(self._case, source))
+        if source.is_group:
+            hashes = self.watch.hashes(paths)
+            self.result.groups[source.name] = Group(names, hashes, settings, self.shop.warnings)
 
     def _case(self, source: Source, draft: Draft, paths: Paths, settings: Hashes) -> None:
         job, recipe = self.job, self.shop.recipe(source, draft.name)
@@ -208,7 +279,7 @@ class _Pipeline:
         self.result.outcomes[stored.case] = outcome
 
     def _as_asked(self, stored: Fixture) -> TensorCase | None:
-        if self.model.served:
+        if isinstance(self.model, ServedModel):
             from fixturegen.generate.served import as_asked
 
             return as_asked(self.model.served, stored)

@@ -31,7 +31,7 @@ from fixturegen.generate.sources import sources_of
 from fixturegen.generate.sources.base import Source
 from fixturegen.model.engine import require_installed
 from fixturegen.processes.launch import Launcher
-from fixturegen.protocols import NAMES
+from fixturegen.protocols import KNOWN
 from fixturegen.report.console import Console
 from fixturegen.store.hashing import StatCache
 from fixturegen.store.manifest import Manifest
@@ -39,8 +39,7 @@ from fixturegen.store.tree import Tree
 from fixturegen.triton.walk import find_served
 from fixturegen.zoo.archive import member_names
 from fixturegen.zoo.found import Zoo, ZooModel
-from fixturegen.zoo.stray_data import passed_over
-from fixturegen.zoo.walk import require_zoo
+from fixturegen.zoo.walk import passed_over, require_zoo
 
 
 def run(
@@ -86,7 +85,7 @@ class _Build:
             path, tree.out, built, self._any_models, self.cache, options.check
         )
         config = known_zoo.config(config_file, options.allow_library)
-        config.require_formats(NAMES)
+        config.require_formats(KNOWN)
         self.options = options = options.under(known_zoo.settings, config.build, flags)
         self.origins = known_zoo.updated(config_file, config, options)
         if options.scheduler:
@@ -96,7 +95,9 @@ class _Build:
         if not (zoo.models or zoo.faults or zoo.skipped):
             # Nothing is pruned: a wrong path is likelier than a wish to empty OUT.
             remedy = "Check the path, and fetch the zoo"
-            raise Fault("empty-zoo", f"{path} holds no .onnx model", remedy)
+            raise Fault(
+                "empty-zoo", f"{path} holds no .onnx model, and no Hugging Face one", remedy
+            )
         # A manifest that was altered cannot vouch for a zoo that OUT does not know.
         others = set(range(len(self.origins))) - {known_zoo.number}
         self.old = {name: each for name, each in built.items() if each.zoo not in others}

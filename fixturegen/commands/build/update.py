@@ -7,9 +7,11 @@ from fixturegen.commands.build.job import Job, Result, success
 from fixturegen.commands.build.options import Options
 from fixturegen.core.outcome import SUCCESSES, Outcome, expecting_failure, failure, strictly
 from fixturegen.core.patterns import may_select_other
+from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.generate.sources import thorough
 from fixturegen.generate.sources.base import Source
+from fixturegen.generate.sources.service import NAME as SERVICE
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Manifest
 
@@ -43,7 +45,11 @@ class Update:
         self._damaged = _DAMAGED if old and not old.intact else None
         if self._damaged:  # it cannot vouch for the cases that --only would leave alone
             job.only = ()
-        for source in sources:
+        unwanted = [
+            s for s in sources if options.part == ("tensors" if s.name == SERVICE else "service")
+        ]
+        job.left_alone = set(_cases(self._groups, *unwanted))
+        for source in (source for source in sources if source not in unwanted):
             drifting = [case for case in _cases(self._groups, source) if self._plan(source, case)]
             if drifting or (source.is_group and self._plan_group(source)):
                 job.to_build.append(source)
@@ -51,7 +57,7 @@ class Update:
             job.current = set(self._current)
             settled = [s for s in sources if not (s.is_group and s in job.to_build)]
             job.taken |= {case.casefold() for case in _cases(self._groups, *settled)}
-        wanted = options.copy_model and (job.to_build or self._current)
+        wanted = options.copy_model and job.model.is_graph and (job.to_build or self._current)
         self._copy_drift = (self._damaged or fresh.of_copies(job, old)) if wanted else None
         job.copy = self._copy_drift is not None and not options.check
 
@@ -66,7 +72,8 @@ class Update:
             record, case_id = old.cases[case], f"{self.id}/{case}"
             self._current[case] = success(case_id, "unchanged", record)
             computed = options.check and options.verify and "computed" in record.outputs.values()
-            if computed or options.cross_check or (options.check and job.model.triton):
+            again = computed or options.cross_check or (options.check and job.model.triton)
+            if again and source.name != SERVICE:  # whose files' hashes vouch for it
                 stored = Fixture(self.id, case, Path(self._fresh.out, case_id), old)
                 job.to_run_again.append((source, stored))
         return drift is not None
@@ -188,6 +195,8 @@ class Update:
     ) -> Manifest | None:
         old, job = self.old, self.job
         signature = result.signature or (old and old.signature)
+        service = result.service or (old.service if old and SERVICE in groups else None)
+        signature = signature or (Signature((), ()) if service else None)
         if not cases or not signature:
             return old and emptied(old)
         copies = result.copies
@@ -196,7 +205,14 @@ class Update:
         served_as = old.served_as if old and not result.records else job.served_as
         sources = result.sources or (old.sources if old else {})
         manifest = Manifest(self.id, served_as, signature, sources, cases, copies)
-        return replace(manifest, groups=groups, borrowed=borrowed, zoo=job.zoo)
+        return replace(
+            manifest,
+            groups=groups,
+            borrowed=borrowed,
+            zoo=job.zoo,
+            service=service,
+            part_of=job.model.part_of,
+        )
 
 
 def _cases(groups: dict[str, Group], *sources: Source) -> list[str]:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
+from fixturegen.commands.originals import Originals, changed_file, copied_model, source_hashes
 from fixturegen.config.load import zoo_config
 from fixturegen.config.lookup import Config
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.structs import replace
 from fixturegen.model.graph import Graph
 from fixturegen.model.onnx_model import open_model
-from fixturegen.model.originals import Originals, changed_file, copied_model, source_hashes
 from fixturegen.protocols.stored import StoredModel
 from fixturegen.store.hashing import StatCache, stamp_of
 from fixturegen.store.manifest import Hashes

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from fixturegen.core.errors import Fault
-from fixturegen.protocols.base import Answer, Query
+from fixturegen.protocols.base import Query, Said
 from fixturegen.transport.address import Address
 from fixturegen.transport.base import GATEWAY_ERRORS, Reply, garbled
 from fixturegen.transport.pacing import transport_to, wait_for
@@ -55,7 +55,7 @@ class Client:
             raise _refused(reply, len(body))
         return Timed(reply, time.time() - reply.seconds, reply.seconds)
 
-    def query(self, query: Query[Answer], *, post: bool = False) -> Answer:
+    def query(self, query: Query[Said], *, post: bool = False) -> Said:
         reply = self._send(query.path, query.body if post or self.address.is_grpc else None, {})
         try:
             return query.read(reply.status, reply.body)

@@ -14,11 +14,11 @@ from typing import IO
 from fixturegen.checks.client import Client, served_as
 from fixturegen.checks.readiness import wait_until_ready
 from fixturegen.checks.server import Server
+from fixturegen.commands.originals import copied_model
 from fixturegen.commands.replay.selection import Selection
 from fixturegen.commands.replay.settings import LAUNCH_WAIT
 from fixturegen.core.errors import EnvironmentFault, UsageError, suggestion
 from fixturegen.core.structs import replace
-from fixturegen.model.originals import copied_model
 from fixturegen.store.fixtures import Fixture, manifest_of, require_hash
 from fixturegen.store.units import Unit
 from fixturegen.transport.address import Address

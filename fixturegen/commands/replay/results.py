@@ -10,10 +10,12 @@ from fixturegen.checks.server import Server
 from fixturegen.commands.replay.selection import Selection
 from fixturegen.core.errors import EnvironmentFault, FixturegenError, Unsupported
 from fixturegen.core.outcome import Outcome, expecting_failure, failure
-from fixturegen.core.secrets import SHORTEST_SECRET, without_cut_secrets
+from fixturegen.core.secrets import SHORTEST_SECRET, masked_url, without_cut_secrets
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import PRECISIONS
 from fixturegen.core.wording import first_few
+from fixturegen.protocols import protocol_named
+from fixturegen.protocols.services.base import ServiceProtocol
 from fixturegen.store.fixtures import record_of
 from fixturegen.store.units import Unit
 from fixturegen.transport.address import Address
@@ -44,7 +46,8 @@ def outcomes_of(
         outcomes = _with_precision([_outcome(selection, found, traits) for found in of_model])
         outcomes += _unsent(server, own, of_model, gone)
         failed = any(outcome.status == "failed" for outcome in outcomes)
-        if not (gone or failed or any(finding.compared for finding in of_model)):
+        is_meant = any(map(server.is_meant, own))
+        if is_meant and not (gone or failed or any(finding.compared for finding in of_model)):
             outcomes.append(_untested(own[0].model, outcomes))
         results += outcomes
     # Under load, a model that was tested earlier may fail beside these.
@@ -98,8 +101,18 @@ def _outcome(selection: Selection, finding: Finding, traits: Sequence[str]) -> O
         # What needs other cases, in flight or before it, does not show with this one alone.
         mixed = finding.check or finding.pattern.needs_others or selection.traffic.mixes
         only = [fixture.model, *finding.beside] if mixed else [fixture.id]
-        message += f"\nReproduce: {selection.settings.command(only, sent.format)}"
+        command = not mixed and _curl(selection, finding)
+        message += f"\nReproduce: {command or selection.settings.command(only, sent.format)}"
     return replace(outcome, message=message, details=details | dict(outcome.details))
+
+
+def _curl(selection: Selection, finding: Finding) -> str | None:
+    protocol, address = protocol_named(finding.exchange.format), selection.address
+    if not isinstance(protocol, ServiceProtocol) or selection.settings.launch:
+        return None
+    target = address.target(finding.exchange.http_path or "")
+    url = masked_url(f"{address.scheme}://{address.host_and_port}{target}")
+    return protocol.curl(finding.fixture, finding.exchange, url, address.headers)
 
 
 def _explained(finding: Finding, fault: FixturegenError, traits: Sequence[str]) -> Outcome:

@@ -113,6 +113,8 @@ class ModelByModel:
         if isinstance(self._server, EnvironmentFault):
             return [failure(unit.fixtures[0].id, self._server) for unit in units]
         outcomes, gone = replay_units(self.selection, self._server, units)
-        said, self._server.warnings = [*self._server.warnings, *unchecked_cases(outcomes)], []
-        outcomes[0] = replace(outcomes[0], warnings=(*outcomes[0].warnings, *said))
+        said = [*self._server.warnings, *unchecked_cases(outcomes)]
+        self._server.warnings.clear()
+        if outcomes:
+            outcomes[0] = replace(outcomes[0], warnings=(*outcomes[0].warnings, *said))
         return [*outcomes, *([failure(units[0].model, gone)] if gone else [])]

@@ -19,7 +19,7 @@ from fixturegen.core.outcome import Outcome, failure
 from fixturegen.core.patterns import matches, may_select_below, selected
 from fixturegen.core.secrets import with_variables
 from fixturegen.core.structs import replace
-from fixturegen.protocols import NAMES, case_folder, protocol_named
+from fixturegen.protocols import KNOWN, NAMES, SERVICES, case_folder, protocol_named
 from fixturegen.protocols.stored import idle_outputs
 from fixturegen.store.fixtures import Fixture, Survey, manifest_of, require_intact, survey
 from fixturegen.store.origins import config_of
@@ -66,7 +66,7 @@ class Selection:
 
 
 def _require_known_formats(fixture: Fixture) -> None:
-    for name in {sent.format for sent in fixture.exchanges} - set(NAMES):
+    for name in {sent.format for sent in fixture.exchanges} - set(KNOWN):
         problem = f'{fixture.id} is in the format "{name}", which is unknown'
         raise Fault("newer-format", problem, "Upgrade fixturegen")
 
@@ -79,7 +79,7 @@ def select(settings: Settings) -> Selection:
     found = survey(settings.out)
     own = find_config(settings.config)
     config = own if settings.config else _with_zoo_rules(own, settings.out)
-    config.require_formats(NAMES)
+    config.require_formats(KNOWN)
     everything, missed = units_of(found.fixtures), left_out(found, settings.only)
     units = [unit for unit in everything if unit.is_selected(settings.only)]
     if not units:
@@ -159,7 +159,12 @@ def _in_vain(
             e.grpc_method if address.is_grpc else e.http_path for e in stored if e.format == name
         )
         has_tensors = any(manifest_of(unit.fixtures[0]).signature.outputs for unit in units)
-        if not any(routes) and not (has_tensors and protocol_named(name).carries_tensors):
+        is_service = name in SERVICES and any(manifest_of(u.fixtures[0]).service for u in units)
+        if (
+            not any(routes)
+            and not is_service
+            and not (has_tensors and protocol_named(name).carries_tensors)
+        ):
             yield name, f"--format {name} has no request that {address.scheme} carries"
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fixturegen.core.errors import suggestion
 from fixturegen.core.secrets import masked, masked_url, secrets_in_command
-from fixturegen.protocols import NAMES
+from fixturegen.protocols import KNOWN
 from fixturegen.transport.connection import FLAGS, MAX_SECONDS, Connection, invalid, require_range
 
 LAUNCH_WAIT = 60.0
@@ -29,8 +29,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in self.formats:
-            if name not in NAMES:
-                raise invalid(f'"{name}" is not a format', suggestion(name, NAMES))
+            if name not in KNOWN:
+                raise invalid(f'"{name}" is not a format', suggestion(name, KNOWN))
         require_range("wait", self.wait, 0, MAX_SECONDS)
         require_range("repeat", self.repeat, 1, MAX_REPEAT)
         require_range("concurrency", self.concurrency, 1, MAX_CONCURRENCY)

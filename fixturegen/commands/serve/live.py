@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from fixturegen.commands.originals import Originals, changed_file, source_hashes
 from fixturegen.commands.serve.api import Refusal
 from fixturegen.commands.serve.models import stored_answer
 from fixturegen.config.load import require_trusted, zoo_config
@@ -18,7 +19,6 @@ from fixturegen.config.lookup import Config
 from fixturegen.core.errors import Fault, UsageError
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
-from fixturegen.model.originals import Originals, changed_file, source_hashes
 from fixturegen.processes.child import Child, Died
 from fixturegen.processes.launch import Launcher
 from fixturegen.protocols.base import Request

@@ -1,0 +1,228 @@
+"""Finds the API through which a server offers a service. Only its form is learnt, never an answer.
+
+It posts to no route but the user's and the standard ones.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+
+from fixturegen.checks.client import Client
+from fixturegen.config.endpoint_rule import service_rule
+from fixturegen.config.lookup import merged
+from fixturegen.config.rules import toml_value
+from fixturegen.core.errors import UsageError
+from fixturegen.core.sample import Service
+from fixturegen.core.secrets import with_variables
+from fixturegen.core.structs import replace
+from fixturegen.core.wording import first_few
+from fixturegen.protocols.base import Query, Route
+from fixturegen.protocols.json.documents import parse
+from fixturegen.protocols.services.base import ServiceProtocol
+from fixturegen.protocols.services.openapi import DOCUMENT_PATHS, OpenApi
+from fixturegen.protocols.services.standard import OWN, apis_for
+from fixturegen.tasks import task_of
+from fixturegen.transport.base import Reply
+from fixturegen.transport.refusals import wants_credentials
+
+ABSENT = (404, 405, 501)
+_MODEL_LISTS = {
+    "/v1/models": ("data", "id"),
+    "/models": ("data", "id"),
+    "/api/tags": ("models", "name"),
+}
+_EXAMPLES = {
+    "text": """request = '{"texts": "$texts"}'  # or "$text", for one at a time""",
+    "pair": """request = '{"query": "$query", "documents": "$documents"}'""",
+    "picture": """upload = "file"  # or request = '{"image": "$base64"}', or '"$file"'""",
+    "row": """request = '{"rows": "$rows"}'  # or '{"Age": "$row.age", ...}'""",
+}
+
+
+class Found(NamedTuple):
+    protocol: ServiceProtocol
+    route: Route
+
+
+class NoApi(UsageError):
+    """The server has no route for this service. It may well take tensors."""
+
+
+def find_api(
+    client: Client, model_id: str, name: str, service: Service, formats: Sequence[str] = ()
+) -> Found:
+    """Raise UsageError where there is none, or where doubt is left. `name` is the model's own."""
+    return _Search(client, model_id, name, service, formats).run()
+
+
+class _Search:
+    def __init__(
+        self, client: Client, model_id: str, name: str, service: Service, formats: Sequence[str]
+    ) -> None:
+        self._client, self._id, self._name, self._service = client, model_id, name, service
+        self._formats, self._prefix = formats, client.address.prefix
+        self._rule = service_rule(client.config.endpoint_rules(model_id))
+        self._example = (task_of(service).example(service),)
+        self._doubt: str | None = None
+
+    def run(self) -> Found:
+        broken: Found | None = None
+        refusals: list[Reply] = []
+        for found in self._candidates():
+            reply = self._try(found)
+            if reply and wants_credentials(reply):
+                problem = f"{self._client.address} wants credentials: {reply.refusal}"
+                raise UsageError("needs-credentials", problem, "Give them with --header")
+            if reply and not reply.refusal:
+                if not (doubt := self._unreadable(found, reply)):
+                    return found
+                self._doubt = self._doubt or doubt
+            elif reply and reply.status in ABSENT:
+                refusals.append(reply)
+            elif reply and reply.status in range(300, 500):
+                self._doubt = self._doubt or f"it refuses a plain request with {reply.refusal}"
+            else:
+                broken = broken or found
+        if broken:  # its requests then fail one by one, in the server's words
+            return broken
+        raise self._refusal(refusals)
+
+    def _candidates(self) -> Iterator[Found]:
+        rule = self._rule
+        path, answer = (rule.path, rule.answer) if rule else (None, None)
+        if rule and (rule.request or rule.upload):
+            request = rule.request and msgspec.json.decode(rule.request)
+            yield Found(
+                OWN, Route(path or "", request, rule.upload, answer, self._model_for(request))
+            )
+            return
+        apis = [
+            pair
+            for pair in apis_for(self._service)
+            if pair[0].name in (self._formats or [pair[0].name])
+        ]
+        given = self._prefix + (path or "")
+        exact = [(protocol, api) for protocol, api in apis if given.endswith(api.paths)]
+        described = (
+            self._described(given) if given and OWN.name in (self._formats or [OWN.name]) else None
+        )
+        if exact or described is not None or path:
+            routes = [(protocol, api, path or "") for protocol, api in exact]
+        else:
+            base = "/v1" if self._prefix.endswith("/v1") else ""
+            routes = [
+                (p, api, own.removeprefix(base))
+                for p, api in apis
+                for own in api.paths
+                if own.startswith(base)
+            ]
+        for protocol, api, route in routes:
+            yield Found(
+                protocol, Route(route, api.request, None, answer, self._model_for(api.request))
+            )
+        # A team's own route may have a standard path, such as /predict.
+        own = {path or "": described} if given else {r: self._described(r) for _, _, r in routes}
+        for route, listed in own.items():
+            if listed is not None and self._document:
+                try:
+                    made = self._document.route(listed, self._service)
+                except ValueError as error:
+                    self._doubt = str(error)
+                    continue
+                slash = "/" if listed.endswith("/") and not route.endswith("/") else ""
+                model, self._doubt = self._model_for(made.request), None
+                yield Found(OWN, replace(made, path=route + slash, answer=answer, model=model))
+
+    def _try(self, found: Found) -> Reply | None:
+        body, headers = found.protocol.request(self._service, self._example, found.route)
+        return self._client.try_route(found.route.path, with_variables(body), headers)
+
+    def _unreadable(self, found: Found, reply: Reply) -> str | None:
+        try:
+            if found.protocol.answers(self._service, self._example, found.route, reply.body):
+                return None
+            cause = "it is empty"
+        except ValueError as error:
+            cause = str(error)
+        said = self._client.address.quoted(reply.body[:200].decode(errors="replace"))
+        return f"the answer cannot be found in its reply, as {cause}: {said}"
+
+    def _get(self, paths: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        """Each JSON document at these paths, below the URL's path or any folder above that."""
+        bases = [self._prefix]
+        while bases[-1]:
+            bases.append(posixpath.dirname(bases[-1]).rstrip("/"))
+        root = Client(replace(self._client.address, prefix=""), self._client.config)
+        with closing(root.transport):
+            for base, path in ((base, path) for base in reversed(bases) for path in paths):
+                if found := root.ask(Query(base + path, lambda _, body: parse(body))):
+                    yield path, found
+
+    @cached_property
+    def _document(self) -> OpenApi | None:
+        for _, document in self._get(DOCUMENT_PATHS):
+            with suppress(ValueError):
+                return OpenApi(document)
+        return None
+
+    def _described(self, path: str) -> str | None:
+        """Its name in the OpenAPI document, which knows nothing of a proxy's prefix."""
+        listed = self._document.operations if self._document else ()
+        fitting = [
+            own for own in listed if own.rstrip("/") and path.rstrip("/").endswith(own.rstrip("/"))
+        ]
+        return max(fitting, key=len, default=None)
+
+    def _model_for(self, request: Any) -> str:
+        return self._model if "$model" in str(request) else self._name
+
+    @cached_property
+    def _model(self) -> str:
+        if given := merged(self._client.config.model_rules(self._id)).served_as:
+            return given
+        names: list[str] = []
+        for path, document in self._get(list(_MODEL_LISTS)):
+            with suppress(LookupError, TypeError):
+                names = [
+                    str(entry[_MODEL_LISTS[path][1]]) for entry in document[_MODEL_LISTS[path][0]]
+                ]
+                break
+        alike = [name for name in names if _folded(name) == _folded(self._id)]
+        if len(choices := alike or names) > 1:
+            problem = f"the server has {first_few(choices, 5)}, and any might be {self._id}"
+            lines = "Say which in fixturegen.toml:", "[[model]]", f"match = {toml_value(self._id)}"
+            remedy = "\n".join([*lines, f"served_as = {toml_value(choices[0])}"])
+            raise UsageError("unclear-api", problem, remedy)
+        return choices[0] if choices else self._name
+
+    def _refusal(self, refusals: Sequence[Reply]) -> UsageError:
+        address, service = self._client.address, self._service
+        lines = ["Check the URL. If it is right, put this in fixturegen.toml, and fill it in:"]
+        lines += [
+            "[[endpoint]]",
+            f"match = {toml_value(self._id)}",
+            _EXAMPLES.get(service.takes, ""),
+        ]
+        lines += ['answer = "/result"  # where the reply holds it, if that is not plain']
+        if self._doubt or (self._prefix and not self._document):
+            doubt = self._doubt or "it has no OpenAPI document, and no standard API below it"
+            problem = f"cannot tell how to use {address} to {service.task}: {doubt}"
+            kind = UsageError if self._doubt else NoApi
+            return kind("unclear-api", problem, "\n".join(filter(None, lines)))
+        problem = f"{address} has no standard route to {service.task} {service.takes}s"
+        if telling := next((reply for reply in refusals if reply.status == 501), None):
+            problem += f". It says {telling.refusal}"
+        remedy = "Check that it serves this model, and give the URL with its route"
+        if self._document and self._document.operations:
+            remedy += f": it has {first_few(list(self._document.operations), 5)}"
+        return NoApi("unknown-api", problem, remedy)
+
+
+def _folded(name: str) -> str:
+    """Without the owner, the tag and the ending that a server may add."""
+    return re.sub(r"(:[\w.-]+|\.gguf)$|[\W_]", "", name.rpartition("/")[2]).casefold()

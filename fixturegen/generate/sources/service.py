@@ -1,0 +1,56 @@
+"""The suite of a model as a service, which takes texts, pictures, rows or turns."""
+
+from fixturegen.config.lookup import Config
+from fixturegen.config.rules import ModelRule
+from fixturegen.core.errors import Fault
+from fixturegen.data import locate
+from fixturegen.generate.sources.base import Source
+from fixturegen.zoo.found import ZooModel
+from fixturegen.zoo.pretrained import ModelFolder
+
+NAME = "(service)"
+KEYS = ("task", "pooling", "normalize", "max_tokens", "prompt", "activation", "columns", "inputs")
+
+
+class ServiceSource(Source, frozen=True):
+    """Its cases come from the model's own pipeline, and so not from `drafts`."""
+
+    folder: ModelFolder
+    data: tuple[str, ...]
+    problem: Fault | None
+    is_optional: bool
+    """Whether nobody asked for it, and the model has tensor fixtures whatever becomes of it."""
+
+    @property
+    def is_group(self) -> bool:
+        return True
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.folder.files
+
+    @property
+    def config_files(self) -> tuple[str, ...]:
+        return self.data
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return KEYS
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.problem
+
+
+def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
+    has_graph = model.is_graph or model.file.endswith(".onnx")
+    if model.archive or model.triton or not (model.pretrained or rule.task):
+        return found
+    if has_graph and not (rule.task or config.is_thorough(model.id)):
+        return found
+    named = (each.data or [] for each in config.model_rules(model.id))
+    patterns = [one for data in named for one in ([data] if isinstance(data, str) else data)]
+    files, faults = locate.data_files(patterns, config)
+    problem = None if model.is_graph else next(iter(faults.values()), None)
+    folder = ModelFolder(model.folder, model.pretrained or (model.file,))
+    return [*found, ServiceSource(NAME, folder, tuple(files), problem, has_graph and not rule.task)]

@@ -1,0 +1,1 @@
+"""The APIs of services that take texts, pictures, rows and turns."""

@@ -1,0 +1,244 @@
+"""What the APIs of services share. Each is a few routes: a path, a template and a reply's form."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from urllib3 import encode_multipart_formdata
+
+from fixturegen.core.case import Case, Exchange, ServiceCase, TensorCase
+from fixturegen.core.errors import Fault, Unsupported
+from fixturegen.core.sample import (
+    Answer,
+    Expected,
+    Item,
+    ItemKind,
+    Items,
+    Picture,
+    Service,
+    TaskName,
+)
+from fixturegen.core.secrets import with_variables
+from fixturegen.core.structs import replace
+from fixturegen.protocols.base import Encoded, Piece, Query, Route, Target, ready_by_status
+from fixturegen.protocols.json import OwnJson
+from fixturegen.protocols.json.documents import parse
+from fixturegen.protocols.services import replies, templates
+from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.tensors.arrays import from_array
+
+CASE_FILE, RESPONSE = "case.json", "response.json"
+RAW = "$file"
+_JSON = {"Content-Type": "application/json"}
+_BOUNDARY = "fixturegen-7d1f3a9c5e2b4860"
+_INLINE_BYTES = 4000
+
+
+class Api(Struct, frozen=True):
+    """How one protocol carries one task."""
+
+    task: TaskName
+    takes: ItemKind
+    paths: tuple[str, ...]
+    request: Any
+    reply: Callable[[Sequence[Answer], Any], Any]
+    """From the answers as they are served, and the request's JSON."""
+    best_first: bool = False
+    variants: Mapping[str, Mapping[str, Any]] = {}
+    """Further encodings, with the keys that ask for each."""
+
+
+class _CaseFile(Struct):
+    items: tuple[Item, ...]
+    expected: tuple[Expected, ...]
+
+
+def service_of(fixture: Fixture) -> Service:
+    service = manifest_of(fixture).service
+    assert service
+    return service
+
+
+def is_service(fixture: Fixture) -> bool:
+    """Whether its sample is items, and not tensors."""
+    return CASE_FILE in record_of(fixture).files
+
+
+def service_case(fixture: Fixture) -> ServiceCase:
+    try:
+        stored = msgspec.json.decode(fixture.read(CASE_FILE), type=_CaseFile)
+    except msgspec.DecodeError as error:
+        problem = f"{fixture.path / CASE_FILE} cannot be read: {error}"
+        raise Fault("invalid-fixture", problem, "Run `fixturegen build` again") from error
+    items = (
+        replace(i, data=fixture.read(i.name)) if isinstance(i, Picture) else i for i in stored.items
+    )
+    return Case(tuple(items), stored.expected, record_of(fixture).purpose)
+
+
+def as_tensors(case: ServiceCase) -> TensorCase:
+    """For all that shows or pairs cases, such as `inspect` and `diff`."""
+
+    def text(item: Item) -> str | bytes:
+        if isinstance(item, str | Picture):
+            return item if isinstance(item, str) else item.data
+        return msgspec.json.encode(item)
+
+    rights = [each.right for each in case.answer]
+    texts = [right.text for right in rights if right.text is not None]
+    answers = (
+        np.array(texts, object)
+        if texts
+        else np.stack([np.frombuffer(r.numbers, "<f4") for r in rights])
+    )
+    items = np.array([text(item) for item in case.sample], object)
+    return Case({"items": from_array(items)}, {"answers": from_array(answers)}, case.purpose)
+
+
+class ServiceProtocol(OwnJson):
+    """A reply is judged against the case's own file, whichever API it came through."""
+
+    folder, uses_endpoints = "", False
+
+    def __init__(self, name: str, *apis: Api) -> None:
+        self.name, self.apis = name, apis
+
+    def api_for(self, service: Service) -> Api | None:
+        return next(
+            (a for a in self.apis if (a.task, a.takes) == (service.task, service.takes)), None
+        )
+
+    def encodings_of(self, service: Service, case: ServiceCase) -> Sequence[str]:
+        """Batches show a variant as well as any case does."""
+        api = self.api_for(service)
+        return ["json", *(api.variants if api and len(case.sample) > 1 else ())]
+
+    def document(self, service: Service, items: Items, route: Route, encoding: str) -> Any:
+        api = self.api_for(service)
+        document = templates.filled(route.request, items, route.model)
+        return document | api.variants[encoding] if api and encoding in api.variants else document
+
+    def request(
+        self, service: Service, items: Items, route: Route, encoding: str = "json"
+    ) -> tuple[bytes, dict[str, str]]:
+        """The body and its headers. Raise Unsupported if the route does not take these items."""
+        first, is_file = items[0], route.upload or route.request == RAW
+        if len(items) > 1 and (is_file or not templates.takes_batches(route.request)):
+            raise Unsupported("no-batches", "the route takes one item in each request")
+        try:
+            if not is_file:
+                return msgspec.json.encode(self.document(service, items, route, encoding)), _JSON
+            if not isinstance(first, Picture):
+                raise ValueError("only a picture is sent as a file")
+        except ValueError as error:
+            raise Fault(
+                "invalid-endpoint", f"the [[endpoint]] rule does not fit: {error}"
+            ) from error
+        if not route.upload:
+            return first.data, {"Content-Type": first.media_type}
+        fields = {name: str(value) for name, value in (route.request or {}).items()}
+        upload = {route.upload: (first.name, first.data, first.media_type)}
+        body, media_type = encode_multipart_formdata({**fields, **upload}, _BOUNDARY)
+        return body, {"Content-Type": media_type}
+
+    def answers(
+        self, service: Service, items: Items, route: Route, data: bytes, encoding: str = "json"
+    ) -> Sequence[Answer]:
+        """Raise ValueError for a reply in which they cannot be found."""
+        document, api = replies.narrowed(parse(data), route.answer), self.api_for(service)
+        if service.task == "embed":
+            return replies.vectors(document)
+        if service.task == "rerank":
+            return replies.scores(document, items, bool(api and api.best_first))
+        return [replies.labelled(part, service) for part in replies.per_item(document, len(items))]
+
+    def items(self, service: Service, data: bytes, path: str) -> Items:
+        """Of a request to a server. Raise ValueError if it has another form."""
+        api = self.api_for(service)
+        assert api
+        return templates.items_in(api.request, parse(data))
+
+    def response(
+        self, service: Service, answers: Sequence[Answer], request: bytes
+    ) -> tuple[bytes, dict[str, str]]:
+        api = self.api_for(service)
+        assert api
+        return msgspec.json.encode(api.reply(answers, parse(request))), _JSON
+
+    def encode(self, case: Case[Any, Any], target: Target) -> Encoded:
+        """With `target.served`, which only a build has, the response is written too."""
+        service, route = target.service, target.route
+        assert service and route
+        pictures = [item for item in case.sample if isinstance(item, Picture)]
+        files: dict[str, Iterable[Piece]] = {picture.name: [picture.data] for picture in pictures}
+        files[CASE_FILE], exchanges = _case_file(case), []
+        for encoding in ["json"] if target.served else self.encodings_of(service, case):
+            name = "request.json" if encoding == "json" else f"request.{encoding}.json"
+            body, headers = self.request(service, case.sample, route, encoding)
+            files[name], answer = [body], RESPONSE if target.served else CASE_FILE
+            exchanges.append(Exchange(self.name, encoding, name, answer, route.path, None, headers))
+            if target.served:
+                served = [target.served(each.right) for each in case.answer]
+                files[RESPONSE] = [self.response(service, served, body)[0]]
+        return Encoded(files, exchanges, layout=None if target.served else route)
+
+    def outgoing(self, data: bytes, sent: Exchange) -> bytes:
+        return with_variables(data) if sent.headers == _JSON else data
+
+    def server_ready(self, grpc: bool, layout: Any = None) -> Query[bool | None] | None:
+        return super().server_ready(grpc, layout) or Query("/health", ready_by_status)
+
+    def stored_case(self, fixture: Fixture) -> TensorCase:
+        return as_tensors(service_case(fixture))
+
+    def answers_to(
+        self, fixture: Fixture, items: Items, data: bytes, encoding: str
+    ) -> Sequence[Answer]:
+        return self.answers(service_of(fixture), items, self.route_of(fixture), data, encoding)
+
+    def route_of(self, fixture: Fixture) -> Route:
+        route: Route = record_of(fixture).layout.get(self.name) or Route("")
+        return route
+
+    def curl(
+        self, fixture: Fixture, sent: Exchange, url: str, headers: Iterable[str]
+    ) -> str | None:
+        """A command for a POSIX shell. None if the body is too long to show."""
+        words = ["curl", "-s", url, *(word for name in headers for word in ("-H", f"{name}: ***"))]
+        route, first = self.route_of(fixture), service_case(fixture).sample[0]
+        body, stored = fixture.read(sent.request), fixture.path / "request.json"
+        if not isinstance(first, Picture):
+            if stored.is_file() and stored.read_bytes() == body:
+                return shlex.join([*words, "--json", f"@{stored}"])
+            return (
+                shlex.join([*words, "--json", body.decode()]) if len(body) < _INLINE_BYTES else None
+            )
+        file = str(fixture.path / first.name)
+        if route.upload:
+            fields = (
+                w
+                for pair in (route.request or {}).items()
+                for w in ("--form-string", "{}={}".format(*pair))
+            )
+            quoted = file.replace("\\", "\\\\").replace('"', '\\"')
+            return shlex.join(
+                [*words, *fields, "-F", f'{route.upload}=@"{quoted}";type={first.media_type}']
+            )
+        if route.request == RAW:
+            return shlex.join(
+                [*words, "-H", f"Content-Type: {first.media_type}", "--data-binary", f"@{file}"]
+            )
+        mark = replace(first, data=b"\0" * 6)
+        before, _, after = (
+            self.request(service_of(fixture), (mark,), route)[0].decode().partition("AAAAAAAA")
+        )
+        text = f"printf %s {shlex.quote(before)}; base64 < {shlex.quote(file)} | tr -d '\\n'"
+        return f"({text}; printf %s {shlex.quote(after)}) | {shlex.join([*words, '--json', '@-'])}"
+
+
+def _case_file(case: ServiceCase) -> Iterator[bytes]:
+    items = (replace(item, data=b"") if isinstance(item, Picture) else item for item in case.sample)
+    yield msgspec.json.encode(_CaseFile(tuple(items), case.answer))

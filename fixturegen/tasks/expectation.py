@@ -1,0 +1,130 @@
+"""Decides whether a service's reply holds the stored answers."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fixturegen.config.lookup import Config
+from fixturegen.core.case import Exchange
+from fixturegen.core.sample import Answer, Expected, Item, Service
+from fixturegen.core.tolerance import DEFAULT_PRECISION, PRECISIONS, Mismatch, Precision
+from fixturegen.core.wording import counted
+from fixturegen.protocols.base import Headers
+from fixturegen.protocols.expectation import BaseExpectation
+from fixturegen.protocols.services.base import ServiceProtocol, service_case, service_of
+from fixturegen.store.fixtures import Fixture
+from fixturegen.tasks import task_of
+from fixturegen.tasks.base import numbers_of
+from fixturegen.transport.base import Reply
+from fixturegen.transport.refusals import is_stated_limit
+
+_SMALL_BATCH = 4
+"""A server that takes batches at all must take this many, unless it says that it has a limit."""
+_OF_LIMIT = re.compile("too (large|long|many)|exceed|maximum|at most|limit", re.I)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One item of a request, with what the server made of it."""
+
+    item: Item
+    expected: Expected
+    got: Answer
+    is_right: bool
+
+
+class ServiceExpectation(BaseExpectation):
+    remedy = "Compare the server's steps with those in the model's folder"
+
+    def __init__(
+        self, protocol: ServiceProtocol, fixture: Fixture, exchange: Exchange, config: Config
+    ) -> None:
+        self.protocol, self.fixture, self.exchange = protocol, fixture, exchange
+        self.service: Service = service_of(fixture)
+        self.task, self.case = task_of(self.service), service_case(fixture)
+        self.bound = self.service.bounds[DEFAULT_PRECISION]
+        for rule in config.tolerance_rules(fixture.model, fixture.case):
+            by_cosine = rule.min_cosine and math.sqrt(2 * (1 - rule.min_cosine))
+            own = by_cosine if self.service.task == "embed" else None
+            named = self.service.bounds[rule.precision] if rule.precision else self.bound
+            self.bound = own or rule.rtol or rule.atol or named
+        self.seen: Sequence[Observation] | None = None
+        """Of the first wrong reply, or else of the first."""
+        self._notes: dict[str, None] = {}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(self._notes)
+
+    def excuse(self, reply: Reply) -> str | None:
+        # llama.cpp states its limit on a text with the status 500.
+        worded = reply.status == 500 and _OF_LIMIT.search(reply.refusal or "")
+        count, noun = len(self.case.sample), self.task.noun
+        if any(each.may_refuse for each in self.case.answer) and (worded or is_stated_limit(reply)):
+            return f"the server declines such a {noun}: {reply.refusal}"
+        is_large = count > _SMALL_BATCH or (count > 1 and _OF_LIMIT.search(reply.refusal or ""))
+        if is_large and is_stated_limit(reply):
+            return f"the server declines {counted(count, noun)} at once: {reply.refusal}"
+        return None
+
+    def mismatches(self, data: bytes, encoding: str, headers: Headers) -> tuple[Mismatch, ...]:
+        answers, noun = self._answers(data, encoding), self.task.noun
+        items, expected = self.case.sample, self.case.answer
+        if len(answers) != len(items):
+            if not answers and all(each.may_refuse for each in expected):
+                return ()  # which is how Ollama declines an empty text
+            problem = f"{counted(len(items), noun)} got {counted(len(answers), 'answer')}"
+            return (Mismatch(noun, "shape-mismatch", problem),)
+        seen = [
+            Observation(item, each, got, self._passes(each, got, self.bound))
+            for item, each, got in zip(items, expected, answers, strict=True)
+        ]
+        wrong = [one for one in seen if not one.is_right]
+        if self.seen is None or (wrong and all(one.is_right for one in self.seen)):
+            self.seen = seen
+        found = tuple(Mismatch(noun, "value-mismatch", self.told(one)) for one in wrong)
+        return found or self._missorted(answers)
+
+    def told(self, seen: Observation) -> str:
+        evidence = self.task.evidence(self.service, seen.expected.right, seen.got)
+        return f"{self.task.shown(seen.item)}: {evidence}"
+
+    def finest_precision(self, data: bytes, encoding: str, headers: Headers) -> Precision | None:
+        pairs = list(zip(self.case.answer, self._answers(data, encoding), strict=False))
+        bounds = self.service.bounds
+        passing = (p for p in PRECISIONS if all(self._passes(*pair, bounds[p]) for pair in pairs))
+        return next(passing, None)
+
+    def _answers(self, data: bytes, encoding: str) -> Sequence[Answer]:
+        return self.protocol.answers_to(self.fixture, self.case.sample, data, encoding)
+
+    def _passes(self, expected: Expected, got: Answer, bound: float) -> bool:
+        service, task = self.service, self.task
+        rivals = {name: answer for name in service.rivals if (answer := expected.rivals.get(name))}
+        if (gap := task.gap(service, expected.right, got, bound)) <= 1:
+            if (
+                harmless := task.mistake(service, expected.right, got, bound)
+            ) and not harmless.diagnosis:
+                self._notes[harmless.sentence] = None
+            # However wide a coarse precision makes the bound, it excuses no known mistake.
+            fine = service.bounds[DEFAULT_PRECISION]
+            return gap * bound <= fine or not any(
+                task.gap(service, answer, got, bound) < gap / 2
+                for name, answer in rivals.items()
+                if service.rivals[name].diagnosis
+            )
+        for name, answer in rivals.items():
+            if not service.rivals[name].diagnosis and task.gap(service, answer, got, bound) <= 1:
+                self._notes[service.rivals[name].sentence] = None
+                return True
+        return False
+
+    def _missorted(self, answers: Sequence[Answer]) -> tuple[Mismatch, ...]:
+        """By the reply's own scores, so that a near-tie may come in either order."""
+        ranked = sorted((a for a in answers if a.rank is not None), key=lambda a: a.rank or 0)
+        scores = [float(f"{numbers_of(answer)[0]:.6g}") for answer in ranked]
+        if scores == sorted(scores, reverse=True):
+            return ()
+        problem = f"the results must come best first, and have the scores {scores[:8]}"
+        return (Mismatch(self.task.noun, "wrong-order", problem),)
