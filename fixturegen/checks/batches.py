@@ -20,7 +20,7 @@ from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import manifest_of, record_of
 from fixturegen.store.units import Unit
 from fixturegen.tensors.arrays import from_array, to_array
-from fixturegen.transport.refusals import is_stated_limit
+from fixturegen.transport.refusals import is_stated_limit, lacks_fixture
 
 NAME = "many_rows"
 _ROWS = (17, 33, 65, 129, 257)
@@ -55,6 +55,8 @@ def _growing(server: Server, source: Call, case: TensorCase) -> Iterator[Finding
             notes = (call.declined,)
             break
         reply = call.wrong_reply
+        if reply and lacks_fixture(reply):
+            return
         if (
             reply
             and is_stated_limit(reply)

@@ -44,6 +44,11 @@ def is_stated_limit(reply: Reply) -> bool:
     return is_about_size(reply) or (clear and not _gatekeeper(reply))
 
 
+def lacks_fixture(reply: Reply) -> bool:
+    """Whether `fixturegen serve` has no answer stored, which says nothing about a limit."""
+    return "[no-fixture] " in (reply.refusal or "")
+
+
 def unavailable_fault(reply: Reply) -> Blocked:
     remedy = "See the server's log, or give it time with --wait"
     return Blocked("unavailable", f"the server is unavailable: {reply.refusal}", remedy)

@@ -16,7 +16,7 @@ import urllib3
 from onnx import helper
 
 from fixturegen.tensors.messages import message_class
-from tests.support import triton_zoo
+from tests.support import data_zoo, triton_zoo
 from tests.support.cli import build, fixturegen, reported
 from tests.support.servers import serving
 from tests.support.wire_zoo import ECHOES, echo, make_zoo, save
@@ -332,3 +332,11 @@ def test_an_endless_model_holds_up_no_other_and_a_changed_one_is_named(tmp_path)
         connection.close()
     assert re.findall(r"has changed since (\w+) was built", running.stderr) == ["changed", "later"]
     assert '--only "typo" matches nothing' in running.stderr
+
+
+def test_rows_that_no_fixture_holds_are_no_limit_of_the_server(tmp_path):
+    data_zoo.identity(tmp_path / "zoo/net", "float[N, 3]")
+    build(tmp_path / "zoo", tmp_path / "out", defaults=True)
+    with serving(tmp_path / "out") as running:
+        for url in (running.http, running.grpc):
+            assert "refuses" not in fixturegen("replay", tmp_path / "out", url).said
