@@ -1,11 +1,13 @@
 """Fixtures that lie in no file: a stored case in another protocol, or one made from its rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fixturegen.core.case import Case
+from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
+from fixturegen.core.tensor import Tensors
 from fixturegen.protocols.base import Encoded, Protocol, Target
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.store.hashing import stamp_of
@@ -34,7 +36,8 @@ def encoded(
     manifest = manifest_of(source)
 
     def encode() -> Encoded:
-        return form.encode_all(case(), manifest.signature if negative else None, target)
+        ordered = _in_graph_order(case(), manifest.signature)
+        return form.encode_all(ordered, manifest.signature if negative else None, target)
 
     files = encode()
     record = replace(
@@ -46,6 +49,16 @@ def encoded(
         sizes = (len(tensor.data) + sum(map(len, tensor.strings)) for tensor in answer.values())
     own = replace(manifest, cases={source.case: record}, served_as=target.served_as)
     return _EncodedFixture(source.model, source.case, source.path, own, encode, sum(sizes))
+
+
+def _in_graph_order(case: TensorCase, signature: Signature) -> TensorCase:
+    """predict.proto stores its tensors by name, and a v2 server may take them by position."""
+
+    def ordered(tensors: Tensors, ports: Sequence[Port]) -> Tensors:
+        return {p.name: tensors[p.name] for p in ports if p.name in tensors} | {**tensors}
+
+    sample = ordered(case.sample, signature.inputs + signature.overridable)
+    return replace(case, sample=sample, answer=ordered(case.answer, signature.outputs))
 
 
 def response_bytes(fixture: Fixture, name: str) -> int:
