@@ -31,7 +31,7 @@ replaying = options.stacked(
     click.option(
         "--launch",
         metavar="CMD",
-        help="Start a server for each model. Fills in {model}, {name}, {http_port} and {grpc_port}.",
+        help="Start each model's server. Fills in {model}, {name}, {http_port} and {grpc_port}.",
     ),
     click.option("--repeat", type=int, metavar="N", help="Send N times, and report latencies."),
     click.option(

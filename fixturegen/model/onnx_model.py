@@ -204,10 +204,6 @@ def open_model(
     found: ZooModel, config: Config, scratch: str | None = None, kind: type[Model] = Model
 ) -> Iterator[Model]:
     """An archive is unpacked below `scratch`, for as long as the model is open."""
-    if found.triton and kind is Model:
-        from fixturegen.triton.engine import ServedModel
-
-        kind = ServedModel
     if not (archive := found.archive):
         yield kind.load(found, config)
         return

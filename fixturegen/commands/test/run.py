@@ -9,8 +9,8 @@ from typing import Literal
 from fixturegen.checks.client import Client
 from fixturegen.checks.discovery import ABSENT, NoApi, find_api
 from fixturegen.commands.build.api import run_build
+from fixturegen.commands.build.names import served_names
 from fixturegen.commands.build.options import Options
-from fixturegen.commands.build.served_names import served_names
 from fixturegen.commands.replay.run import run as run_replay
 from fixturegen.commands.replay.settings import Settings
 from fixturegen.commands.test.places import cached_tree, local_folder
@@ -32,8 +32,8 @@ from fixturegen.tasks import describe
 from fixturegen.transport.address import address_of
 from fixturegen.transport.connection import TIMEOUT, Connection
 from fixturegen.transport.pacing import wait_for
+from fixturegen.triton.walk import find_served
 from fixturegen.zoo.found import ZooModel
-from fixturegen.zoo.walk import find_models
 
 Part = Literal["all", "service", "tensors"]
 BUILD_SECONDS = 3600.0
@@ -118,7 +118,7 @@ def _require_fixtures(built: Report) -> None:
 def _part_to_build(zoo: str, settings: Settings) -> Part:
     """Raise now, before anything is written, for a model or a server that cannot be tested."""
     config = zoo_config(settings.config, zoo)
-    found = find_models(zoo, config.data_owner, triton=True)
+    found = find_served(zoo, config.data_owner)
     models = [model for model in found.models if not config.skip_reason(model.id)]
     if not found.models:
         raise next((fault for _, fault in found.faults), _no_weights(zoo))
