@@ -53,12 +53,12 @@ from fixturegen.generate.sources.base import Draft, Source
 class Fills(Source, frozen=True):
     is_group, files = True, ("fills.txt",)
 
-    def drafts(self, shop):
+    def drafts(self, context):
         import numpy as np
 
         from fixturegen.tensors.arrays import from_array
 
-        for word in Path(shop.model.found.folder, "fills.txt").read_text().split():
+        for word in Path(context.model.found.folder, "fills.txt").read_text().split():
             x = from_array(np.full((1, 3), float(word), np.float32))
             yield Draft(f"all_{word}", {"x": x}, {"x": "data"})
 

@@ -58,7 +58,7 @@ def command(
     or .pdmodel, a Caffe2 predict_net.pb, or a folder with one of them. DEST is written only if
     ONNX Runtime reproduces the framework's own outputs. Flags that take a NAME repeat.
     """
-    wanted = request.Wishes(
+    wanted = request.ImportOptions(
         shapes=tuple(map(request.parse_shape, shapes)),
         types=tuple(map(request.parse_type, types)),
         files=tuple(map(request.parse_file, files)),

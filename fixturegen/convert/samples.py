@@ -27,8 +27,8 @@ def sample_cases(
             raise source.fault
         model.for_case(source.name).reseed()
         for draft in source.drafts(context):
-            applying, engines = context.rules_for(source, draft.name), model.for_case(draft.name)
-            yield draft.name, make_case(engines, draft, applying, check=False).case
+            applying = context.rules_for(source, draft.name)
+            yield draft.name, make_case(context, draft, applying, measure=False).case
 
 
 def chosen_cases(

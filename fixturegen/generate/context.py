@@ -62,8 +62,6 @@ class BuildContext:
             return rules
         return replace(rules, tolerance_rules=self._own_rules + rules.tolerance_rules)
 
-    recipe = rules_for
-
     def bind(self, data: DataSet, with_outputs: bool) -> Draft:
         """A draft of a data set beside the model."""
         model = self.model.for_case(data.name)

@@ -29,13 +29,7 @@ class CrossCheck:
     def __init__(self, model: Model, engines: Sequence[str]) -> None:
         self._engines = {name: Isolated(name, model) for name in engines}
 
-    def check(
-        self,
-        case: TensorCase,
-        tolerance: Mapping[str, Tolerance],
-        labels_output: str | None,
-        outcome: Outcome,
-    ) -> Outcome:
+    def check(self, case: TensorCase, labels_output: str | None, outcome: Outcome) -> Outcome:
         """The outcome with each engine's verdict. One that differs makes it a failure."""
         verdicts: dict[str, dict[str, Any]] = {}
         notes, warnings, problems = [], [], []
@@ -47,11 +41,11 @@ class CrossCheck:
                 verdicts[name] = _verdict("cannot-run", str(error))
                 warnings.append(f"{name} cannot run this model: {error}")
                 continue
-            found = compare_all(case.answer, actual, tolerance, case.sample)
+            found = compare_all(case.answer, actual, case.tolerance, case.sample)
             verdicts[name] = verdict = _verdict(
                 "differs" if found else "agrees",
                 "\n".join(mismatch.message for mismatch in found),
-                _largest_difference(case.answer, actual, tolerance),
+                _largest_difference(case, actual),
                 _top1(case.answer[labels_output], actual[labels_output])
                 if labels_output is not None and labels_output in case.answer
                 else None,
@@ -93,13 +87,11 @@ def _note(engine: str, verdict: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def _largest_difference(
-    expected: Tensors, actual: Tensors, tolerance: Mapping[str, Tolerance]
-) -> float | None:
+def _largest_difference(case: TensorCase, actual: Tensors) -> float | None:
     """None where no finite number can say it, or where no values are compared."""
     gaps = []
-    for name, want in expected.items():
-        got, limit = actual[name], tolerance[name]
+    for name, want in case.answer.items():
+        got, limit = actual[name], case.tolerance[name]
         if limit.compare != "values":
             continue
         if (got.type, got.shape) != (want.type, want.shape):

@@ -1,7 +1,6 @@
 """Turns a draft into a case: checks the outputs that it has, and computes the others."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,6 +10,7 @@ from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Comparison, Tolerance, default_tolerance
+from fixturegen.generate.context import BuildContext
 from fixturegen.generate.drafts import CaseRules, Draft
 from fixturegen.generate.tolerances import tolerances
 from fixturegen.generate.verify import Verdict, require_small_outputs, verify
@@ -20,9 +20,6 @@ from fixturegen.model.randomness import varying_outputs
 from fixturegen.protocols.base import require_sendable
 from fixturegen.store.manifest import Verification
 from fixturegen.tensors.compare import compare_all
-
-if TYPE_CHECKING:
-    from fixturegen.generate.calibrate import Calibration
 
 
 class VerifiedCase(Struct, frozen=True):
@@ -34,26 +31,15 @@ class VerifiedCase(Struct, frozen=True):
     warnings: list[str]
     batch_axes: BatchAxes | None = None
 
-    @property
-    def tolerance(self) -> dict[str, Tolerance]:
-        return dict(self.case.tolerance)
-
-
-Made = VerifiedCase
-
 
 def make_case(
-    model: Model,
-    draft: Draft,
-    rules: CaseRules,
-    *,
-    check: bool,
-    calibration: "Calibration | None" = None,
+    context: BuildContext, draft: Draft, rules: CaseRules, *, measure: bool = True
 ) -> VerifiedCase:
-    """Without `check`, the model runs only if there are outputs to compute.
+    """Without `context.verify`, the model runs only if there are outputs to compute.
 
-    Whenever it runs, `calibration` measures the tolerances.
+    Whenever it runs, the tolerances are measured, unless `measure` is off.
     """
+    model, check = context.model.for_case(draft.name), context.verify
     inputs, recorded = {**draft.inputs, **draft.unsent}, draft.recorded
     real = bool(recorded) or not {"recorded", "data"}.isdisjoint(draft.origins.values())
     signature, warnings = (model.signature, []) if check or not real else model.unverified_signature
@@ -80,6 +66,7 @@ def make_case(
     verdict = Verdict("skipped", {})
     measured = dict(draft.measured or {})
     runs = check or bool(absent or draft.doubt)
+    calibration = context.calibration if measure and (runs or draft.computed) else None
     if calibration and runs and not draft.is_probe:
         noise = calibration.of_given(model, inputs, draft.computed, varying)
         measured, warnings = dict(noise.tolerance), [*warnings, *noise.warnings]

@@ -8,7 +8,7 @@ from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.generate.bind import bind
 from fixturegen.generate.drafts import Draft
-from fixturegen.generate.reproduce import unlifted
+from fixturegen.generate.verify import unlifted
 from fixturegen.model.onnx_model import Model
 from fixturegen.protocols import v2
 from fixturegen.protocols.stored import stored_case

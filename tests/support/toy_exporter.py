@@ -46,4 +46,4 @@ def export(job):
 
 del sys.argv[1]  # the real exporter
 job_protocol._PROBE_SECONDS = 1
-job_protocol.main(export, [])
+job_protocol.main(export)

@@ -18,8 +18,9 @@ from fixturegen.core.sample import Service
 from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
+from fixturegen.generate.drafts import rules_for
 from fixturegen.generate.sources import sources_of
-from fixturegen.generate.sources.base import Source, recipe_for
+from fixturegen.generate.sources.base import Source
 from fixturegen.protocols import NAMES, protocol_named
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.hashing import Entries
@@ -116,12 +117,12 @@ class Job(Struct, dict=True):
     def depends_on(self, source: Source, case: str | None) -> tuple[Paths, Hashes]:
         """The files and the settings behind a case, or else behind a group."""
         config, model = self.config, self.model
-        recipe = recipe_for(config, model.id, source, case)
-        rules = [replace(rule, match="**") for rule in recipe.tolerance_rules]
+        rules = rules_for(config, model.id, source, case)
+        bounds = [replace(rule, match="**") for rule in rules.tolerance_rules]
         settings = {
             "way of measuring tolerances": _MEASURING,
             "flags": self.options.flags_hash,
-            "rules": hash_of([recipe.rule, rules, sorted(recipe.meant), self.served_as]),
+            "rules": hash_of([rules.rule, bounds, sorted(rules.meant), self.served_as]),
         }
         for what, value in (  # each is stored only if it is used
             ("[[endpoint]] rules", self.endpoints),
@@ -132,7 +133,7 @@ class Job(Struct, dict=True):
             if value:
                 settings[what] = hash_of(value)
         paths = self.paths(*source.files, *model.tolerance_files)
-        for name, path in recipe.files.items():
+        for name, path in rules.files.items():
             paths[NAMED_BY_RULE + name] = path
         return paths, settings
 

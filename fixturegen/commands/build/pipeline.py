@@ -18,9 +18,11 @@ from fixturegen.core.outcome import failure
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import FileSpan
 from fixturegen.generate.context import BuildContext
+from fixturegen.generate.drafts import CaseRules
 from fixturegen.generate.make import make_case
-from fixturegen.generate.sources.base import Draft, Recipe, Source
+from fixturegen.generate.sources.base import Draft, Source
 from fixturegen.generate.sources.service import ServiceSource
+from fixturegen.generate.verify import require_reproduced, unlifted
 from fixturegen.model.onnx_model import Model
 from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.store.hashing import StatCache
@@ -187,10 +189,10 @@ class _GraphPipeline(_Pipeline):
         super().__init__(job, watch, result)
         self.model, self.unpacked_to, options = model, model.unpacked_to, job.options
         self.model_files = watch.before_reading(job.paths(*model.files))
-        self.shop = BuildContext(
+        self.context = BuildContext(
             model, verify=options.verify, seconds=options.timeout, taken=job.taken
         )
-        self.taken = self.shop.taken
+        self.taken = self.context.taken
 
     def run(self) -> None:
         job = self.job
@@ -210,31 +212,34 @@ class _GraphPipeline(_Pipeline):
             raise source.fault
         paths, settings = self._watched(source, None if source.is_group else source.name)
         self.model.for_case(source.name).reseed()
-        self.shop.warnings = []
-        names = self._cases(source, source.drafts(self.shop), partial(self._case, source))
+        self.context.warnings = []
+        names = self._cases(source, source.drafts(self.context), partial(self._case, source))
         if source.is_group:
             hashes = self.watch.hashes(paths)
-            self.result.groups[source.name] = Group(names, hashes, settings, self.shop.warnings)
+            self.result.groups[source.name] = Group(names, hashes, settings, self.context.warnings)
 
     def _case(self, source: Source, draft: Draft, paths: Paths, settings: Hashes) -> None:
-        job, recipe = self.job, self.shop.recipe(source, draft.name)
-        model, calibration = self.model.for_case(draft.name), self.shop.calibration
-        made = make_case(model, draft, recipe, check=job.options.verify, calibration=calibration)
-        labelled, best = (None, []) if draft.is_probe else _top_classes(made.case, recipe)
-        parts, warnings = encode(job, made)
-        files, hashes, warnings = {}, {}, [] if draft.is_probe else made.warnings + warnings
+        job, rules = self.job, self.context.rules_for(source, draft.name)
+        verified = make_case(self.context, draft, rules)
+        labelled, best = (None, []) if draft.is_probe else _top_classes(verified.case, rules)
+        parts, warnings = encode(job, verified)
+        files, hashes, warnings = {}, {}, [] if draft.is_probe else verified.warnings + warnings
         if not job.options.check:
-            data = [t.data for t in (*made.case.sample.values(), *made.case.answer.values())]
+            data = [
+                t.data for t in (*verified.case.sample.values(), *verified.case.answer.values())
+            ]
             if spans := [d for d in data if isinstance(d, FileSpan)]:
                 paths = paths | self._external_data(spans, paths)
             files = stage_case(self.stage, draft.name, parts.values(), sum(map(len, data)))
             hashes = self.watch.hashes(paths)
-        self.result.signature = made.signature
+        self.result.signature = verified.signature
         self.result.records[draft.name] = record = CaseRecord(
             inputs=draft.origins,
-            outputs={n: "recorded" if n in draft.recorded else "computed" for n in made.tolerance},
-            tolerance=made.tolerance,
-            verification=made.verification,
+            outputs={
+                n: "recorded" if n in draft.recorded else "computed" for n in verified.case.answer
+            },
+            tolerance=dict(verified.case.tolerance),
+            verification=verified.verification,
             exchanges=[exchange for part in parts.values() for exchange in part.exchanges],
             files=files,
             sources=hashes,
@@ -244,16 +249,16 @@ class _GraphPipeline(_Pipeline):
             top_classes=best,
             purpose=draft.purpose
             or (source.purpose if job.config.is_thorough(job.model.id) else ""),
-            traits=self.shop.traits_of(draft),
+            traits=self.context.traits_of(draft),
             provenance=draft.provenance,
-            turn=made.case.turn,
-            batch_axes=made.batch_axes,
+            turn=verified.case.turn,
+            batch_axes=verified.batch_axes,
             layout={name: part.layout for name, part in parts.items() if part.layout is not None},
         )
         outcome = success(f"{job.model.id}/{draft.name}", "built", record, tuple(warnings))
         if job.options.cross_check:
-            asked = replace(made.case, sample={**draft.inputs, **draft.unsent})
-            outcome = self._cross_check.check(asked, made.tolerance, labelled, outcome)
+            asked = replace(verified.case, sample={**draft.inputs, **draft.unsent})
+            outcome = self._cross_check.check(asked, labelled, outcome)
         self.result.outcomes[draft.name] = outcome
 
     def _external_data(self, spans: list[FileSpan], known: Paths) -> Paths:
@@ -263,8 +268,6 @@ class _GraphPipeline(_Pipeline):
         return self.watch.before_reading(self.job.paths(*(n.replace(os.sep, "/") for n in names)))
 
     def _again(self, source: Source, stored: Fixture) -> None:
-        from fixturegen.generate.reproduce import require_reproduced, unlifted
-
         record = record_of(stored)
         case = self._as_asked(stored)
         outcome = success(stored.id, "unchanged", record)
@@ -273,9 +276,10 @@ class _GraphPipeline(_Pipeline):
                 require_reproduced(self.model.for_case(stored.case), case, record)
             if self.job.options.cross_check:
                 case = unlifted(case, self.model.graph.signature)
-                recipe = self.shop.recipe(source, stored.case)
-                labelled = _top_classes(case, recipe)[0] if record.top_classes else None
-                outcome = self._cross_check.check(case, record.tolerance, labelled, outcome)
+                rules = self.context.rules_for(source, stored.case)
+                labelled = _top_classes(case, rules)[0] if record.top_classes else None
+                case = replace(case, tolerance=record.tolerance)
+                outcome = self._cross_check.check(case, labelled, outcome)
         self.result.outcomes[stored.case] = outcome
 
     def _as_asked(self, stored: Fixture) -> TensorCase | None:
@@ -296,11 +300,11 @@ class _GraphPipeline(_Pipeline):
         return CrossCheck(self.model, self.job.options.cross_check)
 
 
-def _top_classes(case: TensorCase, recipe: Recipe) -> tuple[str | None, list[TopClass]]:
-    if labels := recipe.rule.labels:
+def _top_classes(case: TensorCase, rules: CaseRules) -> tuple[str | None, list[TopClass]]:
+    if labels := rules.rule.labels:
         from fixturegen.data.labels import top_classes
 
-        return top_classes(case.answer, recipe.rule, recipe.files[labels])
-    if recipe.rule.top_class is not None:
+        return top_classes(case.answer, rules.rule, rules.files[labels])
+    if rules.rule.top_class is not None:
         raise Fault("invalid-labels", "a rule sets `top_class`, but none `labels`", "Add it")
     return None, []

@@ -7,7 +7,7 @@ from fixturegen.commands.build.job import Job, Paths
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Buffer, FileSpan
-from fixturegen.generate.make import Made
+from fixturegen.generate.make import VerifiedCase
 from fixturegen.model.onnx_model import Model
 from fixturegen.protocols import protocol_named, v2
 from fixturegen.protocols.base import Encoded, Piece, Target
@@ -40,23 +40,23 @@ class Watch:
         return hashes
 
 
-def encode(job: Job, made: Made) -> tuple[dict[str, Encoded], list[str]]:
+def encode(job: Job, verified: VerifiedCase) -> tuple[dict[str, Encoded], list[str]]:
     """By format, and warnings."""
     scalars_as_1d = job.options.scalars_as_1d or job.model.triton is not None
-    target = Target(job.served_as, scalars_as_1d, job.endpoints, made.signature)
+    target = Target(job.served_as, scalars_as_1d, job.endpoints, verified.signature)
     parts, refusals, warnings = {}, {}, list[str]()
     # Without a choice of formats, a case that predict.proto cannot carry is written in v2.
     formats = job.formats
-    if job.options.formats is None and made.case.turn:
+    if job.options.formats is None and verified.case.turn:
         formats = [v2.PROTOCOL.name]
     for name in formats:
         try:
-            part = protocol_named(name).encode(made.case, target)
+            part = protocol_named(name).encode(verified.case, target)
         except Unsupported as refusal:
             refusals[name] = refusal
             continue
         if job.options.negative:
-            bad = protocol_named(name).encode_negative(made.case, made.signature, target)
+            bad = protocol_named(name).encode_negative(verified.case, verified.signature, target)
             files, exchanges = {**part.files, **bad.files}, [*part.exchanges, *bad.exchanges]
             part = replace(part, files=files, exchanges=exchanges)
         parts[name] = part

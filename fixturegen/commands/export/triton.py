@@ -14,7 +14,7 @@ from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import Report
 from fixturegen.core.tensor import FileSpan
 from fixturegen.core.wording import first_few
-from fixturegen.generate.reproduce import unlifted
+from fixturegen.generate.verify import unlifted
 from fixturegen.model.engine import EngineError
 from fixturegen.model.graph import Graph, load_graph
 from fixturegen.processes.child import Child, Died

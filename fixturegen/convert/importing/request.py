@@ -40,9 +40,6 @@ class ImportOptions:
         return max(sum(name is None for name, _ in flags) for flags in groups)
 
 
-Wishes = ImportOptions
-
-
 def invalid(problem: str, remedy: str) -> UsageError:
     return UsageError("invalid-input", problem, remedy)
 

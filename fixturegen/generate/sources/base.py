@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from fixturegen.generate.drafts import CaseRules as Recipe
 from fixturegen.generate.drafts import Draft, SourceSpec
-from fixturegen.generate.drafts import rules_for as recipe_for
 
 if TYPE_CHECKING:
     from fixturegen.generate.context import BuildContext
 
-__all__ = ["Draft", "Recipe", "Source", "recipe_for"]
+__all__ = ["Draft", "Source"]
 
 
 class Source(SourceSpec, frozen=True):

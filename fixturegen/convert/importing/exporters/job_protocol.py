@@ -141,7 +141,7 @@ def needing(*modules: str) -> Iterator[None]:
         _give_up(error, ("missing-framework", _brief(error), ""))
 
 
-def main(export: Callable[[Task], None], *_: object) -> None:
+def main(export: Callable[[Task], None]) -> None:
     job = _task()
     try:
         export(job)
