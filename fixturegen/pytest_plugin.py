@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fixturegen.commands.replay.run import ModelByModel
     from fixturegen.commands.replay.settings import Settings
     from fixturegen.core.outcome import Outcome
-    from fixturegen.store.units import Unit
+    from fixturegen.store.fixtures import Unit
 
 _ARGUMENT = "fixturegen_case"
 _FIXTURES: "pytest.StashKey[list[Fixture]]" = pytest.StashKey()
@@ -73,7 +73,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def _settings(config: pytest.Config) -> "Settings":
     from fixturegen.commands.replay.settings import Settings
     from fixturegen.transport.address import parse_headers
-    from fixturegen.transport.connection import TIMEOUT, Connection
+    from fixturegen.transport.base import TIMEOUT, Connection
 
     given, here = config.option, config.invocation_params.dir
     files = {name: config.getoption(f"fixturegen_{name}") for name in _FILES}

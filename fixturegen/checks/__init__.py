@@ -8,7 +8,7 @@ from fixturegen.checks.batches import many_rows
 from fixturegen.checks.calls import Finding
 from fixturegen.checks.load import under_load
 from fixturegen.checks.server import Server
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Unit
 
 Check = Callable[[Server, Sequence[Unit]], Iterator[Finding]]
 """It raises EnvironmentFault if the server goes away."""

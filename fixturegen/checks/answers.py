@@ -17,7 +17,7 @@ from fixturegen.core.structs import replace
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.expectation import BaseExpectation
 from fixturegen.protocols.services.base import is_service
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Unit
 from fixturegen.transport.refusals import is_about_size
 
 # How servers answer a body that they cannot parse.

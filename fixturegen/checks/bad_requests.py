@@ -7,7 +7,7 @@ from fixturegen.checks.server import Server
 from fixturegen.core.case import Exchange
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Unit
 from fixturegen.transport.refusals import Blocked, is_unavailable, unavailable_fault, web_page_fault
 
 

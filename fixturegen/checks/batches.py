@@ -17,8 +17,7 @@ from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors
 from fixturegen.protocols.services.base import is_service, service_case
 from fixturegen.protocols.stored import stored_case
-from fixturegen.store.fixtures import manifest_of, record_of
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Unit, manifest_of, record_of
 from fixturegen.tensors.arrays import from_array, to_array
 from fixturegen.transport.refusals import is_stated_limit, lacks_fixture
 

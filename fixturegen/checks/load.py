@@ -17,7 +17,7 @@ from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted, first_few
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.stored import digest, stored_case
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Unit
 
 NAME = "under_load"
 IN_FLIGHT = 4

@@ -16,8 +16,7 @@ from fixturegen.protocols import NAMES, SERVICES, protocol_named
 from fixturegen.protocols.base import Target
 from fixturegen.protocols.encoded import encoded
 from fixturegen.protocols.services.base import is_service, service_case, service_of
-from fixturegen.store.fixtures import Fixture, manifest_of
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Fixture, Unit, manifest_of
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ from fixturegen.protocols.base import Target
 from fixturegen.protocols.encoded import encoded, response_bytes
 from fixturegen.protocols.expectation import Expectation
 from fixturegen.protocols.stored import stored_case
-from fixturegen.store.fixtures import Fixture, manifest_of, siblings
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Fixture, Unit, manifest_of, siblings
 
 _OTHER_CASES, _OTHER_BYTES = 100, 64 * 2**20
 _TRIALS = 8

@@ -13,7 +13,7 @@ from fixturegen.core.errors import FixturegenError, UsageError, internal_error
 from fixturegen.core.outcome import Report, without_secrets
 from fixturegen.report.console import Console, annotations
 from fixturegen.report.files import KINDS, ReportFiles, empty_reports
-from fixturegen.transport.connection import FLAGS, TIMEOUT, Connection
+from fixturegen.transport.base import FLAGS, TIMEOUT, Connection
 
 FILE = click.Path(dir_okay=False)
 _STARTED = "fixturegen.started"

@@ -16,7 +16,7 @@ from fixturegen.store.fixtures import Fixture, record_of, siblings
 from fixturegen.tensors.compare import compare
 from fixturegen.triton.engine import ServedModel, history
 from fixturegen.triton.served import Served, ServedOnnx, refusal
-from fixturegen.triton.state import Moment
+from fixturegen.triton.state import SequenceState
 from fixturegen.zoo.data_sets import DataSet
 
 _REMEDY = "Record it as the server takes it, or add a [[skip]] rule"
@@ -45,7 +45,7 @@ def bind_served(model: Model, data_set: DataSet, with_outputs: bool) -> Draft:
 
 
 def _on_the_wire(served: ServedOnnx, draft: Draft, place: str) -> Draft:
-    supplied = served.supplied(Moment(True, True, 1, {}))
+    supplied = served.supplied(SequenceState(True, True, 1, {}))
     for name, tensor in draft.inputs.items():
         if name in supplied and compare(name, tensor, supplied[name], Tolerance()):
             problem = f'{place} sets "{name}", but the server gives a new sequence another value'

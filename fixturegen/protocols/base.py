@@ -204,7 +204,8 @@ class Protocol(ABC):
         case, encodings, _ = self.carried(case, target)
         files: dict[str, Iterable[Piece]] = {}
         exchanges = []
-        for fault, bad in faulty(case.sample, tuple(case.answer), signature, place):
+        for fault, inputs, outputs in faulty(case.sample, tuple(case.answer), signature):
+            bad = Request(inputs, outputs, place)
             for encoding in encodings:
                 path = self._path(f"negative/{fault}", encoding)
                 files[path], sent = self.encode_request(bad, encoding, target)

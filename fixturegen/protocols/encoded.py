@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fixturegen.core.case import Case
+from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensors

@@ -1,20 +1,30 @@
 """Decides whether a reply is the stored response."""
 
+import typing
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import copy
 
 from fixturegen.config.lookup import Config, adjusted
-from fixturegen.core.case import Exchange
+from fixturegen.core.case import Exchange, TensorCase
 from fixturegen.core.errors import Fault
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import DEFAULT_PRECISION, PRECISIONS, Mismatch, Precision, Tolerance
-from fixturegen.protocols.base import Headers, Protocol
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.noise import at_precision
 from fixturegen.transport.base import Reply
+
+Headers = Mapping[str, str]
+
+
+class Decoder(typing.Protocol):
+    """What judging needs of a protocol."""
+
+    def decode_response(self, data: bytes, encoding: str, headers: Headers) -> Tensors: ...
+
+    def stored_case(self, fixture: Fixture) -> TensorCase: ...
 
 
 class BaseExpectation(ABC):
@@ -54,7 +64,7 @@ class Expectation(BaseExpectation):
     precision: Precision | None = None
     """In place of each output's own."""
 
-    def __init__(self, format: Protocol, fixture: Fixture, exchange: Exchange, config: Config):
+    def __init__(self, format: Decoder, fixture: Fixture, exchange: Exchange, config: Config):
         self.format, self.fixture, self.exchange = format, fixture, exchange
         name, stored = exchange.response or "", record_of(fixture).tolerance
         data = fixture.read(name)

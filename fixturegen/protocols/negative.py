@@ -6,26 +6,25 @@ from fixturegen.core import limits
 from fixturegen.core.signature import Port, Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tensor import BY_NAME, STRING, FileSpan, Tensor, Tensors
-from fixturegen.protocols.base import InSequence, Request
 
 
 def faulty(
-    inputs: Tensors, outputs: tuple[str, ...], signature: Signature, place: InSequence | None
-) -> Iterator[tuple[str, Request]]:
-    """Each fault that the signature rules out, made in the first input that can have it."""
+    inputs: Tensors, outputs: tuple[str, ...], signature: Signature
+) -> Iterator[tuple[str, Tensors, tuple[str, ...]]]:
+    """Each fault that the signature rules out, with the inputs and outputs of its request."""
     ports = [port for port in signature.inputs if port.name in inputs]
     if ports:
         rest = {name: tensor for name, tensor in inputs.items() if name != ports[0].name}
-        yield "missing-input", Request(rest, outputs, place)
+        yield "missing-input", rest, outputs
     for fault, spoil in _SPOILERS.items():
         for port in ports:
             if spoilt := spoil(port, inputs[port.name]):
-                yield fault, Request({**inputs, port.name: spoilt}, outputs, place)
+                yield fault, {**inputs, port.name: spoilt}, outputs
                 break
     unknown = "no_such_output"
     while any(port.name == unknown for port in signature.outputs):
         unknown += "_"
-    yield "unknown-output", Request(inputs, (unknown,), place)
+    yield "unknown-output", inputs, (unknown,)
 
 
 def _wrong_type(port: Port, tensor: Tensor) -> Tensor | None:

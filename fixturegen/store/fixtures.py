@@ -1,7 +1,7 @@
 """Reads a built tree."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -145,3 +145,40 @@ def outdated(out: str, only: Sequence[str]) -> Iterator[str]:
                 if not is_stand_in(path) and cache.hash(path) != digest:
                     yield f"{own.model} is out of date, as {path} changed. Run `fixturegen build`"
                     break
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    """Of the case, or of the sequence."""
+    fixtures: tuple[Fixture, ...]
+    """In the order in which they are sent."""
+
+    @property
+    def model(self) -> str:
+        return self.fixtures[0].model
+
+    @property
+    def id(self) -> str:
+        return f"{self.model}/{self.name}"
+
+    @property
+    def folder(self) -> str:
+        """The model's. Two trees below OUT may have models of one id."""
+        return str(self.fixtures[0].path.parent)
+
+    def is_selected(self, only: Sequence[str]) -> bool:
+        names = self.name, *(fixture.case for fixture in self.fixtures)
+        return any(selected(only, self.model, name) for name in names)
+
+
+def units_of(fixtures: Iterable[Fixture]) -> list[Unit]:
+    turns: dict[tuple[object, str, bool], dict[int, Fixture]] = {}
+    for fixture in fixtures:
+        turn = record_of(fixture).turn
+        key = fixture.path.parent, turn.sequence if turn else fixture.case, bool(turn)
+        turns.setdefault(key, {})[turn.index if turn else 0] = fixture
+    return [
+        Unit(name, tuple(found[index] for index in sorted(found)))
+        for (_, name, _), found in turns.items()
+    ]

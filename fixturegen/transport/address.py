@@ -16,7 +16,7 @@ from fixturegen.core.secrets import (
     secrets_in_headers,
     secrets_in_url,
 )
-from fixturegen.transport.connection import Connection, invalid
+from fixturegen.transport.base import Connection, invalid
 
 
 def tls_context(connection: Connection) -> ssl.SSLContext:

@@ -18,7 +18,7 @@ from fixturegen.tensors.spans import detached
 from fixturegen.triton.config import config_of
 from fixturegen.triton.ensemble import as_served
 from fixturegen.triton.served import Served
-from fixturegen.triton.state import Moment
+from fixturegen.triton.state import SequenceState
 from fixturegen.zoo.found import ZooModel
 
 _MARK = "\0"
@@ -61,7 +61,7 @@ class ServedEngine:
 
     def _reply(self, inputs: Tensors, outputs: Sequence[str], sequence_id: int) -> Tensors:
         turns, ends = _turns(inputs)
-        moment = Moment(True, False, sequence_id, {})
+        moment = SequenceState(True, False, sequence_id, {})
         for number, turn in enumerate(turns, 1):
             moment.first, moment.last = number == 1, ends and number == len(turns)
             reply = self._served.answer(self._engines, turn, moment)

@@ -20,7 +20,7 @@ from fixturegen.triton.ports import (
     with_sizes,
 )
 from fixturegen.triton.served import Served, ServedOnnx, require_accepted
-from fixturegen.triton.state import Moment
+from fixturegen.triton.state import SequenceState
 
 _End = tuple[str, Port, bool]
 """One end of a tensor's way: whose it is, as what they declare it, and whether they batch."""
@@ -101,7 +101,9 @@ class ServedEnsemble:
             raise self._mismatch(f'hands "{name}" from {giver}, as {gives}, to {taker}, as {takes}')
         self.max_rows = self.max_rows and 1  # Triton adds or drops a batch axis only of one row
 
-    def answer(self, engines: Mapping[str, Engine], inputs: Tensors, moment: Moment) -> Tensors:
+    def answer(
+        self, engines: Mapping[str, Engine], inputs: Tensors, moment: SequenceState
+    ) -> Tensors:
         require_accepted(self, inputs, {})
         known = {name: self._inputs[name].to_graph(tensor) for name, tensor in inputs.items()}
         for member, served in self._steps:

@@ -14,7 +14,7 @@ from fixturegen.model.graph import Graph, load_graph
 from fixturegen.model.runtime import Runtime
 from fixturegen.triton.config import TritonModel
 from fixturegen.triton.ports import PortCheck, WirePort, is_fixed, with_sizes
-from fixturegen.triton.state import Moment, control_value, initial_value
+from fixturegen.triton.state import SequenceState, control_value, initial_value
 
 _COMPLETED_BATCH = 4
 """What Triton allows where it completes a config, unless it is started with another default."""
@@ -34,7 +34,9 @@ class Served(Protocol):
     """The graphs' named dimensions that are no longer free."""
     warnings: list[str]
 
-    def answer(self, engines: Mapping[str, Engine], inputs: Tensors, moment: Moment) -> Tensors:
+    def answer(
+        self, engines: Mapping[str, Engine], inputs: Tensors, moment: SequenceState
+    ) -> Tensors:
         """Every listed output, or an EngineError."""
 
 
@@ -154,7 +156,7 @@ class ServedOnnx:
             if state.initial_dims is None
         ]
 
-    def supplied(self, moment: Moment) -> Tensors:
+    def supplied(self, moment: SequenceState) -> Tensors:
         """The inputs that come from the server."""
         config = self.config
         given = {c.input.name: control_value(c, moment, self._batched) for c in config.controls}
@@ -163,7 +165,9 @@ class ServedOnnx:
             for name, first in self.initial.items()
         }
 
-    def answer(self, engines: Mapping[str, Engine], inputs: Tensors, moment: Moment) -> Tensors:
+    def answer(
+        self, engines: Mapping[str, Engine], inputs: Tensors, moment: SequenceState
+    ) -> Tensors:
         require_accepted(self, inputs, {})
         feeds = {name: self.inputs[name].to_graph(tensor) for name, tensor in inputs.items()}
         listed = [port.name for port in self.graph.signature.tensor_outputs]

@@ -13,7 +13,7 @@ from fixturegen.tensors.arrays import dtype_of, from_array
 from fixturegen.triton.config import Control, StateConfig
 
 
-class Moment(Struct):
+class SequenceState(Struct):
     """Where a request stands in its sequence."""
 
     first: bool
@@ -23,7 +23,7 @@ class Moment(Struct):
     """The state so far, by model and input. A turn replaces it."""
 
 
-def control_value(control: Control, moment: Moment, batched: bool) -> Tensor:
+def control_value(control: Control, moment: SequenceState, batched: bool) -> Tensor:
     if control.kind == "CORRID":
         value: float = moment.sequence_id
     else:

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 from fixturegen.core import limits
 from fixturegen.core.errors import Fault
 from fixturegen.core.files import checked_head
-from fixturegen.zoo.tree import Folder, is_litter
+from fixturegen.zoo.tree import Folder, is_junk
 
 if TYPE_CHECKING:
     from tarfile import TarFile
@@ -91,7 +91,7 @@ def _checked(path: str, archive: "TarFile") -> _Members:
         if total > limits.ARCHIVE_BYTES or count > limits.ARCHIVE_MEMBERS:
             problem = f"{path} unpacks to over 8 GiB, or to over {limits.ARCHIVE_MEMBERS:,} files"
             raise Fault("too-large", problem, _UNPACK)
-        if member.isdir() or any(map(is_litter, parts)):
+        if member.isdir() or any(map(is_junk, parts)):
             continue
         content = archive.extractfile(member) if not is_link or target in sizes else None
         if content is None:

@@ -18,7 +18,7 @@ class Folder(Struct):
     """Why it could not be listed."""
 
 
-def is_litter(name: str) -> bool:
+def is_junk(name: str) -> bool:
     return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
 
 
@@ -51,7 +51,7 @@ def _list(
     except OSError as error:
         return Folder(fault=unreadable(path, error))
     for entry in entries:
-        if is_litter(entry.name):
+        if is_junk(entry.name):
             continue
         try:
             if entry.is_symlink() and "." not in entry.name:

@@ -91,7 +91,7 @@ def test_every_help_has_an_example():
 
 def test_every_error_code_is_documented():
     raising = (
-        r"(?:Fault|Error|Unsupported|Drift|Mismatch)\(\s*(?:name,\s*)?\"([a-z]+(?:-[a-z]+)*)\","
+        r"(?:Fault|Error|Unsupported|Outdated|Mismatch)\(\s*(?:name,\s*)?\"([a-z]+(?:-[a-z]+)*)\","
     )
     sources = "".join(path.read_text("utf-8") for path in ROOT.glob("fixturegen/**/*.py"))
     codes = set(re.findall(raising, sources))

@@ -19,7 +19,7 @@ from fixturegen.generate.sources.base import Source
 from fixturegen.store.manifest import Manifest
 from fixturegen.store.origins import NAMED_BY_RULE
 from fixturegen.zoo.found import Zoo
-from fixturegen.zoo.tree import is_litter
+from fixturegen.zoo.tree import is_junk
 
 
 class Pruning:
@@ -129,4 +129,4 @@ def _left_of(path: str, used: Container[str]) -> str | None:
         named = other.lstrip(".").startswith(f"{name}.") and not os.path.isdir(found)
         if named and os.path.abspath(found) not in used:
             return found
-    return folder if all(map(is_litter, names)) else None
+    return folder if all(map(is_junk, names)) else None

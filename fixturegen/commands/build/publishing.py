@@ -1,6 +1,6 @@
 """Brings OUT in line with each model's new manifest or, under --check, says how it differs."""
 
-from fixturegen.commands.build.freshness import Drift
+from fixturegen.commands.build.freshness import Outdated
 from fixturegen.commands.build.guards import Guard
 from fixturegen.commands.build.job import Result
 from fixturegen.commands.build.update import Update, drifted
@@ -12,8 +12,8 @@ from fixturegen.store.manifest import Manifest
 from fixturegen.store.staging import Stage
 from fixturegen.store.tree import Tree
 
-_SURPLUS = Drift("surplus", "this fixture is in OUT, but a build would not make it")
-_COPIED = Drift("surplus", "it was built with --copy-model, and this run is without")
+_SURPLUS = Outdated("surplus", "this fixture is in OUT, but a build would not make it")
+_COPIED = Outdated("surplus", "it was built with --copy-model, and this run is without")
 
 
 class Publisher:

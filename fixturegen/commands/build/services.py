@@ -12,7 +12,7 @@ from fixturegen.core.sample import Service
 from fixturegen.core.secrets import secrets_in_text
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
-from fixturegen.data.kinds import kind_of
+from fixturegen.data.locate import kind_of
 from fixturegen.generate.service_suite import ServiceDraft, ServiceSuite, make_suite
 from fixturegen.generate.sources.service import ServiceSource
 from fixturegen.protocols.base import Encoded, Route, Target

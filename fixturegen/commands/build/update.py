@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fixturegen.commands.build.freshness import NEW_CASE, Drift, Freshness
+from fixturegen.commands.build.freshness import NEW_CASE, Freshness, Outdated
 from fixturegen.commands.build.job import Job, Result, success
 from fixturegen.commands.build.options import Options
 from fixturegen.core.outcome import SUCCESSES, Outcome, expecting_failure, failure, strictly
@@ -16,7 +16,7 @@ from fixturegen.store.fixtures import Fixture
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Manifest
 
 _REBUILD = "Run `fixturegen build` without --check"
-_DAMAGED = Drift("altered", f"its {FILE_NAME} was altered")
+_DAMAGED = Outdated("altered", f"its {FILE_NAME} was altered")
 
 
 def skipped(outcome_id: str, reason: str) -> Outcome:
@@ -27,7 +27,7 @@ def judged(outcome: Outcome, options: Options, xfail_reason: str | None) -> Outc
     return expecting_failure(strictly(outcome) if options.strict else outcome, xfail_reason)
 
 
-def drifted(outcome_id: str, drift: Drift) -> Outcome:
+def drifted(outcome_id: str, drift: Outdated) -> Outcome:
     return Outcome(outcome_id, "failed", drift.code, f"{drift.reason}\n{_REBUILD}")
 
 
@@ -40,7 +40,7 @@ class Update:
         self.id, options = job.model.id, job.options
         known = old.groups if old else {}
         self._groups = {s.name: known[s.name] for s in sources if s.is_group and s.name in known}
-        self._drifts: dict[str, Drift] = {}
+        self._drifts: dict[str, Outdated] = {}
         self._current: dict[str, Outcome] = {}
         self._damaged = _DAMAGED if old and not old.intact else None
         if self._damaged:  # it cannot vouch for the cases that --only would leave alone

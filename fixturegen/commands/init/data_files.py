@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fixturegen.core.signature import Signature
-from fixturegen.data.kinds import TOKENIZER, kind_of
+from fixturegen.data.files import TOKENIZER
+from fixturegen.data.locate import kind_of
 from fixturegen.zoo.found import UNUSABLE_NAME, ZooModel
 from fixturegen.zoo.tree import Folder, list_folder
 

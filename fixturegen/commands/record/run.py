@@ -23,7 +23,7 @@ from fixturegen.protocols.json.layout import exchange_at
 from fixturegen.report.console import Console
 from fixturegen.store.tree import Tree
 from fixturegen.transport.address import Address, address_of
-from fixturegen.transport.connection import MAX_SECONDS, Connection, invalid, require_range
+from fixturegen.transport.base import MAX_SECONDS, Connection, invalid, require_range
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from fixturegen.commands.replay.run import run
 from fixturegen.commands.replay.settings import Settings
 from fixturegen.core.outcome import Report
 from fixturegen.report.console import Console
-from fixturegen.transport.connection import TIMEOUT, Connection
+from fixturegen.transport.base import TIMEOUT, Connection
 
 
 def replay(

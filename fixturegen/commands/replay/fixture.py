@@ -8,7 +8,7 @@ from fixturegen.commands.replay.selection import left_out
 from fixturegen.core.tensor import Tensors
 from fixturegen.protocols.stored import stored_case
 from fixturegen.store import fixtures as stored
-from fixturegen.store.units import units_of
+from fixturegen.store.fixtures import units_of
 from fixturegen.tensors.arrays import Array, to_array
 
 

@@ -19,10 +19,9 @@ from fixturegen.commands.replay.selection import Selection
 from fixturegen.commands.replay.settings import LAUNCH_WAIT
 from fixturegen.core.errors import EnvironmentFault, UsageError, suggestion
 from fixturegen.core.structs import replace
-from fixturegen.store.fixtures import Fixture, manifest_of, require_hash
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Fixture, Unit, manifest_of, require_hash
 from fixturegen.transport.address import Address
-from fixturegen.transport.connection import invalid
+from fixturegen.transport.base import invalid
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KNOWN = ("model", "name", "http_port", "grpc_port")

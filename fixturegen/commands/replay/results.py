@@ -16,8 +16,7 @@ from fixturegen.core.tolerance import PRECISIONS
 from fixturegen.core.wording import first_few
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.services.base import ServiceProtocol
-from fixturegen.store.fixtures import record_of
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Unit, record_of
 from fixturegen.transport.address import Address
 from fixturegen.transport.refusals import Blocked
 

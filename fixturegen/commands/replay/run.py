@@ -17,7 +17,7 @@ from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.structs import replace
 from fixturegen.report.console import Console
-from fixturegen.store.units import Unit
+from fixturegen.store.fixtures import Unit
 
 
 def run(settings: Settings, console: Console) -> Report:

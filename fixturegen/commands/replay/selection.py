@@ -21,9 +21,16 @@ from fixturegen.core.secrets import with_variables
 from fixturegen.core.structs import replace
 from fixturegen.protocols import KNOWN, NAMES, SERVICES, case_folder, protocol_named
 from fixturegen.protocols.stored import idle_outputs
-from fixturegen.store.fixtures import Fixture, Survey, manifest_of, require_intact, survey
+from fixturegen.store.fixtures import (
+    Fixture,
+    Survey,
+    Unit,
+    manifest_of,
+    require_intact,
+    survey,
+    units_of,
+)
 from fixturegen.store.origins import config_of
-from fixturegen.store.units import Unit, units_of
 from fixturegen.transport.address import Address, address_of
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fixturegen.core.errors import suggestion
 from fixturegen.core.secrets import masked, masked_url, secrets_in_command
 from fixturegen.protocols import KNOWN
-from fixturegen.transport.connection import FLAGS, MAX_SECONDS, Connection, invalid, require_range
+from fixturegen.transport.base import FLAGS, MAX_SECONDS, Connection, invalid, require_range
 
 LAUNCH_WAIT = 60.0
 MAX_REPEAT = 1_000_000

@@ -30,7 +30,7 @@ from fixturegen.protocols.base import Query, Target, ready_by_status
 from fixturegen.report.console import Console
 from fixturegen.tasks import describe
 from fixturegen.transport.address import address_of
-from fixturegen.transport.connection import TIMEOUT, Connection
+from fixturegen.transport.base import TIMEOUT, Connection
 from fixturegen.transport.pacing import wait_for
 from fixturegen.triton.walk import find_served
 from fixturegen.zoo.found import ZooModel

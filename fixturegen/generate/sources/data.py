@@ -11,7 +11,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import is_literal
 from fixturegen.core.structs import replace
 from fixturegen.data import locate
-from fixturegen.data.kinds import KINDS, PREPARED, Kind, kind_of
+from fixturegen.data.locate import KINDS, PREPARED, Kind, kind_of
 from fixturegen.generate.sources.base import Draft, Source
 from fixturegen.generate.sources.synthetic import Synthetic
 from fixturegen.zoo.found import ZooModel

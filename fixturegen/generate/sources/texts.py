@@ -10,7 +10,7 @@ from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Fault
 from fixturegen.core.structs import replace
 from fixturegen.data import locate
-from fixturegen.data.kinds import kind_of
+from fixturegen.data.locate import kind_of
 from fixturegen.generate.sources.base import Draft, Source
 from fixturegen.generate.sources.data import Data
 from fixturegen.generate.sources.synthetic import Synthetic

@@ -50,7 +50,7 @@ class OwnJson(Protocol):
         return data, sent
 
     def stored_case(self, fixture: Fixture) -> TensorCase:
-        from fixturegen.protocols.json.reading import stored_case
+        from fixturegen.protocols.json.encoding import stored_case
 
         return stored_case(fixture)
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from fixturegen.config.endpoint_rule import ONE_INPUT, EndpointRule, is_placeholder
-from fixturegen.core.case import TensorCase
+from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.errors import Fault, Unsupported, suggestion
 from fixturegen.core.secrets import VARIABLE, masked_url, secrets_in_document
 from fixturegen.core.signature import Signature
@@ -19,8 +19,10 @@ from fixturegen.protocols import protocol_named
 from fixturegen.protocols.base import Encoded, Piece, Request, Target
 from fixturegen.protocols.json import layout
 from fixturegen.protocols.json.documents import ANY, Path, parse, parts_of, pointer_to
-from fixturegen.protocols.json.layout import JsonLayout, Slot
-from fixturegen.protocols.json.slots import document_of, nested
+from fixturegen.protocols.json.fields import fields_of
+from fixturegen.protocols.json.layout import REQUEST, RESPONSE, UNSENT, JsonLayout, Slot, layout_of
+from fixturegen.protocols.json.slots import document_of, nested, read_all
+from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.tensors.arrays import flat_pieces
 
 _ELSEWHERE = "Test this case in another format, or add a [[skip]] rule"
@@ -175,3 +177,20 @@ def _obstacle(tensor: Tensor, nullable: bool) -> str | None:
 
 def _invalid(problem: str, remedy: str) -> Fault:
     return Fault("invalid-endpoint", f"the [[endpoint]] rule does not fit: {problem}", remedy)
+
+
+def stored_case(fixture: Fixture) -> TensorCase:
+    """It lacks the outputs that the rule left out."""
+    layout = layout_of(fixture)
+    try:
+        request = parse(fixture.read(REQUEST))
+        if not layout.outputs:  # a recording
+            reply = parse(fixture.read(RESPONSE))
+            return Case(fields_of(request, {}), fields_of(reply, layout.marks))
+        inputs = dict(read_all(request, layout.inputs))
+        if UNSENT in record_of(fixture).files:
+            inputs |= protocol_named("ort").decode_request(fixture.read(UNSENT), "pb", {}).inputs
+        return Case(inputs, read_all(parse(fixture.read(RESPONSE)), layout.outputs))
+    except ValueError as error:
+        problem = f"the JSON files of {fixture.id} do not fit its manifest: {error}"
+        raise Fault("invalid-manifest", problem, "Build or record it again") from error
