@@ -39,7 +39,6 @@ class Model:
     unpacked_to: str | None = None
     takes_sequences = False
     """If so, a request is a sequence of its own, unless its inputs include the earlier turns."""
-    served: Any = None
 
     def __init__(
         self, found: ZooModel, config: Config, graph: Graph, case: str | None = None

@@ -71,8 +71,6 @@ class ServedEngine:
 class ServedModel(Model):
     """Its signature and its engines are those of the model as Triton serves it."""
 
-    served: Served
-
     def __init__(
         self, found: ZooModel, config: Config, served: Served, case: str | None = None
     ) -> None:
