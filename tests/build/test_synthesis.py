@@ -7,10 +7,12 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnx import numpy_helper, parser
 
-from tests.support.cli import build, tree
+from benchmarks.strength_server import serving
+from tests.support.cli import build, fixturegen, tree
 from tests.support.synthesis_zoo import reproduced, stored
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "local": 1]> g '
@@ -190,6 +192,19 @@ def test_text_models_get_varied_ids_whole_masks_and_counting_positions(built):
     assert decoder["position_ids"].tolist() == [list(range(3, 11))] * 2
     assert not built.inputs("masks")["pad_mask"].any()
     assert built.inputs("masks")["non_pad_mask"].all()
+
+
+def test_a_v2_server_may_take_the_inputs_by_position(built):
+    session = ort.InferenceSession(built.zoo / "encoder/model.onnx")
+    names = [port.name for port in session.get_inputs()]
+    assert names != sorted(names)  # the order in which predict.proto stores them
+
+    def answer(feed):
+        outputs = session.run(["y", "m"], dict(zip(names, feed.values(), strict=True)))
+        return dict(zip("ym", outputs, strict=True))
+
+    with serving(answer) as url:
+        fixturegen("replay", built.out, url, "--only", "encoder", expect=0)
 
 
 def test_index_bounds_hold_through_casts_offsets_branches_and_functions(built):
