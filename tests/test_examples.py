@@ -12,8 +12,10 @@ ZOO = ROOT / "examples/own_data"
 
 def test_the_script_reproduces_the_models(tmp_path):
     runpy.run_path(ROOT / "examples/make_models.py")["main"](tmp_path)
-    for name in ("churn/model.onnx", "speller/model.onnx"):
-        assert (tmp_path / name).read_bytes() == (ZOO / name).read_bytes()
+    written = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.*")]
+    assert len(written) == 9
+    for name in written:
+        assert (tmp_path / name).read_bytes() == (ZOO.parent / name).read_bytes()
 
 
 def test_it_builds(tmp_path):
