@@ -192,6 +192,8 @@ class _Search:
                     str(entry[_MODEL_LISTS[path][1]]) for entry in document[_MODEL_LISTS[path][0]]
                 ]
                 break
+        if self._name in names:
+            return self._name
         alike = [name for name in names if _folded(name) == _folded(self._id)]
         if len(choices := alike or names) > 1:
             problem = f"the server has {first_few(choices, 5)}, and any might be {self._id}"

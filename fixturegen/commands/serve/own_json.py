@@ -56,7 +56,7 @@ class JsonApi(ModelApi):
                     path, _, query = (sent.http_path or "").partition("?")
                     pairs = {pair for pair in query.split("&") if not pair.endswith(MASK)}
                     body, places = fixture.read(sent.request), layout.layout_of(fixture)
-                    digest, has_variables = _digest(parse(body)), VARIABLE.encode() in body
+                    digest, has_variables = json_digest(parse(body)), VARIABLE.encode() in body
                     stored = _Stored(model, fixture, places, pairs, digest, has_variables)
                     self._by_path[path].append(stored)
 
@@ -80,7 +80,7 @@ class JsonApi(ModelApi):
             raise Refusal(404, "unknown-route", "the fixtures at this path have another query")
         try:
             document = parse(call.body)
-            digest = _digest(document)
+            digest = json_digest(document)
             same = [each for each in stored if each.digest == digest]
             with_variables = (e for e in stored if e.has_variables and not e.takes_tensors)
             same = same or [each for each in with_variables if not each.differences(document)]
@@ -123,7 +123,7 @@ def _route(path: str) -> str:
     return "/".join(f"{{secret{at}}}" if part == MASK else part for at, part in enumerate(parts))
 
 
-def _digest(document: Any) -> bytes:
+def json_digest(document: Any) -> bytes:
     """Equal whatever the order of keys, and for 1 and 1.0, which JavaScript cannot tell apart."""
 
     def number(text: str) -> float:

@@ -7,19 +7,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module, util
 
-from fixturegen.commands.serve.api import log
+from fixturegen.commands.serve.api import Api, log
 from fixturegen.commands.serve.live import Live
 from fixturegen.commands.serve.models import ModelApi, ServedModels
 from fixturegen.commands.serve.ort import OrtApi
 from fixturegen.commands.serve.own_json import JsonApi
+from fixturegen.commands.serve.services import ServiceApi
 from fixturegen.commands.serve.v2 import V2Api
 from fixturegen.core.errors import EnvironmentFault, Fault, UsageError, missing_extra
 from fixturegen.core.limits import MESSAGE_BYTES
 from fixturegen.protocols import DEFAULT
+from fixturegen.protocols.services.base import is_service
 from fixturegen.protocols.stored import opened, stored_models
 
 APIS: dict[str, type[ModelApi]] = {"ort": OrtApi, "v2": V2Api, "json": JsonApi}
-"""By protocol. Where two have one route, the later has it."""
+"""Those of tensors, by protocol. Where two have one route, the later has it."""
 _DEFAULT_PORTS = {"http": 8000, "grpc": 8001}
 _THREADS = 4
 _LIVE_THREADS = 256  # a request holds one while it waits for its model
@@ -52,17 +54,22 @@ def serving(
         raise Fault("no-fixtures", problem, "Give the OUT of `fixturegen build`")
     limit = min(max_request_mib * 2**20, MESSAGE_BYTES)
     with ExitStack() as stack:
-        models = stored_models(fixtures, DEFAULT)
+        graphs = [fixture for fixture in fixtures if not is_service(fixture)]
+        models = stored_models(graphs, DEFAULT)
         for warning in warnings:
             warn(warning)
         live = Live(zoo, config, models, allow_library, warn) if zoo else None
         if live:
             stack.callback(live.close)
         backend = live.answer if live else None
-        apis = [
-            api(ServedModels(filter(api.serves, stored_models(fixtures, name)), backend))
+        # Without a graph, it must not pass for a server of tensors.
+        apis: list[Api] = [
+            api(ServedModels(filter(api.serves, stored_models(graphs, name)), backend))
             for name, api in APIS.items()
+            if graphs
         ]
+        if services := stored_models(filter(is_service, fixtures), DEFAULT):
+            apis.insert(0, ServiceApi(services))
         urls, threads = [], _LIVE_THREADS if live else _THREADS
         for transport, port in chosen.items():
             listening = import_module(f"fixturegen.commands.serve.over_{transport}").listening
