@@ -1,4 +1,4 @@
-"""A protocol, and a kind of case, each take one new file and one line that lists it."""
+"""A protocol, a kind of case and a check each take one new file and one line that lists it."""
 
 import ast
 import json
@@ -66,6 +66,18 @@ class Fills(Source, frozen=True):
 def find(found, model, rule, config):
     return [Fills("fills")] if "fills.txt" in model.side_files else found
 """
+TOY_CHECK = """
+from fixturegen.checks.calls import Finding
+from fixturegen.core.outcome import Outcome
+
+
+def quick(server, units):
+    for by_unit in server.passed().values():
+        call = by_unit[0][0][0]
+        status = "passed" if call.seconds[0] < 3600 else "failed"
+        outcome = Outcome(f"{call.fixture.model}/quick", status)
+        yield Finding(call.fixture, call.exchange, outcome, check="quick")
+"""
 
 
 def list_in(path, after, line):
@@ -74,13 +86,16 @@ def list_in(path, after, line):
     path.write_text(f"{before}{after}{line}\n{rest}", "utf-8")
 
 
-def test_a_toy_format_and_a_toy_source_build_check_and_replay(tmp_path):
+def test_a_toy_protocol_source_and_check_need_no_other_change(tmp_path):
     package = shutil.copytree(ROOT / "fixturegen", tmp_path / "copy/fixturegen")
     (package / "protocols/toy.py").write_text(TOY_FORMAT)
     list_in(package / "protocols/__init__.py", f'    "{NAMES[-1]}",\n', '    "toy",')
     (package / "generate/sources/toy.py").write_text(TOY_SOURCE)
     finder = '    __import__("importlib").import_module(f"{__name__}.toy").find,'
     list_in(package / "generate/sources/__init__.py", "    synthetic.find,\n", finder)
+    (package / "checks/toy.py").write_text(TOY_CHECK)
+    check = '    __import__("importlib").import_module(f"{__name__}.toy").quick,'
+    list_in(package / "checks/__init__.py", "    under_load,\n", check)
     copy = {"cwd": tmp_path, "env": {"PYTHONPATH": str(package.parent)}}
     zoo, out = tmp_path / "zoo", tmp_path / "out"
     fills = data_zoo.write(data_zoo.model(zoo / "m") / "fills.txt", "2 5")
@@ -104,6 +119,7 @@ def test_a_toy_format_and_a_toy_source_build_check_and_replay(tmp_path):
         "m/all_2/toy/request.txt": None,
         "m/all_5/toy/request.txt": "value-mismatch",
         "m/under_load": None,
+        "m/quick": None,
     }
 
 
@@ -129,13 +145,13 @@ def _constants_named(tree, node):
     }
 
 
-def test_no_package_outside_formats_asks_which_protocol_it_has():
+def test_no_package_outside_protocols_asks_which_protocol_it_has():
     sample = 'V = "v2"\nname == "ort"\nV in names\ne.format != "json"\ne.encoding == "json"'
     assert comparisons_with_a_protocol(sample) == [2, 3, 4]
     assert [
         f"{path}:{line}"
         for path in (ROOT / "fixturegen").rglob("*.py")
-        if not path.is_relative_to(ROOT / "fixturegen/formats")
+        if not path.is_relative_to(ROOT / "fixturegen/protocols")
         if any(f'"{name}"' in (source := path.read_text("utf-8")) for name in NAMES)
         for line in comparisons_with_a_protocol(source)
     ] == []

@@ -1,11 +1,9 @@
 """A batch of more rows than servers commonly allow, made from known rows."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
-
-import numpy as np
 
 from fixturegen.checks.calls import Call, Finding, calls_of, play
 from fixturegen.checks.diagnosis import explained
@@ -14,11 +12,10 @@ from fixturegen.core.case import Case, TensorCase
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome
 from fixturegen.core.structs import replace
-from fixturegen.core.tensor import Tensors
 from fixturegen.protocols.services.base import is_service, service_case
 from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import Unit, manifest_of, record_of
-from fixturegen.tensors.arrays import from_array, to_array
+from fixturegen.tensors.arrays import take_rows
 from fixturegen.transport.refusals import is_stated_limit, lacks_fixture
 
 NAME = "many_rows"
@@ -91,7 +88,7 @@ def remixed(server: Server, source: Call, rows: int | None = None) -> Call | Non
         mixed: Case[Any, Any] = Case(items, answers)
     else:
         mixed = Case(
-            _picked(case.sample, axes.inputs, picks), _picked(case.answer, axes.outputs, picks)
+            take_rows(case.sample, axes.inputs, picks), take_rows(case.answer, axes.outputs, picks)
         )
     with suppress(Fault):  # such as a body of texts, or a rule that is no longer there
         fixture = server.made(source.fixture, lambda: mixed, source.exchange.format)
@@ -118,10 +115,3 @@ def _row_bytes(call: Call, case: TensorCase) -> int:
     tensors = (*case.sample.values(), *case.answer.values())
     size = sum(len(tensor.data) + sum(map(len, tensor.strings)) for tensor in tensors)
     return size // _count(call, case) + 1
-
-
-def _picked(tensors: Tensors, axes: Mapping[str, int], picks: Sequence[int]) -> Tensors:
-    return {
-        name: from_array(np.take(to_array(tensor), picks, axes[name])) if name in axes else tensor
-        for name, tensor in tensors.items()
-    }

@@ -17,7 +17,7 @@ from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted, first_few
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.stored import digest, stored_case
-from fixturegen.store.fixtures import Unit
+from fixturegen.store.fixtures import Unit, manifest_of
 
 NAME = "under_load"
 IN_FLIGHT = 4
@@ -45,6 +45,7 @@ class _Model:
         slowest = max(_QUICK_SECONDS, 2 * _seconds(ranked[0][-1]))
         self._cases = [each for each in ranked if _seconds(each[-1]) <= slowest]
         self.cached = server.caches(self.call)
+        self.is_batch_dependent = manifest_of(self.call.fixture).is_batch_dependent
         self.sent, self.shed = 0, ""
         self.failure: Finding | None = None
 
@@ -135,6 +136,7 @@ def _waves(own: Sequence[_Model], everyone: Sequence[_Model], width: int) -> Ite
 
     def beside_another(model: _Model, turn: int, width: int) -> _Wave | None:
         others = [other for other in everyone if other is not model and not other.failure]
+        others = [other for other in others if not other.is_batch_dependent]
         if not others:
             return None
         other = others[(everyone.index(model) + turn) % len(others)]
@@ -147,7 +149,9 @@ def _waves(own: Sequence[_Model], everyone: Sequence[_Model], width: int) -> Ite
     )
     for turn in range(_ROUNDS):
         for kind in kinds:
-            waves = (kind(model, turn, width) for model in own if not model.failure)
+            # Joined with other rows, a batch-dependent model's own answer is another one.
+            models = (m for m in own if kind is _Model.repeated or not m.is_batch_dependent)
+            waves = (kind(model, turn, width) for model in models if not model.failure)
             yield from filter(None, waves)
 
 
@@ -201,6 +205,8 @@ def _failed(server: Server, wave: _Wave, wrong: Call, lasts: bool) -> Finding:
 def _passed(model: _Model, width: int) -> Finding:
     call, said = model.call, f"{counted(model.sent, 'request')}, up to {width} at once"
     notes = (f"the server turns requests away under load: {model.shed}",) if model.shed else ()
+    if model.is_batch_dependent:
+        said += ", each beside copies of itself, as the model's rows affect each other"
     outcome = Outcome(f"{call.fixture.model}/{NAME}", "passed", message=said, notes=notes)
     return Finding(call.fixture, call.exchange, outcome, check=NAME)
 

@@ -12,9 +12,11 @@ from fixturegen.core.structs import replace
 from fixturegen.core.tensor import Tensor, Tensors
 from fixturegen.core.tolerance import DEFAULT_PRECISION, PRECISIONS, Mismatch, Precision, Tolerance
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
+from fixturegen.store.manifest import SUITE
 from fixturegen.tensors.compare import compare_all
 from fixturegen.tensors.noise import at_precision
 from fixturegen.transport.base import Reply
+from fixturegen.transport.refusals import stated_rows
 
 Headers = Mapping[str, str]
 
@@ -82,6 +84,15 @@ class Expectation(BaseExpectation):
     @property
     def names(self) -> Collection[str]:
         return self.outputs.keys()
+
+    def excuse(self, reply: Reply) -> str | None:
+        """A suite's batch may be past the server's limit. The user's own data must be taken."""
+        limit, suite = stated_rows(reply), manifest_of(self.fixture).groups.get(SUITE)
+        if not (limit and suite and self.fixture.case in suite.cases):
+            return None
+        inputs = self.format.stored_case(self.fixture).sample.values()
+        rows = min((tensor.shape[0] for tensor in inputs if tensor.shape), default=0)
+        return f"the server declines {rows} rows: {reply.refusal}" if rows > limit else None
 
     def _in_force(self) -> dict[str, Tolerance]:
         return {name: self.tolerance_of(name, tensor) for name, tensor in self.outputs.items()}

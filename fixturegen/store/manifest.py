@@ -62,6 +62,10 @@ class CaseRecord(Struct, frozen=True, omit_defaults=True):
         return self.verification if self.verification in ("onnxruntime", "reference") else None
 
 
+SUITE = "(suite)"
+"""The group of the cases that fixturegen makes up to probe a graph."""
+
+
 class Group(Struct, frozen=True):
     """The cases that one source gave, whether or not each has a fixture, and from what."""
 
@@ -98,6 +102,12 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
         for case, record in self.cases.items():
             listed.update({f"{case}/{name}": digest for name, digest in record.files.items()})
         return listed
+
+    @property
+    def is_batch_dependent(self) -> bool:
+        """Whether its suite has found that a row's result changes with the rest of its batch."""
+        said = (warning for group in self.groups.values() for warning in group.warnings)
+        return any(warning.startswith("batch-dependent:") for warning in said)
 
     @property
     def own_files(self) -> set[str]:

@@ -9,6 +9,8 @@ _CREDENTIALS = (401, 403, 407, 511, "UNAUTHENTICATED", "PERMISSION_DENIED")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _NO_ROUTE = (404, 405, 501, "NOT_FOUND", "UNIMPLEMENTED")
 _ABOUT_SIZE = re.compile("larger than max|too large|max-input-size|exceeds maximum size", re.I)
+_ABOUT_ROWS = re.compile("batch|rows", re.I)
+_AT_MOST = re.compile(r"(?:<=|at most|max|limit|exceed|more than|up to)\D{0,30}(\d{1,6})", re.I)
 _PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<[a-z!?]", re.I)
 
 
@@ -42,6 +44,13 @@ def is_stated_limit(reply: Reply) -> bool:
         "FAILED_PRECONDITION",
     )
     return is_about_size(reply) or (clear and not _gatekeeper(reply))
+
+
+def stated_rows(reply: Reply) -> int | None:
+    """The most rows that a refusal says a batch may have, as in "batch-size must be <= 8"."""
+    said = reply.refusal or ""
+    limit = is_stated_limit(reply) and _ABOUT_ROWS.search(said) and _AT_MOST.search(said)
+    return int(limit[1]) if limit else None
 
 
 def lacks_fixture(reply: Reply) -> bool:

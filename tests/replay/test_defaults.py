@@ -13,6 +13,7 @@ import pytest
 from fixturegen import assert_response, open_fixtures, replay
 from tests.replay.support import both, rules
 from tests.support.cli import build, reported
+from tests.support.servers import serving
 from tests.support.wrong_servers import Behaviour, compute, running, v2_reply
 
 GRAPH = """<ir_version: 8, opset_import: ["": 17]>
@@ -171,6 +172,29 @@ def test_rows_past_a_limit_must_be_refused_clearly_or_answered(out, scheme):
     assert limited.status == "passed" and "takes 33 rows, and refuses 65" in limited.notes[0]
     crashing = V2Only(outputs=at_most_40, refusal=500, grpc_refusal=grpc.StatusCode.INTERNAL)
     assert many_rows(crashing).status == "failed"
+
+
+def test_a_stated_limit_excuses_only_the_batches_past_it(out):
+    def limited(most, said):
+        def outputs(right):
+            return right if len(right["next"]) <= most else None
+
+        with running("http", V2Only(outputs=outputs, refusal=400, reason=said)) as url:
+            return replay(out, url, only="a", concurrency=1)
+
+    report = limited(2, "inference request batch-size must be <= 2 for 'a'")
+    assert report.ok and any("declines" in note for r in report.results for note in r.notes)
+    assert failed(limited(2, "bad input")) and failed(limited(2, "batch-size must be <= 64"))
+
+
+def test_rows_that_affect_each_other_are_not_mixed_under_load(tmp_path):
+    graph = GRAPH.replace("Add(x, x)", "Softmax<axis = 0>(x)")
+    (tmp_path / "zoo/a").mkdir(parents=True)
+    onnx.save(onnx.parser.parse_model(graph), tmp_path / "zoo/a/model.onnx")
+    build(tmp_path / "zoo", tmp_path / "out", defaults=True)
+    with serving(tmp_path / "out") as server:
+        results = {result.id: result for result in replay(tmp_path / "out", server.http).results}
+    assert "beside copies of itself" in results["a/under_load"].message
 
 
 def test_a_cache_is_named_and_hides_no_crossed_replies(out):

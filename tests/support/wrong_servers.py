@@ -94,7 +94,7 @@ class Behaviour:
     extensions = ()
     limits = ()
     protocols = ("ort", "v2")
-    refusal, grpc_refusal = 500, grpc.StatusCode.INVALID_ARGUMENT
+    refusal, grpc_refusal, reason = 500, grpc.StatusCode.INVALID_ARGUMENT, "bad input"
     config = None
     metadata = None
     """The inputs that it declares, as (name, datatype, shape)."""
@@ -255,7 +255,7 @@ class _Handler(BaseHTTPRequestHandler):
         split = int(self.headers.get(LENGTH, len(self.body)))
         document, tail = json.loads(self.body[:split]), self.body[split:]
         if (outputs := behaviour.infer(lambda: _rest_inputs(document, tail))) is None:
-            return self.answer(behaviour.refusal, b'{"error": "bad input"}')
+            return self.answer(behaviour.refusal, json.dumps({"error": behaviour.reason}).encode())
         raw = LENGTH in self.headers and not behaviour.typed
         entries = [
             {"name": name, "shape": v.shape, "datatype": DATATYPES[v.dtype.name]}
@@ -296,7 +296,7 @@ class _Rpc(grpc.GenericRpcHandler):
         request = message(f"{call}Request").FromString(body)
         behaviour.requests.append(request)
         if (outputs := behaviour.infer(lambda: read(request))) is None:
-            context.abort(behaviour.grpc_refusal, "bad input")
+            context.abort(behaviour.grpc_refusal, behaviour.reason)
         return write(outputs, behaviour.typed).SerializeToString()
 
 

@@ -14,7 +14,7 @@ from fixturegen.core.errors import Fault
 from fixturegen.core.patterns import matches
 from fixturegen.core.structs import replace
 from fixturegen.core.wording import first_few
-from fixturegen.generate.sources import sources_of, thorough
+from fixturegen.generate.sources import service, sources_of, thorough
 from fixturegen.generate.sources.base import Source
 from fixturegen.store.manifest import Manifest
 from fixturegen.store.origins import NAMED_BY_RULE
@@ -74,7 +74,10 @@ class Pruning:
 
     def case_fault(self, job: Job, sources: list[Source], old: Manifest) -> Fault | None:
         """Why a model must stay as it is, now that nothing makes some of its cases."""
-        made = _cases_of([*sources, thorough.Thorough(thorough.NAME, ())], old)
+        made = _cases_of(sources, old)
+        # A flag or a rule has switched these off, and no data is lost with them.
+        suites = (old.groups[name] for name in (thorough.NAME, service.NAME) if name in old.groups)
+        made.update(case for group in suites for case in group.cases)
         lost = [case for case in old.cases if case not in made and job.selects(case)]
         lost = [case for case in lost if not job.config.skip_reason(old.model, case)]
         if not lost or any(source.fault for source in sources):  # that will fail, and say more

@@ -8,12 +8,13 @@ from fixturegen.config.lookup import Config
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Fault
 from fixturegen.generate.sources.base import Draft, Source
+from fixturegen.store.manifest import SUITE
 from fixturegen.zoo.found import ZooModel
 
 if TYPE_CHECKING:
     from fixturegen.generate.context import BuildContext
 
-NAME = "(suite)"
+NAME = SUITE
 _NOT_FETCHED = ("lfs-pointer", "empty-file", "missing-external-data")
 _GIVEN = 8  # cases that are looked at
 
