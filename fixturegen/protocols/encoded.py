@@ -36,7 +36,7 @@ def encoded(
     manifest = manifest_of(source)
 
     def encode() -> Encoded:
-        ordered = _in_graph_order(case(), manifest.signature)
+        ordered = case() if target.service else _in_graph_order(case(), manifest.signature)
         return form.encode_all(ordered, manifest.signature if negative else None, target)
 
     files = encode()
