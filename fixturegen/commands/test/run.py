@@ -83,6 +83,8 @@ def run(
         raise UsageError(error.code, error.problem, error.remedy) from error
     settings = replace(settings, out=settings.out or cached_tree(zoo))
     options = replace(options, only=settings.only, part=part, timeout=BUILD_SECONDS)
+    if part == "service":  # of which a suite is all that there is
+        flags = replace(flags, thorough=True)
     is_new = not os.path.lexists(settings.out)
     try:
         built = run_build(zoo, settings.out, settings.config, options, flags, console)
@@ -117,7 +119,7 @@ def _require_fixtures(built: Report) -> None:
 
 def _part_to_build(zoo: str, settings: Settings) -> Part:
     """Raise now, before anything is written, for a model or a server that cannot be tested."""
-    config = zoo_config(settings.config, zoo)
+    config = replace(zoo_config(settings.config, zoo), build=BuildTable(thorough=True))
     found = find_served(zoo, config.data_owner)
     models = [model for model in found.models if not config.skip_reason(model.id)]
     if not found.models:
