@@ -1,10 +1,13 @@
 name: fixturegen
-description: Build fixtures for ONNX models, show how they changed, and replay them against a server
+description: Test a model's server, or build fixtures, show how they changed and replay them
 branding:
   icon: check-circle
   color: blue
 
 inputs:
+  model:
+    description: A model's folder, an ONNX file or hf://ORG/NAME, to run `fixturegen test` with url. In place of zoo.
+    default: ""
   zoo:
     description: The folder of models. Without it nothing is built, and out must hold fixtures.
     default: ""
@@ -47,7 +50,7 @@ outputs:
     description: The path of the build's JSON report.
     value: ${{ steps.install.outputs.report }}
   reports:
-    description: A folder with diff and replay as .json, .md and .html.
+    description: A folder with test, diff and replay as .json, .md and .html.
     value: ${{ steps.install.outputs.reports }}
   changed:
     description: With diff, true if the fixtures differ beyond their tolerances, and else false.
@@ -62,6 +65,7 @@ runs:
       shell: bash
       env:
         EXTRAS: ${{ inputs.extras }}
+        MODEL: ${{ inputs.model }}
       run: |
         if [[ ! $EXTRAS =~ ^[a-z,\ ]*$ ]]; then
           echo "::error::extras takes names with commas between, such as images,dask"
@@ -71,6 +75,7 @@ runs:
           echo "::error::fixturegen needs Python 3.11 or later: run actions/setup-python first"
           exit 3
         fi
+        [[ ! $MODEL ]] || EXTRAS=transformers${EXTRAS:+,$EXTRAS}
         home=$(mktemp -d "$RUNNER_TEMP/fixturegen.XXXXXX")
         python -m venv "$home/venv"
         scripts=$home/venv/bin
@@ -84,9 +89,10 @@ runs:
         printf '%s\n' "report=$home/report.json" "reports=$home/reports" >> "$GITHUB_OUTPUT"
 
     - id: build
-      name: Build, diff and replay
+      name: Test, or build, diff and replay
       shell: bash
       env:
+        MODEL: ${{ inputs.model }}
         ZOO: ${{ inputs.zoo }}
         OUT: ${{ inputs.out }}
         FORMAT: ${{ inputs.format }}
@@ -112,6 +118,8 @@ runs:
         summarise() {
           [[ ! -f $REPORTS/$1.md ]] || { cat "$REPORTS/$1.md"; echo; } >> "${GITHUB_STEP_SUMMARY:-/dev/null}"
         }
+        [[ ! $MODEL || ($URL && ! $ZOO$FORMAT$SHARD$BASE) ]] ||
+          refuse "model needs url, and excludes zoo, format, shard and diff"
         [[ $OUT && ($ZOO || $URL || $BASE) ]] ||
           refuse "zoo and out must each name a folder, unless out alone is for url or diff"
         [[ $CHECK =~ ^(true|false)$ ]] || refuse "check must be true or false"
@@ -147,11 +155,17 @@ runs:
         fi
 
         if [[ $URL ]]; then
-          flags=("--json=$REPORTS/replay.json" "--markdown=$REPORTS/replay.md" "--html=$REPORTS/replay.html")
+          verb=replay
+          [[ ! $MODEL ]] || verb="test"
+          flags=("--json=$REPORTS/$verb.json" "--markdown=$REPORTS/$verb.md" "--html=$REPORTS/$verb.html")
           [[ ! $CONFIG ]] || flags+=("--config=$CONFIG")
           while read -r line; do [[ ! $line ]] || flags+=("--header=$line"); done <<< "${HEADERS//$'\r'/}"
           add_words replay-args "$REPLAY_ARGS"
-          fixturegen replay "${flags[@]}" -- "$OUT" "$URL" || status=$?
-          summarise replay
+          if [[ $MODEL ]]; then
+            flags+=("--out=$OUT")
+            add_words args "$ARGS"
+          fi
+          fixturegen "$verb" "${flags[@]}" -- "${MODEL:-$OUT}" "$URL" || status=$?
+          summarise "$verb"
         fi
         exit $status

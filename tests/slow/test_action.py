@@ -111,7 +111,7 @@ def job(action, tmp_path_factory):
     (temp / "python").mkdir()
     (temp / "python/python").symlink_to(Path(sys.executable).resolve())
     job = Job(action, temp)
-    done = job.step("install", temp, extras="images")
+    done = job.step("install", temp, extras="images", model="any")
     assert done.returncode == 0, done.stdout
     return job
 
@@ -157,7 +157,7 @@ def test_scripts_pass_shellcheck_and_hold_no_expression(tools, action):
 def test_action_installs_the_command_alone_with_extras_and_protos(job, installed, tmp_path):
     folder = Path((job.temp / "path").read_text().strip())
     assert os.listdir(folder) == ["fixturegen"]
-    call(folder.parent / "venv/bin/python", "-c", "import PIL")
+    call(folder.parent / "venv/bin/python", "-c", "import PIL, tokenizers")
     call(folder / "fixturegen", "export", "protos", tmp_path, cwd=tmp_path)
     assert (tmp_path / "predict.proto").read_bytes() == (ROOT / "protos/predict.proto").read_bytes()
 
@@ -217,9 +217,21 @@ def test_action_summarises_a_diff_and_a_replay(job, tmp_path):
     assert job.step("build", tmp_path, out="out", diff="HEAD").returncode == 1
 
 
+def test_action_tests_a_service(job, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    launch = f"{sys.executable} service.py embedder {{http_port}}"
+    inputs = {"model": "embedder", "url": "http://127.0.0.1"}
+    done = job.step("build", tmp_path, **inputs, args=f"--launch '{launch}'")
+    assert done.returncode == 1 and "[pooling]::" in done.stdout, done.stdout
+    assert "test: failed" in job.summary and "(`pooling`)" in job.summary
+    done = job.step("build", tmp_path, **inputs, args=f"--launch '{launch} --mean-pooling'")
+    assert done.returncode == 0 and "test: passed" in job.summary, done.stdout
+
+
 @pytest.mark.parametrize(
     ("step", "inputs", "said"),
     [
+        ("build", {"model": "models"}, "model needs url"),
         ("build", {"zoo": ""}, "zoo and out"),
         ("build", {"zoo": "models", "check": "yes"}, "true or false"),
         ("build", {"zoo": "models", "args": "--only 'a"}, "open quote"),
