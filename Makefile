@@ -3,7 +3,7 @@ ZOO = sample_zoo
 OUT = build/fixtures
 CONFIG =
 ARGS =
-EXTRAS = images,serve
+EXTRAS = transformers,serve
 PEER =
 
 RUN = .venv/bin/python -m
