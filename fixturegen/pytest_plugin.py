@@ -182,7 +182,7 @@ def _conclude(outcomes: "list[Outcome]") -> None:
     from fixturegen.report.console import indented, printable
 
     if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
-        blocks = [f"[{o.code}] {printable(o.id)}\n{indented(o.message)}" for o in failed]
+        blocks = [f"[{o.label}] {printable(o.id)}\n{indented(o.message)}" for o in failed]
         pytest.fail("\n".join(blocks), pytrace=False)
     reasons = {o.status: printable(o.message.partition("\n")[0]) for o in reversed(outcomes)}
     if "xfailed" in reasons:

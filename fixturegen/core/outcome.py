@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal, get_args
 
 from fixturegen.core.errors import FixturegenError, Unsupported
+from fixturegen.core.sample import Items
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Mismatch
 
@@ -27,6 +28,15 @@ class Outcome:
     notes: tuple[str, ...] = ()
     """Lines that show on the console even for a success."""
     mismatches: tuple[Mismatch, ...] = ()
+    items: Items = ()
+    """The texts, pictures or rows that a service got wrong."""
+    is_plain: bool = False
+    """Whether nothing is odd about its sample, so that it shows a shared cause best."""
+
+    @property
+    def label(self) -> str | None:
+        """What a report calls it: the mistake if that is known, and else the code."""
+        return self.details.get("diagnosis") or self.code
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ class Console:
 
     def _block(self, outcome: Outcome, name: str = "") -> str:
         label = click.style(outcome.status.upper(), fg=_COLOURS.get(outcome.status, "green"))
-        code = f"  [{outcome.code}]" if outcome.code and outcome.status != "skipped" else ""
+        code = f"  [{outcome.label}]" if outcome.label and outcome.status != "skipped" else ""
         message = outcome.message
         if self.verbosity < 1 and outcome.status == "xfailed":
             message = message.partition("\n")[0]
@@ -161,7 +161,7 @@ def annotations(report: Report) -> Iterator[str]:
 
 
 def _title(group: FailureGroup) -> str:
-    return f"{first_few([one.id for one in group.outcomes], 1)} [{', '.join(group.codes)}]"
+    return f"{first_few([one.id for one in group.outcomes], 1)} [{', '.join(group.labels)}]"
 
 
 def _annotation(title: str, message: str) -> str:

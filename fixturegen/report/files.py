@@ -156,11 +156,12 @@ def junit_report(report: Report, verb: str) -> str:
             suite, "testcase", classname=f"fixturegen.{verb}", name=printable(outcome.id)
         )
         if outcome.status not in SUCCESSES:
+            named = f"[{outcome.label}] " * (outcome.label != outcome.code)
             ElementTree.SubElement(
                 test,
                 "failure" if outcome.status == "failed" else "skipped",
                 type=outcome.code or outcome.status,
-                message=printable(outcome.message.partition("\n")[0]),
+                message=printable(named + outcome.message.partition("\n")[0]),
             ).text = text(outcome.message)
         if lines := [*outcome.notes, *(f"warning: {warning}" for warning in outcome.warnings)]:
             ElementTree.SubElement(test, "system-out").text = text("\n".join(lines))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fixturegen.core.outcome import Outcome, Report, failure
 
 RUN = "(run)"
+REPRODUCE = "Reproduce:"
 FEW = 3
 """So many of a kind are shown one by one."""
 
@@ -26,8 +27,8 @@ class FailureGroup:
         return bool(self.cause) or len(set(map(_words, self.outcomes))) == 1
 
     @property
-    def codes(self) -> list[str]:
-        return list(dict.fromkeys(outcome.code for outcome in self.outcomes if outcome.code))
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(outcome.label for outcome in self.outcomes if outcome.label))
 
 
 def with_run_error(report: Report) -> list[Outcome]:
@@ -49,7 +50,7 @@ def failure_groups(outcomes: Iterable[Outcome]) -> list[FailureGroup]:
     models that have the same words.
     """
     found: dict[object, list[Outcome]] = defaultdict(list)
-    for outcome in outcomes:
+    for outcome in sorted(outcomes, key=lambda outcome: not outcome.is_plain):
         if outcome.status == "failed":
             found[_cause(outcome) or (model_of(outcome), outcome.code)].append(outcome)
     groups: dict[object, FailureGroup] = {}
@@ -67,7 +68,7 @@ def _cause(outcome: Outcome) -> str:
 def _words(outcome: Outcome) -> str:
     """Without the lines that only say which case it is."""
     lines, purpose = outcome.message.split("\n"), outcome.details.get("purpose")
-    return "\n".join(one for one in lines if one != purpose and not one.startswith("Reproduce:"))
+    return "\n".join(one for one in lines if one != purpose and not one.startswith(REPRODUCE))
 
 
 def note_groups(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import math
 from collections.abc import Iterator
 from html import escape
@@ -9,6 +10,8 @@ from pathlib import Path
 from string import Template
 
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
+from fixturegen.core.sample import Item, Items, Pair, Picture, Prompt, Row
+from fixturegen.core.secrets import masked
 from fixturegen.core.tolerance import Mismatch
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable
@@ -18,6 +21,9 @@ _ORDER = ("failed", "unsupported", "xfailed", "skipped", "built", "passed", "unc
 _OPENED = 10  # failures; laying out thousands of open ones would be slow
 _MODELS_NAMED = 4
 _HEIGHT = 100
+_ITEMS_SHOWN, _ITEM_CHARACTERS = 4, 2000
+_PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/bmp")
+_PICTURE_BYTES = 16 * 2**20  # of a whole page
 
 
 def html_report(report: Report, verb: str) -> str:
@@ -30,7 +36,8 @@ def html_report(report: Report, verb: str) -> str:
     return Template(page).substitute(
         verb=_text(verb),
         verdict="passed" if report.ok else "failed",
-        policy=f"default-src 'none'; style-src {_source(style)}; script-src {_source(script)}",
+        policy=f"default-src 'none'; img-src data:; style-src {_source(style)}; "
+        f"script-src {_source(script)}",
         style=style,
         script=script,
         statuses="".join(
@@ -45,13 +52,19 @@ def html_report(report: Report, verb: str) -> str:
 
 
 def _sections(outcomes: list[Outcome]) -> Iterator[str]:
+    exhibits = _Exhibits()
     for at, group in enumerate(failure_groups(outcomes)):
         # One failure shows what its group is about, so the others start folded.
-        rows = [_row(one, at < _OPENED and one is group.outcomes[0]) for one in group.outcomes]
+        rows = [
+            _row(one, at < _OPENED and one is group.outcomes[0], exhibits.of(one.items))
+            for one in group.outcomes
+        ]
         if len(rows) > 1 or group.cause:
             models = first_few(group.models, _MODELS_NAMED)
             where = f"{counted(len(rows), 'failure')} in <bdi>{_text(models)}</bdi>"
-            title = _text(group.cause or ", ".join(group.codes))
+            title = _text(group.cause or ", ".join(group.labels))
+            if diagnosis := group.outcomes[0].details.get("diagnosis"):
+                title = f"<mark>{_text(diagnosis)}</mark> {title}"
             heading = f"<hgroup><h2>{title}</h2><p>{where}</p></hgroup>"
             rows = [f"<section>{heading}", *_folded(rows, FEW), "</section>"]
         yield from rows
@@ -88,19 +101,75 @@ def _warning(text: str) -> str:
     return f'<span class="warning">warning: {_text(text)}</span>'
 
 
-def _row(outcome: Outcome, opened: bool) -> str:
+class _Exhibits:
+    """What a service was sent, with as many pictures as a page should hold."""
+
+    def __init__(self) -> None:
+        self._room = _PICTURE_BYTES
+
+    def of(self, items: Items) -> str:
+        shown = [f"<blockquote>{self._item(item)}</blockquote>" for item in items[:_ITEMS_SHOWN]]
+        if len(items) > _ITEMS_SHOWN:
+            shown.append(f"<small>and {len(items) - _ITEMS_SHOWN:,} more</small>")
+        return f'<div class="items">{"".join(shown)}</div>' if shown else ""
+
+    def _item(self, item: Item) -> str:
+        match item:
+            case Picture():
+                return self._picture(item)
+            case Pair():
+                return _fields([("query", item.query), ("document", item.document)])
+            case Row():
+                cells = item.cells.items()
+                return _fields(
+                    [(k, json.dumps(v, ensure_ascii=False, default=str)) for k, v in cells]
+                )
+            case Prompt() if item.turns:
+                return _fields([(t.get("role", ""), t.get("content", "")) for t in item.turns])
+            case Prompt():
+                return _passage(item.text)
+        return _passage(item)
+
+    def _picture(self, picture: Picture) -> str:
+        name = _text(picture.name)
+        caption = f"<small>{name}, {len(picture.data):,} bytes</small>"
+        if picture.media_type not in _PICTURE_TYPES or len(picture.data) > self._room:
+            return caption
+        self._room -= len(picture.data)
+        data = base64.b64encode(picture.data).decode()
+        return f'<img alt="{name}" src="data:{picture.media_type};base64,{data}">{caption}'
+
+
+def _passage(text: str) -> str:
+    text = masked(text)
+    rest = len(text) - _ITEM_CHARACTERS
+    lines = "\n".join(map(_text, text[:_ITEM_CHARACTERS].split("\n")))
+    remark = f"and {rest:,} more characters" if rest > 0 else "blank" * (not text.strip())
+    return f"<bdi>{lines}</bdi>" + (f" <small>({remark})</small>" if remark else "")
+
+
+def _fields(pairs: list[tuple[str, str]]) -> str:
+    rows = "".join(f"<dt>{_text(name)}<dd>{_passage(value)}" for name, value in pairs)
+    return f"<dl>{rows}</dl>"
+
+
+def _row(outcome: Outcome, opened: bool, items: str = "") -> str:
     head = f'<b>{outcome.status}</b> <bdi class="id">{_text(outcome.id)}</bdi>'
-    if outcome.code:
-        head += f" <code>{_text(outcome.code)}</code>"
+    if outcome.label:
+        head += f" <code>{_text(outcome.label)}</code>"
     lines = [line for text in (outcome.message, *outcome.notes) for line in text.split("\n")]
     if purpose := str(outcome.details.get("purpose") or ""):
         head += f'<p class="purpose">{_text(purpose)}</p>'
     # A message may repeat them, for readers of the console.
     lines = [line for line in lines if line not in (purpose, outcome.details.get("cause"))]
+    if "diagnosis" in outcome.details and (cause := outcome.details.get("cause")):
+        lines = [line for line in lines if not line.startswith(f"{cause}: ")]
     body = [f"<span>{_text(line)}</span>" for line in lines if line]
     body += map(_warning, outcome.warnings)
     head += "".join(body[:1])  # the first line shows even while the rest is folded
-    rest = "".join([*body[1:], *(_figure(found) for found in outcome.mismatches if found.count)])
+    rest = "".join(
+        [items, *body[1:], *(_figure(found) for found in outcome.mismatches if found.count)]
+    )
     if not rest:
         return f'<div class="row {outcome.status}"><header>{head}</header></div>'
     attributes = f'class="row {outcome.status}"{" open" if opened else ""}'

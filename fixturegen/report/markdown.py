@@ -9,11 +9,17 @@ from typing import Any
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report
 from fixturegen.core.wording import counted, first_few
 from fixturegen.report.console import printable, summary_line
-from fixturegen.report.groups import FailureGroup, failure_groups, model_of, with_run_error
+from fixturegen.report.groups import (
+    REPRODUCE,
+    FailureGroup,
+    failure_groups,
+    model_of,
+    with_run_error,
+)
 
 # Together they keep a report under GitHub's 65,536 characters for a comment.
 _GROUPS, _ROWS, _NAMES, _LINES, _CAVEATS = 8, 20, 4, 6, 8
-_NAME_LENGTH, _LINE_LENGTH = 100, 300
+_NAME_LENGTH, _LINE_LENGTH, _COMMAND_LENGTH = 100, 300, 1000
 
 _ESCAPED_BAR = "\\|"
 
@@ -56,10 +62,12 @@ def _code(text: str, length: int = _NAME_LENGTH) -> str:
     return f"{_ticks(text, 1)}{padding}{text}{padding}{_ticks(text, 1)}"
 
 
-def _fenced(lines: Sequence[str]) -> str:
+def _fenced(lines: Sequence[str], commands: Sequence[str] = ()) -> str:
+    """A command that is cut would not run, so it is whole or left out."""
     shown = [_cut(line, _LINE_LENGTH) for line in lines[:_LINES]]
     if len(lines) > _LINES:
         shown.append(f"... and {counted(len(lines) - _LINES, 'more line')}")
+    shown += [one for one in map(printable, commands) if len(one) <= _COMMAND_LENGTH]
     fence = _ticks("\n".join(shown), 3)
     return "\n".join([f"{fence}text", *shown, fence])
 
@@ -126,10 +134,16 @@ def _failures(group: FailureGroup) -> Iterator[str]:
         where = f"**{counted(len(group.outcomes), 'failure')}** in {_listed(group.models)}"
     else:
         where = f"**Failed:** {_code(first.id)}"
-    yield f"{where} ({_listed(group.codes)})" if group.codes else where
-    lines = [group.cause, first.id if others else "", str(first.details.get("purpose") or "")]
-    lines += first.message.split("\n")
-    yield _fenced(list(dict.fromkeys(filter(None, lines))))
+    yield f"{where} ({_listed(group.labels)})" if group.labels else where
+    said = first.message.split("\n")
+    cause = next(
+        (line for line in said if group.cause and line.startswith(group.cause)), group.cause
+    )
+    lines = [cause, first.id if others else "", str(first.details.get("purpose") or ""), *said]
+    commands = [line for line in said[-1:] if line.startswith(REPRODUCE)]
+    yield _fenced(
+        [line for line in dict.fromkeys(lines) if line and line not in commands], commands
+    )
     if others:
         yield f"Also {_listed([outcome.id for outcome in others])}."
 

@@ -34,6 +34,18 @@ class Observation:
     is_right: bool
 
 
+def bound_of(fixture: Fixture, config: Config, precision: Precision) -> float:
+    """At this precision, unless a [[tolerance]] rule says otherwise."""
+    service = service_of(fixture)
+    bound = service.bounds[precision]
+    for rule in config.tolerance_rules(fixture.model, fixture.case):
+        by_cosine = rule.min_cosine and math.sqrt(2 * (1 - rule.min_cosine))
+        own = by_cosine if service.task == "embed" else None
+        named = service.bounds[rule.precision] if rule.precision else bound
+        bound = own or rule.rtol or rule.atol or named
+    return bound
+
+
 class ServiceExpectation(BaseExpectation):
     remedy = "Compare the server's steps with those in the model's folder"
 
@@ -43,12 +55,7 @@ class ServiceExpectation(BaseExpectation):
         self.protocol, self.fixture, self.exchange = protocol, fixture, exchange
         self.service: Service = service_of(fixture)
         self.task, self.case = task_of(self.service), service_case(fixture)
-        self.bound = self.service.bounds[DEFAULT_PRECISION]
-        for rule in config.tolerance_rules(fixture.model, fixture.case):
-            by_cosine = rule.min_cosine and math.sqrt(2 * (1 - rule.min_cosine))
-            own = by_cosine if self.service.task == "embed" else None
-            named = self.service.bounds[rule.precision] if rule.precision else self.bound
-            self.bound = own or rule.rtol or rule.atol or named
+        self.bound = bound_of(fixture, config, DEFAULT_PRECISION)
         self.seen: Sequence[Observation] | None = None
         """Of the first wrong reply, or else of the first."""
         self._notes: dict[str, None] = {}

@@ -24,7 +24,9 @@ def follow(transcript, folder, env):
     steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M)
     script = "".join(f'{command}\necho "{END} $?"\n' for command, _ in steps)
     printed = call("bash", "-c", f"exec 2>&1\n{script}", cwd=folder, env=env)
-    without_progress = re.sub(r"(?m)^\[\d+/\d+\] .*\n", "", printed)
+    without_progress = re.sub(
+        r"(?m)^(\[\d+/\d+\]|\S+: (loading|answering|trying)) .*\n", "", printed
+    )
     results = re.findall(rf"(.*?){END} (\d+)\n", without_progress, re.S)
     assert steps
     for (command, shown), (output, code) in zip(steps, results, strict=True):

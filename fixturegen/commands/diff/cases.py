@@ -1,37 +1,51 @@
 """How two built or recorded cases differ."""
 
 import json
+import math
 from collections.abc import Iterator
 
+import numpy as np
 import xxhash
 
 from fixturegen.commands.diff.documents import (
     SAME_VALUES,
     Change,
+    Movement,
     Tolerances,
     fact_changes,
     tensor_changes,
     wanted_changes,
 )
-from fixturegen.commands.inspect import models
+from fixturegen.commands.inspect import models, services
 from fixturegen.commands.inspect.documents import read_bytes
 from fixturegen.commands.inspect.values import describe_tolerance, quoted
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Exchange, Turn
 from fixturegen.core.errors import Fault
 from fixturegen.core.files import require_content
+from fixturegen.core.sample import Answer
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
+from fixturegen.core.wording import counted, first_few
 from fixturegen.protocols import protocol_named
+from fixturegen.protocols.services.base import is_service, service_case, service_of
 from fixturegen.protocols.stored import stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.store.manifest import CaseRecord
+from fixturegen.tasks import task_of
+from fixturegen.tasks.base import Task, numbers_of
+from fixturegen.tasks.expectation import bound_of
 
 OTHER_REQUEST = Change("the requests differ, so their answers cannot be compared")
 
 
 def case_changes(old: Fixture, new: Fixture, limits: Tolerances, config: Config) -> list[Change]:
     pair = _Pair(old, new, config)
+    if is_service(old) or is_service(new):
+        changes = pair.altered or list(_service_changes(old, new, limits, config))
+        changes += [*_manifests(old, new), *fact_changes(_routes(old), _routes(new))]
+        rest = Change("the files differ, but the items and answers are equal", tolerated=True)
+        return changes or [rest] * bool(pair.rewritten)
     try:
         # Every encoding holds the same tensors, so a change is told once.
         changes = list(dict.fromkeys(pair.tensors(limits)))
@@ -43,6 +57,53 @@ def case_changes(old: Fixture, new: Fixture, limits: Tolerances, config: Config)
     if all(change.tolerated for change in changes):
         changes += [*fact_changes(_routes(old), _routes(new)), *pair.other_files()]
     return changes or ([SAME_VALUES] if pair.rewritten else [])
+
+
+def _service_changes(
+    old: Fixture, new: Fixture, limits: Tolerances, config: Config
+) -> Iterator[Change]:
+    """By the task's own distance, as a replay goes by that too."""
+    if not (is_service(old) and is_service(new)):
+        yield Change("only one of them is a service's case")
+        return
+    service, theirs = service_of(old), service_of(new)
+    before, after, task = service_case(old), service_case(new), task_of(service)
+    yield from fact_changes(services.facts(service), services.facts(theirs))
+    if before.sample != after.sample or task is not task_of(theirs):
+        was, now = (
+            first_few([task_of(own).shown(item) for item in case.sample], 3)
+            for own, case in ((service, before), (theirs, after))
+        )
+        yield from (Change(f"sample: {was} -> {now}"), OTHER_REQUEST)
+        return
+    bound = max(limits.given.values(), default=bound_of(old, config, "float32"))
+    moved = [
+        (_distance(task, ours.right, other.right), item, ours.right, other.right)
+        for item, ours, other in zip(before.sample, before.answer, after.answer, strict=True)
+        if ours.right != other.right
+    ]
+    if moved:
+        distance, item, want, got = max(moved, key=lambda entry: entry[0])
+        line = f"{len(moved)} of {counted(len(before.sample), 'answer')} moved, by up to "
+        line += f"{distance:.3g} (bound {bound:g}). {task.shown(item)}"
+        if len(want.numbers) == len(got.numbers) or want.text is not None:
+            line += f": {task.evidence(service, want, task.served(theirs, got))}"
+        tolerated = distance <= bound
+        yield Change(line, tolerated, movement=_movement(want, got, tolerated))
+
+
+def _distance(task: Task, old: Answer, new: Answer) -> float:
+    comparable = old.text == new.text and (old.text or len(old.numbers) == len(new.numbers))
+    return task.distance(old, new) if comparable else math.inf
+
+
+def _movement(old: Answer, new: Answer, tolerated: bool) -> Movement:
+    ours, theirs = numbers_of(old), numbers_of(new)
+    if old.text is not None or ours.shape != theirs.shape or not ours.size:
+        return Movement("answers", 1, 1, None, None, tolerated)
+    sizes = (float(np.abs(values).max()) for values in (theirs - ours, ours))
+    largest, scale = (size if math.isfinite(size) else None for size in sizes)
+    return Movement("answers", int((ours != theirs).sum()), ours.size, largest, scale, tolerated)
 
 
 class _Pair:

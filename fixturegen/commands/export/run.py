@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import distribution
+from itertools import filterfalse
 from pathlib import Path
 
 from fixturegen.commands.export.destination import Files, destination
 from fixturegen.core.case import TensorCase
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.outcome import SUCCESSES, Outcome, Report, failure
+from fixturegen.core.wording import first_few
 from fixturegen.protocols import v2
+from fixturegen.protocols.services.base import is_service
 from fixturegen.protocols.stored import StoredModel, opened, stored_models
 from fixturegen.protocols.v2_tensors import DATATYPES
 from fixturegen.store.fixtures import Fixture
@@ -41,8 +44,14 @@ def export_models(
 ) -> Report:
     names: dict[str, list[StoredModel]] = {}
     fixtures, doubts = opened(out, only)
-    for model in stored_models(fixtures, v2.PROTOCOL.name):
+    for model in stored_models(filterfalse(is_service, fixtures), v2.PROTOCOL.name):
         names.setdefault(model.served_as.name, []).append(model)
+    services = list(dict.fromkeys(fixture.model for fixture in filter(is_service, fixtures)))
+    left_out = f"the service fixtures of {first_few(services, 5)} hold no tensors"
+    if services and not names:
+        remedy = "`fixturegen serve` answers from them. To export, build the model's ONNX file"
+        raise Fault("no-tensors", f"there is nothing to export, as {left_out}", remedy)
+    doubts += [f"{left_out}, and are left out"] * bool(services)
     if not names:
         remedy = "Give the OUT of `fixturegen build`, and check --only"
         raise Fault("no-fixtures", f"there is no fixture to export in {out}", remedy)

@@ -16,6 +16,8 @@ from fixturegen.core.tensor import Tensor
 from fixturegen.model.graph import Graph, load_graph
 from fixturegen.protocols import NAMES, protocol_named
 from fixturegen.protocols.base import Capture, Message
+from fixturegen.protocols.json.layout import NAME as OWN_JSON
+from fixturegen.protocols.services.base import CASE_FILE
 from fixturegen.tensors import wire
 from fixturegen.tensors.messages import parse
 from fixturegen.tensors.tensorproto import load_tensor, parse_tensor
@@ -61,7 +63,9 @@ def read_document(path: str, data: bytes | None = None) -> Document:
     require_content(shown(path), data)
     try:
         body = _unwrapped(data)
-        folder = os.path.basename(os.path.dirname(os.path.abspath(path)))
+        place = os.path.dirname(os.path.abspath(path))
+        of_service = os.path.isfile(os.path.join(place, CASE_FILE))
+        folder = OWN_JSON if of_service else os.path.basename(place)
         if on_disk and (message := untyped_message(path, body, folder)):
             return message
         if _is_json(body):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
-from fixturegen.commands.inspect import documents, folders, models
+from fixturegen.commands.inspect import documents, folders, models, services
 from fixturegen.commands.inspect.curl import Addresses, commands
 from fixturegen.commands.inspect.documents import Document, read_document
 from fixturegen.commands.inspect.values import ROLES, describe_tolerance, listing, quoted, summary
@@ -15,6 +15,7 @@ from fixturegen.core.tensor import Tensor
 from fixturegen.core.tolerance import Tolerance
 from fixturegen.model.graph import Graph
 from fixturegen.protocols.base import Message
+from fixturegen.protocols.services.base import is_service
 from fixturegen.protocols.stored import doubts, opened, stored_case
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of, require_intact
 
@@ -76,7 +77,8 @@ def _document(document: Document, lines: TensorLines) -> Iterator[str]:
 
 
 def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
-    record, case = record_of(fixture), stored_case(fixture)
+    record = record_of(fixture)
+    content = list(services.case_lines(fixture) if is_service(fixture) else _tensors(fixture))
     yield f"case  {fixture.id}"
     if record.purpose:
         yield f"purpose  {record.purpose}"
@@ -95,6 +97,11 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
         require_intact(fixture)
     except Fault as fault:
         yield f"warning: {fault.problem}"
+    yield from (*content, "", *commands(fixture, addresses))
+
+
+def _tensors(fixture: Fixture) -> Iterator[str]:
+    record, case = record_of(fixture), stored_case(fixture)
     for name, tensor in case.sample.items():
         head, *rest = summary(f"input {quoted(name)}", tensor)
         yield from ("", f"{head}  {record.inputs.get(name, '')}", *rest)
@@ -107,8 +114,6 @@ def _case(fixture: Fixture, addresses: Addresses) -> Iterator[str]:
     if record.top_classes:
         yield from ("", "top classes")
         yield from (f"  {c.score:<10.6g} {c.label} ({c.index})" for c in record.top_classes)
-    yield ""
-    yield from commands(fixture, addresses)
 
 
 def _provenance(rows: Sequence[str]) -> Iterator[str]:
@@ -125,6 +130,8 @@ def _tree(fixtures: list[Fixture], warnings: list[str]) -> Iterator[str]:
         manifest = manifest_of(cases[0])
         yield f"{model}  served as {manifest.served_as.name}"
         yield from (f"  {key}  {port}" for key, port in models.ports(manifest.signature).items())
+        if manifest.service:
+            yield from (f"  {line}" for line in services.model_lines(manifest.service))
         for fixture in cases:
             record = record_of(fixture)
             parts = [" and ".join(dict.fromkeys(sent.format for sent in record.exchanges))]

@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Iterable
 
 from fixturegen.commands.replay.selection import left_out
+from fixturegen.core.sample import Items, TaskName
 from fixturegen.core.tensor import Tensors
+from fixturegen.protocols.services.base import is_service, service_case, service_of
 from fixturegen.protocols.stored import stored_case
 from fixturegen.store import fixtures as stored
 from fixturegen.store.fixtures import units_of
@@ -25,6 +27,16 @@ class Fixture(stored.Fixture):
     def outputs(self) -> dict[str, Array]:
         """The response's, likewise."""
         return _arrays(stored_case(self).answer)
+
+    @property
+    def task(self) -> TaskName | None:
+        """That of a service's case, such as "embed". None for a case of tensors."""
+        return service_of(self).task if is_service(self) else None
+
+    @property
+    def items(self) -> Items:
+        """What a service is sent, such as texts. Empty for a case of tensors."""
+        return service_case(self).sample if is_service(self) else ()
 
 
 def _arrays(tensors: Tensors) -> dict[str, Array]:

@@ -17,6 +17,7 @@ from fixturegen.core.wording import first_few
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.services.base import ServiceProtocol
 from fixturegen.store.fixtures import Unit, record_of
+from fixturegen.tasks.expectation import ServiceExpectation
 from fixturegen.transport.address import Address
 from fixturegen.transport.refusals import Blocked
 
@@ -128,10 +129,20 @@ def _explained(finding: Finding, fault: FixturegenError, traits: Sequence[str]) 
     if finding.check:
         lines = [fault.problem, pattern, *advice]
     else:
-        lines = [record.purpose, pattern, only, after, fault.problem]
+        lines = [pattern, record.purpose] if finding.diagnosis else [record.purpose, pattern]
+        lines += [only, after, fault.problem]
         lines += [*_origins(record.provenance, seen.rows), *advice]
     details = {"cause": cause} if (cause := seen.cause or only) else {}
-    return replace(finding.outcome, message="\n".join(filter(None, lines)), details=details)
+    outcome = replace(finding.outcome, message="\n".join(filter(None, lines)), details=details)
+    own = finding.expected
+    return _with_items(outcome, own) if isinstance(own, ServiceExpectation) else outcome
+
+
+def _with_items(outcome: Outcome, own: ServiceExpectation) -> Outcome:
+    wrong = tuple(seen.item for seen in own.seen or () if not seen.is_right)
+    first, *others = own.case.answer
+    is_plain = not (others or first.suspects or first.may_refuse)
+    return replace(outcome, items=wrong or own.case.sample, is_plain=is_plain)
 
 
 def _origins(provenance: Sequence[str], wrong: Sequence[int]) -> list[str]:

@@ -13,7 +13,7 @@ from fixturegen.commands.replay.launch import launch_words, launched
 from fixturegen.commands.replay.results import outcomes_of, unchecked_cases
 from fixturegen.commands.replay.selection import Selection, select
 from fixturegen.commands.replay.settings import Settings
-from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError
+from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, UsageError
 from fixturegen.core.outcome import Outcome, Report, failure
 from fixturegen.core.structs import replace
 from fixturegen.report.console import Console
@@ -112,7 +112,10 @@ class ModelByModel:
             self._server = fault
         if isinstance(self._server, EnvironmentFault):
             return [failure(unit.fixtures[0].id, self._server) for unit in units]
-        outcomes, gone = replay_units(self.selection, self._server, units)
+        try:
+            outcomes, gone = replay_units(self.selection, self._server, units)
+        except UsageError as error:  # such as a service whose API cannot be found
+            return [failure(unit.fixtures[0].id, error) for unit in units]
         said = [*self._server.warnings, *unchecked_cases(outcomes)]
         self._server.warnings.clear()
         if outcomes:
