@@ -62,7 +62,7 @@ def _sections(outcomes: list[Outcome]) -> Iterator[str]:
         if len(rows) > 1 or group.cause:
             models = first_few(group.models, _MODELS_NAMED)
             where = f"{counted(len(rows), 'failure')} in <bdi>{_text(models)}</bdi>"
-            title = _text(group.cause or ", ".join(group.labels))
+            title = _text(_diagnosed(group.outcomes[0]) or group.cause or ", ".join(group.labels))
             if diagnosis := group.outcomes[0].details.get("diagnosis"):
                 title = f"<mark>{_text(diagnosis)}</mark> {title}"
             heading = f"<hgroup><h2>{title}</h2><p>{where}</p></hgroup>"
@@ -74,6 +74,12 @@ def _sections(outcomes: list[Outcome]) -> Iterator[str]:
         if len(rows) > FEW and (first.message or first.notes or first.warnings):
             rows = ['<section class="remarks">', *_folded(rows, 1), "</section>"]
         yield from rows
+
+
+def _diagnosed(outcome: Outcome) -> str:
+    """The line that tells a named mistake and its extent."""
+    cause, first = outcome.details.get("cause"), outcome.message.partition("\n")[0]
+    return first if cause and "diagnosis" in outcome.details and first.startswith(cause) else ""
 
 
 def _folded(rows: list[str], in_sight: int) -> list[str]:
@@ -161,9 +167,8 @@ def _row(outcome: Outcome, opened: bool, items: str = "") -> str:
     if purpose := str(outcome.details.get("purpose") or ""):
         head += f'<p class="purpose">{_text(purpose)}</p>'
     # A message may repeat them, for readers of the console.
-    lines = [line for line in lines if line not in (purpose, outcome.details.get("cause"))]
-    if "diagnosis" in outcome.details and (cause := outcome.details.get("cause")):
-        lines = [line for line in lines if not line.startswith(f"{cause}: ")]
+    above = purpose, outcome.details.get("cause"), _diagnosed(outcome)
+    lines = [line for line in lines if line not in above]
     body = [f"<span>{_text(line)}</span>" for line in lines if line]
     body += map(_warning, outcome.warnings)
     head += "".join(body[:1])  # the first line shows even while the rest is folded

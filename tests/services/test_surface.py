@@ -15,6 +15,9 @@ import pytest
 import urllib3
 
 from fixturegen import assert_response, open_fixtures
+from fixturegen.core.outcome import Outcome, Report
+from fixturegen.core.sample import Pair, Picture, Prompt, Row
+from fixturegen.report.html import html_report
 from tests.support.cli import ROOT, build, fixturegen, reported
 from tests.support.servers import serving
 
@@ -109,6 +112,20 @@ def test_every_report_names_the_cause(out, wrong, tmp_path):
     assert "<mark>pooling</mark>" in page and escape(command) in page
     assert f"<bdi>{escape(MARKUP)}</bdi>" in page
     assert page.count("<script") == 1 and "<img" not in page
+
+
+def test_the_page_shows_every_kind_of_item_as_text():
+    items = [
+        Pair(MARKUP, "a document"),
+        Row({MARKUP: None}),
+        Prompt(8, turns=({"role": "user", "content": MARKUP},)),
+        Picture(f'"{MARKUP}', "image/png", b"pixels"),
+        Picture("drawing.svg", "image/svg+xml", b"<svg/>"),
+    ]
+    results = tuple(Outcome(f"m/{n}", "failed", items=(item,)) for n, item in enumerate(items))
+    page = html_report(Report(results), "test")
+    assert page.count(escape(MARKUP)) == 5 and page.count("<script") == page.count("<img") == 1
+    assert 'src="data:image/png;base64,cGl4ZWxz"' in page and "drawing.svg, 6 bytes" in page
 
 
 def test_inspect(out):
