@@ -61,7 +61,7 @@ def _named(
     if mistake is _PRECISION:
         advice = 'If it is quantised on purpose, add a [[tolerance]] rule with precision = "int8"'
     elif 1 < len(items) < len(evidence.alone) * _CONVINCING:
-        advice = f"It shows in {first_few(items, 8)}"
+        advice = f"It shows in {first_few(items, 2 if own.service.takes == 'row' else 8)}"
     lines = [mismatch.message for mismatch in finding.outcome.mismatches[:3]]
     for seen in (own.seen or ())[:1]:
         rivals = (
@@ -101,6 +101,12 @@ class _Evidence:
         hits = Counter[str]()
         for name, mistake in self.service.rivals.items():
             tried = [seen for seen in self.alone if seen.expected.rivals.get(name)]
+            # A bare label fits most rivals, and speaks only for one that would change it.
+            tried = [
+                seen
+                for seen in tried
+                if seen.got.numbers or not (seen.is_right and self._is_rivals(seen, name))
+            ]
             fitting = [seen for seen in tried if self._is_rivals(seen, name)]
             # One that only the right answer's neighbours fit, such as a second cut, shows nothing.
             shown = sum(not seen.is_right and not self._is_rivals(seen, "") for seen in fitting)
@@ -122,6 +128,8 @@ class _Evidence:
                 return self.service.rivals[name]
             return _PRECISION if self._is_only_coarse() else None
         suspects = seen.expected.suspects
+        if self.service.takes == "row" and any(not s.expected.may_refuse for s in self.wrong):
+            return None  # any other cell of the row may be to blame
         if suspects == "truncation" or (seen.expected.may_refuse and seen.expected.size > 8):
             return self._cut()
         return Mistake(suspects, _SUSPECTED[suspects]) if suspects in _SUSPECTED else None
@@ -170,5 +178,7 @@ class _Evidence:
 
         if all(map(is_anothers, wrong)):
             return _ORDER
+        if all(seen.expected.suspects == "missing-values" for seen in wrong):
+            return Mistake("missing-values", "The server fills a gap from the batch's other rows")
         longest = max(seen.expected.size for seen in own.seen)
         return _PADDING if all(seen.expected.size < longest for seen in wrong) else None

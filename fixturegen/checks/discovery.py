@@ -40,7 +40,6 @@ _EXAMPLES = {
     "text": """request = '{"texts": "$texts"}'  # or "$text", for one at a time""",
     "pair": """request = '{"query": "$query", "documents": "$documents"}'""",
     "picture": """upload = "file"  # or request = '{"image": "$base64"}', or '"$file"'""",
-    "row": """request = '{"rows": "$rows"}'  # or '{"Age": "$row.age", ...}'""",
 }
 
 
@@ -132,7 +131,7 @@ class _Search:
                 try:
                     made = self._document.route(listed, self._service)
                 except ValueError as error:
-                    self._doubt = str(error)
+                    self._doubt = ", and ".join(filter(None, [self._doubt, str(error)]))
                     continue
                 slash = "/" if listed.endswith("/") and not route.endswith("/") else ""
                 model, self._doubt = self._model_for(made.request), None
@@ -208,7 +207,7 @@ class _Search:
         lines += [
             "[[endpoint]]",
             f"match = {toml_value(self._id)}",
-            _EXAMPLES.get(service.takes, ""),
+            _row_example(service) if service.columns else _EXAMPLES.get(service.takes, ""),
         ]
         lines += ['answer = "/result"  # where the reply holds it, if that is not plain']
         if self._doubt or (self._prefix and not self._document):
@@ -223,6 +222,12 @@ class _Search:
         if self._document and self._document.operations:
             remedy += f": it has {first_few(list(self._document.operations), 5)}"
         return NoApi("unknown-api", problem, remedy)
+
+
+def _row_example(service: Service) -> str:
+    fields = msgspec.json.encode({name: f"$row.{name}" for name, _ in service.example}).decode()
+    text = toml_value(fields) if "'" in fields else f"'{fields}'"
+    return f"""request = {text}  # with the server's names, or '{{"rows": "$rows"}}'"""
 
 
 def _folded(name: str) -> str:

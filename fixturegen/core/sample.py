@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
+from fixturegen.core.structs import always
 from fixturegen.core.tensor import Tensors
 from fixturegen.core.tolerance import Precision
 
@@ -120,11 +121,17 @@ class Service(_Stored, frozen=True):
     labels: tuple[str, ...] = ()
     columns: Mapping[str, str] = {}
     """The element type of each."""
-    activation: Literal["none", "softmax", "sigmoid", "normalize"] = "none"
+    activation: Literal["none", "softmax", "sigmoid", "normalize"] = always("none")
     """The last step before a reply."""
     bounds: Mapping[Precision, float] = {}
     """How far an answer may lie from the right one, in the task's own unit."""
     rivals: Mapping[str, Mistake] = {}
+    example: tuple[tuple[str, Any], ...] = ()
+    """A plain row's cells, in the model's order."""
+    maybe_whole: tuple[str, ...] = ()
+    """The columns of floats that may have been integers in training."""
+    positive: int | None = None
+    """Which of two labels a lone probability is of, if their names say so."""
 
 
 _Asked = TypeVar("_Asked", contravariant=True)

@@ -61,5 +61,13 @@ class Signature(Struct, frozen=True, omit_defaults=True):
     """What its config.pbtxt says; None without one."""
 
     @property
+    def has_named_columns(self) -> bool:
+        """Whether each input is one column of a table, as exporters of data frames make them."""
+        shapes = [port.shape or (0,) for port in self.inputs]
+        are_columns = all(s[1:] in ((), (1,)) and not isinstance(s[0], int) for s in shapes)
+        is_telling = any(len(p.shape or ()) == 2 or p.type == "string" for p in self.inputs)
+        return len(shapes) > 1 and are_columns and is_telling and len(self.outputs) <= 2
+
+    @property
     def tensor_outputs(self) -> tuple[Port, ...]:
         return tuple(port for port in self.outputs if port.is_tensor)

@@ -59,7 +59,8 @@ def make_suite(
         for name, answer in answers.items():
             others[name][rival.name] = answer if gaps[name] > 1 / 2 else None
         if rival.diagnosis:
-            telling = [n for n in answers if gaps[n] > _WIDE and not probes[n].may_refuse]
+            firm = [name for name in answers if not probes[name].may_refuse]
+            telling = [name for name in firm or answers if gaps[name] > _WIDE]
             kept.update(sorted(telling, key=lambda n: (n not in kept, -gaps[n]))[:_WITNESSES])
             if not telling:
                 problem = f"no {task.noun} tells the model from a server with this fault"

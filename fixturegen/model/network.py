@@ -1,7 +1,7 @@
 """The network inside a model's folder: on ONNX Runtime if it has a graph, and else on torch."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
@@ -13,7 +13,7 @@ import xxhash
 from fixturegen.core.errors import Unsupported, missing_extra
 from fixturegen.core.files import checked_head
 from fixturegen.model.engine import Engine, EngineError
-from fixturegen.model.graph import load_graph
+from fixturegen.model.graph import Graph, load_graph
 from fixturegen.model.rounding import Rounding
 from fixturegen.model.runtime import Runtime
 from fixturegen.tensors.arrays import Array, dtype_of, from_array, to_array
@@ -70,10 +70,7 @@ class OnnxNetwork(Network):
 
     @cached_property
     def _rounded(self) -> Engine:
-        try:
-            return Rounding(lambda graph, copy: Runtime(graph, copy=copy)).load(self.graph)
-        except EngineError:  # then the task's least bound for float16 applies
-            return self._engine
+        return _in_half(self.graph, self._engine)
 
     def _run(self, feed: Mapping[str, Array], half: bool) -> Array:
         signature, tensors = self.graph.signature, {}
@@ -86,6 +83,52 @@ class OnnxNetwork(Network):
             return to_array((self._rounded if half else self._engine).run(tensors, [name])[name])
         except EngineError as error:
             raise cannot_run(self.folder, error) from error
+
+
+class TableNetwork:
+    """Gives some values of a graph that takes rows. One may lie before a ZipMap."""
+
+    def __init__(self, folder: ModelFolder, graph: Graph, outputs: Sequence[str]) -> None:
+        self._folder, self._graph, self._outputs = folder, graph, outputs
+        sizes = ((port.shape or (None,))[0] for port in graph.signature.inputs)
+        self._batch = next((size for size in sizes if isinstance(size, int)), None)
+        copy = None
+        if inner := set(outputs) - {port.name for port in graph.signature.outputs}:
+            addition = type(graph.model)()
+            for name in sorted(inner):
+                addition.graph.output.add(name=name)
+            with open(graph.path, "rb") as file:  # protobuf merges messages that are joined
+                copy = file.read() + addition.SerializeToString()
+        try:
+            self._engine: Engine = Runtime(graph, copy=copy)
+        except EngineError as error:
+            raise cannot_run(folder, error) from error
+
+    @cached_property
+    def _rounded(self) -> Engine:
+        return _in_half(self._graph, self._engine)
+
+    def rows(self, feed: Mapping[str, Array], half: bool = False) -> list[Array]:
+        """Each output, with a row for each row of the feed."""
+        count = len(next(iter(feed.values())))
+        engine, size, parts = self._rounded if half else self._engine, self._batch or count, []
+        try:
+            for start in range(0, count, size):
+                picks = np.arange(start, start + size).clip(max=count - 1)
+                given = engine.run(
+                    {n: from_array(v[picks]) for n, v in feed.items()}, self._outputs
+                )
+                parts.append([to_array(given[name]).reshape(size, -1) for name in self._outputs])
+        except (EngineError, ValueError) as error:
+            raise cannot_run(self._folder, error) from error
+        return [np.concatenate(own)[:count] for own in zip(*parts, strict=True)]
+
+
+def _in_half(graph: Graph, otherwise: Engine) -> Engine:
+    try:
+        return Rounding(lambda graph, copy: Runtime(graph, copy=copy)).load(graph)
+    except EngineError:  # then the task's least bound for float16 applies
+        return otherwise
 
 
 def _usual_input(folder: ModelFolder, name: str, feed: Mapping[str, Array]) -> Array:

@@ -11,6 +11,7 @@ from fixturegen.tasks.base import Task, rule_to_fill
 from fixturegen.zoo.pretrained import CONFIG, ModelFolder
 
 MODULES = (
+    "predict",
     "rerank",
     "classify",
     "embed",

@@ -22,6 +22,7 @@ from fixturegen.transport.refusals import is_stated_limit
 _SMALL_BATCH = 4
 """A server that takes batches at all must take this many, unless it says that it has a limit."""
 _OF_LIMIT = re.compile("too (large|long|many)|exceed|maximum|at most|limit", re.I)
+_OF_RANGE = re.compile("(greater|less)[ _]than|must be (between|positive)|out of range", re.I)
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class ServiceExpectation(BaseExpectation):
         count, noun = len(self.case.sample), self.task.noun
         if any(each.may_refuse for each in self.case.answer) and (worded or is_stated_limit(reply)):
             return f"the server declines such a {noun}: {reply.refusal}"
+        if noun == "row" and is_stated_limit(reply) and _OF_RANGE.search(reply.refusal or ""):
+            return f"the server limits a column's range: {reply.refusal}"
         is_large = count > _SMALL_BATCH or (count > 1 and _OF_LIMIT.search(reply.refusal or ""))
         if is_large and is_stated_limit(reply):
             return f"the server declines {counted(count, noun)} at once: {reply.refusal}"

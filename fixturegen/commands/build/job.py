@@ -55,6 +55,8 @@ class Job(Struct, dict=True):
     """Those of them that --check or --cross-check must run."""
     left_alone: set[str] = set()
     """The cases of the sources that this run is not about."""
+    wants_service: bool = False
+    """Whether a bare graph is looked at as a service, whatever signature it turns out to have."""
     copy: bool = False
     hashed: Entries = {}
     """What the worker need not hash again."""

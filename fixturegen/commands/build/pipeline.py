@@ -146,6 +146,10 @@ class _Pipeline:
 
 class _ServicePipeline(_Pipeline):
     def run(self, source: ServiceSource) -> None:
+        is_table = self.result.signature and self.result.signature.has_named_columns
+        if source.is_guess and not (self.job.wants_service or is_table):
+            self.result.groups[source.name] = Group([], {}, {}, [])
+            return
         with self._alone(source.name):
             if source.fault:
                 raise source.fault

@@ -12,6 +12,7 @@ from fixturegen.core.structs import replace
 from fixturegen.generate.sources import thorough
 from fixturegen.generate.sources.base import Source
 from fixturegen.generate.sources.service import NAME as SERVICE
+from fixturegen.generate.sources.service import ServiceSource
 from fixturegen.store.fixtures import Fixture
 from fixturegen.store.manifest import FILE_NAME, CaseRecord, Group, Manifest
 
@@ -49,7 +50,12 @@ class Update:
             s for s in sources if options.part == ("tensors" if s.name == SERVICE else "service")
         ]
         job.left_alone = set(_cases(self._groups, *unwanted))
+        is_table = bool(old and old.signature.has_named_columns and options.verify)
+        job.wants_service = options.part == "service" or SERVICE in known or is_table
         for source in (source for source in sources if source not in unwanted):
+            is_guess = isinstance(source, ServiceSource) and source.is_guess
+            if is_guess and not (job.wants_service or (job.to_build and options.verify)):
+                continue
             drifting = [case for case in _cases(self._groups, source) if self._plan(source, case)]
             if drifting or (source.is_group and self._plan_group(source)):
                 job.to_build.append(source)
@@ -98,6 +104,8 @@ class Update:
         if self.old and self._is_untouched(self.old):
             return [*self._judged(self._current, self._groups).values()], self.old
         groups = self._groups | result.groups
+        if SERVICE in groups and not groups[SERVICE].sources:  # nothing was looked at
+            del groups[SERVICE]
         names = _cases(groups, *self._sources)
         tried = {case: self._current[case] for case in names if case in self._current}
         outcomes = self._judged(tried | result.outcomes, groups)

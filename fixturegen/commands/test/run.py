@@ -29,11 +29,13 @@ from fixturegen.protocols import NAMES, protocol_named
 from fixturegen.protocols.base import Query, Target, ready_by_status
 from fixturegen.report.console import Console
 from fixturegen.tasks import describe
+from fixturegen.tasks.predict import columns_rule
 from fixturegen.transport.address import address_of
 from fixturegen.transport.base import TIMEOUT, Connection
 from fixturegen.transport.pacing import wait_for
 from fixturegen.triton.walk import find_served
 from fixturegen.zoo.found import ZooModel
+from fixturegen.zoo.pretrained import ModelFolder
 
 Part = Literal["all", "service", "tensors"]
 BUILD_SECONDS = 3600.0
@@ -148,8 +150,15 @@ def _part_to_build(zoo: str, settings: Settings) -> Part:
             remedy = (
                 "Check the URL. For a service, give the model's folder, or an [[endpoint]] rule"
             )
+            if len(models) == 1 and (rule := _rule_for_rows(models[0])):
+                remedy = f"Check the URL. If it takes rows, their columns need names. {rule}"
             raise UsageError("unknown-api", problem, remedy)
     return "service" if all({m.id, m.part_of} & services.keys() for m in models) else "all"
+
+
+def _rule_for_rows(model: ZooModel) -> str | None:
+    is_bare = model.file.endswith(".onnx") and not (model.archive or model.triton)
+    return columns_rule(model.id, ModelFolder(model.folder, (model.file,))) if is_bare else None
 
 
 def _no_weights(zoo: str) -> Fault:

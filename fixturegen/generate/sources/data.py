@@ -81,6 +81,7 @@ def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) 
             "no-data", f"a rule sets `{'`, `'.join(meant)}`, but none sets `data`", "Add it"
         )
         texts = {"tokenizer", "batch"} if sends_texts(config.endpoint_rules(model.id)) else set()
+        texts |= {"columns"} if rule.task == "predict" else set()
         return [*found, Data("data", problem=fault)] if {*meant} - texts else found
     sources = _sources(rules, model, rule, config)
     used = {source.kind.key for source in sources if source.paths}

@@ -20,6 +20,8 @@ class ServiceSource(Source, frozen=True):
     problem: Fault | None
     is_optional: bool
     """Whether nobody asked for it, and the model has tensor fixtures whatever becomes of it."""
+    is_guess: bool = False
+    """Whether it is a bare graph, of which only its signature can tell if it takes rows."""
 
     @property
     def is_group(self) -> bool:
@@ -44,7 +46,8 @@ class ServiceSource(Source, frozen=True):
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
     has_graph = model.is_graph or model.file.endswith(".onnx")
-    if model.archive or model.triton or not (model.pretrained or rule.task):
+    is_guess = not (model.pretrained or rule.task)
+    if model.archive or model.triton or (is_guess and not _may_take_rows(model, rule)):
         return found
     if has_graph and not (rule.task or config.is_thorough(model.id)):
         return found
@@ -53,4 +56,11 @@ def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) 
     files, faults = locate.data_files(patterns, config)
     problem = None if model.is_graph else next(iter(faults.values()), None)
     folder = ModelFolder(model.folder, model.pretrained or (model.file,))
-    return [*found, ServiceSource(NAME, folder, tuple(files), problem, has_graph and not rule.task)]
+    is_optional = has_graph and not rule.task
+    return [*found, ServiceSource(NAME, folder, tuple(files), problem, is_optional, is_guess)]
+
+
+def _may_take_rows(model: ZooModel, rule: ModelRule) -> bool:
+    """Not if its rules feed or run it in a way that a row cannot say."""
+    is_special = rule.inputs or rule.prepare or rule.library or rule.providers or rule.carry
+    return model.file.endswith(".onnx") and not (model.part_of or is_special or rule.steps)

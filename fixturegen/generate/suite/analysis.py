@@ -10,7 +10,6 @@ from fixturegen.core.tensor import Tensors
 from fixturegen.generate.carry import Carry
 from fixturegen.generate.suite import ranges
 from fixturegen.generate.suite.axes import Axes
-from fixturegen.generate.suite.columns import Columns
 from fixturegen.generate.suite.roles import find_roles, oriented
 from fixturegen.generate.synthesis.api import ports_to_feed
 from fixturegen.generate.synthesis.configured import read_rule
@@ -18,6 +17,7 @@ from fixturegen.generate.synthesis.fills import Fill, Uniform
 from fixturegen.generate.synthesis.guesses import categories, guess, index_range
 from fixturegen.generate.synthesis.search import Found
 from fixturegen.generate.synthesis.sizes import Sizes
+from fixturegen.model.columns import Columns
 from fixturegen.model.flow import Flow
 from fixturegen.model.uses import trace
 from fixturegen.tensors.arrays import Array, to_array

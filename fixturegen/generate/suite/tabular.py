@@ -8,10 +8,10 @@ import numpy as np
 from fixturegen.core.wording import all_quoted
 from fixturegen.generate.suite import ranges
 from fixturegen.generate.suite.baseline import Baseline
-from fixturegen.generate.suite.columns import Bounds
 from fixturegen.generate.suite.compose import Arrays, RequestSpec, as_table
 from fixturegen.generate.suite.scenarios import HANDFUL, Scenario
 from fixturegen.generate.synthesis.sizes import Sizes
+from fixturegen.model.columns import Bounds
 
 _ROWS = 7  # of one case, as servers limit their batches
 _CASES = 16  # of one scenario

@@ -18,6 +18,7 @@ from fixturegen.core.sample import (
     ItemKind,
     Items,
     Picture,
+    Row,
     Service,
     TaskName,
 )
@@ -49,6 +50,8 @@ class Api(Struct, frozen=True):
     best_first: bool = False
     variants: Mapping[str, Mapping[str, Any]] = {}
     """Further encodings, with the keys that ask for each."""
+    casts: bool = False
+    """Whether it drops decimals in a column that it holds to be of integers, and refuses none."""
 
 
 class _CaseFile(Struct):
@@ -128,6 +131,10 @@ class ServiceProtocol(OwnJson):
         first, is_file = items[0], route.upload or route.request == RAW
         if len(items) > 1 and (is_file or not templates.takes_batches(route.request)):
             raise Unsupported("no-batches", "the route takes one item in each request")
+        if (api := self.api_for(service)) and api.casts:
+            rows = (item.cells for item in items if isinstance(item, Row))
+            if any((row[name] or 0) % 1 for row in rows for name in service.maybe_whole):
+                raise Unsupported("no-decimals", "the server may rightly take integers only")
         try:
             if not is_file:
                 return msgspec.json.encode(self.document(service, items, route, encoding)), _JSON
@@ -153,7 +160,8 @@ class ServiceProtocol(OwnJson):
             return replies.vectors(document)
         if service.task == "rerank":
             return replies.scores(document, items, bool(api and api.best_first))
-        return [replies.labelled(part, service) for part in replies.per_item(document, len(items))]
+        read = replies.predicted if service.task == "predict" else replies.labelled
+        return [read(part, service) for part in replies.per_item(document, len(items))]
 
     def items(self, service: Service, data: bytes, path: str) -> Items:
         """Of a request to a server. Raise ValueError if it has another form."""

@@ -22,6 +22,17 @@ _SCORE = re.compile("score|relevan|similar|prob|conf|logit", re.I)
 _LABEL = re.compile("label|class|predict|categor", re.I)
 _INDEX = re.compile("(corpus_|document_|doc_)?(index|idx)|corpus_id", re.I)
 _ECHO = re.compile("texts?|inputs?|file_?name|model(_?name)?", re.I)
+_PREDICTION = re.compile(
+    r"(\w+_|predicted)?((label|class)(es|s|_?(id|index|name))?|prediction|pred|category)s?"
+    r"|(result|output|target|outcome|decision)s?|y|",
+    re.I,
+)
+_ESTIMATE = re.compile("predict|estimat|forecast|^(result|output|value|variable|score|y)", re.I)
+_ASIDE = re.compile(
+    r"(\w+_)?(ids?|index|version|status|count|timestamp|threshold|success|ok|valid|cached?)"
+    r"|\w*(latency|elapsed|took|(inference|processing|prediction|response)_?time)\w*|n_\w+",
+    re.I,
+)
 
 
 class _Node(NamedTuple):
@@ -191,6 +202,7 @@ def _spellings(labels: tuple[str, ...]) -> dict[str, str]:
     """Servers change case and spaces, give the first of several synonyms, or have no names."""
     short = {_folded(label.partition(",")[0]): label for label in labels}
     numbered = {f"label {at}": label for at, label in enumerate(labels)}
+    numbered |= {f"class {_folded(label)}": label for label in labels}
     return numbered | short | {_folded(label): label for label in labels} | {n: n for n in labels}
 
 
@@ -285,3 +297,80 @@ def _pair(parts: Mapping[str, Any], service: Service, label_of: Any) -> list[tup
         return []
     values = _chosen(named, "the score", re.compile("prob|conf|score", re.I))[0].value
     return [(label_of(name) or str(name), score) for name, score in zip(names, values, strict=True)]
+
+
+def _unwrapped(value: Any) -> Any:
+    """Without the lists of one that are left of a batch of one."""
+    if isinstance(value, list):
+        return _unwrapped(value[0]) if len(value) == 1 else value
+    return {k: _unwrapped(v) for k, v in value.items()} if isinstance(value, dict) else value
+
+
+def predicted(document: Any, service: Service) -> Answer:
+    """For one row. A score that no label goes with has the label ""."""
+    echoed, known = {*map(_folded, service.columns)}, _spellings(service.labels)
+
+    def label_of(value: Any) -> str | None:
+        return known.get(value) or known.get(_folded(value)) if isinstance(value, str) else None
+
+    def is_meant(node: _Node) -> bool:
+        is_aside = _ASIDE.fullmatch(node.name) and not _PREDICTION.fullmatch(node.name)
+        is_other = is_aside or _ECHO.fullmatch(node.name) or _folded(node.name) in echoed
+        return bool(label_of(node.name)) or not is_other
+
+    nodes = list(filter(is_meant, _nodes(_unwrapped(document))))
+    if not service.labels:
+        numbers = [node for node in nodes if _is_number(node.value) or _is_numbers(node.value)]
+        found = _chosen(numbers, "prediction", re.compile("predict", re.I), _ESTIMATE)
+        return Answer(_packed([node.value for node in found]))
+    top, teller = _top(nodes, service, label_of)
+    nodes = [node for node in nodes if node is not teller]
+    pairs, best_few = _label_scores(nodes, service, label_of)
+    if len(pairs) < 2:  # a whole list says more than one score
+        whole = _label_scores([n for n in nodes if _is_numbers(n.value)], service, label_of)[0]
+        pairs = whole or ([] if best_few else pairs)
+    if best_few and len(pairs) > 1 and not top:
+        top = max(pairs, key=lambda pair: pair[1])[0]
+    named = [n for n in nodes if isinstance(n.value, str) and _PREDICTION.fullmatch(n.name)]
+    detail = {"renamed": True} if named and not top else {}
+    floats = [node for node in nodes if type(node.value) is float]
+    lone = [n for n in nodes if _is_number(n.value) and _SCORE.search(n.name)] or [
+        n for n in floats if _PREDICTION.fullmatch(n.name) or (len(floats) == 1 and not top)
+    ]
+    if lone and not pairs:
+        score = _chosen(lone, "the score", re.compile("prob", re.I))[0]
+        pairs = [("", score.value)]
+        detail |= {"beside_label": True} if top or named or "conf" in score.name.lower() else {}
+        if len(service.labels) == 2 and service.positive is None and not (top or named):
+            rule = f'answer = {{ "{service.labels[1]}" = "{score.place}" }}'
+            raise ValueError(f"its score may be of either class (a rule can say {rule})")
+    if not pairs and not top:
+        labels = first_few(service.labels, 4)
+        raise ValueError(f"it has no score, and none of the model's labels, which are {labels}")
+    names = tuple(label for label, _ in pairs)
+    return Answer(_packed([score for _, score in pairs]), names, top, detail=detail)
+
+
+def _top(nodes: Sequence[_Node], service: Service, label_of: Any) -> tuple[str | None, Any]:
+    """The predicted label, and where it stands: as a text, a number, or a yes or no."""
+    labels, single = service.labels, [node for node in nodes if "*" not in node.place]
+    named = [node for node in single if _PREDICTION.fullmatch(node.name)]
+    others = [node for node in single if not re.search("positive|negative", node.name, re.I)]
+    for node in (*named, *others):
+        if label := label_of(node.value):
+            return label, node
+    for node in named:
+        if type(node.value) in (int, float, bool) and node.value % 1 == 0:
+            if label := label_of(str(number := int(node.value))):
+                return label, node
+            if type(node.value) is int and number in range(len(labels)):
+                return labels[number], node
+    flags = [n for n in single if type(n.value) is bool or (type(n.value) is int and n.value < 2)]
+    for node in flags if len(labels) == 2 else ():
+        stem = re.sub(r"(?i)^(is|will|has)_", "", node.name)
+        if (label := label_of(stem)) and not any(label_of(n.name) for n in single if n is not node):
+            return label if node.value else labels[1 - labels.index(label)], node
+        is_verdict = stem != node.name or (len(flags) == 1 and type(node.value) is bool)
+        if is_verdict and service.positive is not None:
+            return labels[service.positive if node.value else 1 - service.positive], node
+    return None, None

@@ -42,6 +42,13 @@ def _all_labels(answers: Sequence[Answer], request: Any) -> Any:
     return list(map(_labels, answers))
 
 
+def _prediction(answer: Answer) -> Any:
+    numbers = _numbers(answer)
+    if not answer.labels:
+        return numbers if len(numbers) > 1 else numbers[0]
+    return {"label": answer.top, "probabilities": dict(zip(answer.labels, numbers, strict=True))}
+
+
 OPENAI = ServiceProtocol(
     "openai",
     Api(
@@ -92,10 +99,21 @@ OLLAMA = ServiceProtocol(
         lambda answers, asked: {"model": asked.get("model"), "embeddings": _vectors(answers)},
     ),
 )
+MLFLOW = ServiceProtocol(
+    "mlflow",
+    Api(
+        "predict",
+        "row",
+        ("/invocations",),
+        {"dataframe_records": "$rows"},
+        lambda answers, _: {"predictions": list(map(_prediction, answers))},
+        casts=True,
+    ),
+)
 OWN = ServiceProtocol("own")
 """A team's own route, as its OpenAPI document or an [[endpoint]] rule describes it."""
 
-PROTOCOLS = {each.name: each for each in (OPENAI, COHERE, HUGGING_FACE, TEI, OLLAMA, OWN)}
+PROTOCOLS = {each.name: each for each in (OPENAI, COHERE, HUGGING_FACE, TEI, OLLAMA, MLFLOW, OWN)}
 
 
 def apis_for(service: Service) -> list[tuple[ServiceProtocol, Api]]:

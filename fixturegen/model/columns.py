@@ -1,4 +1,4 @@
-"""What a table model's graph says of each column: its thresholds, its scale, and its trees."""
+"""What a table model's graph says of each column: its thresholds, scale and categories."""
 
 import itertools
 import math
@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from fixturegen.model.flow import LINK, Flow, Step, stored_array
+from fixturegen.model.uses import trace
 
 Column = tuple[str, int]
 """An input, and a place in each of its rows."""
@@ -18,6 +19,7 @@ Bounds = dict[Column, tuple[float, float]]
 
 _SAME = {LINK, "Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Imputer"}
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
+_CATEGORIES = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s", "pool_strings")
 _ANYWHERE = (-math.inf, math.inf)
 _LEAVES = 4000
 _DEPTH = 32
@@ -50,6 +52,14 @@ class Columns:
         self.marks: dict[Column, set[float]] = defaultdict(set)
         """The thresholds, between which values are worth trying."""
         self.in_trees: set[Column] = set()
+        self.spreads: dict[Column, tuple[float, float]] = {}
+        """The mean and the deviation that a scaler takes out."""
+        self.categories: dict[Column, dict[Any, None]] = defaultdict(dict)
+        self.closed: set[Column] = set()
+        """Those whose encoder was not told what to do with an unknown category."""
+        self.take_gaps: set[Column] = set()
+        self.fills: dict[Column, float] = {}
+        """What an imputer puts in a gap."""
         self._trees: list[list[Bounds]] = []
         for step in flow.steps:
             if step.op.startswith("TreeEnsemble"):
@@ -58,6 +68,39 @@ class Columns:
             for feature in self._features(step.outputs[0]) if step.op == "Scaler" else ():
                 if feature and feature.column not in self.in_trees:
                     self.marks[feature.column].update(_usual_values(feature))
+                if feature:
+                    spread = -feature.shift / feature.gain, 1 / abs(feature.gain)
+                    self.spreads.setdefault(feature.column, spread)
+            self._read_gaps(step)
+        for name, width in widths.items():
+            self._read_categories(name, width)
+
+    def _read_gaps(self, step: Step) -> None:
+        marked = step.attributes.get("replaced_value_float")
+        fills_nan = step.op == "Imputer" and marked is not None and math.isnan(marked.f)
+        routes_nan = any(step.integers("nodes_missing_value_tracks_true"))
+        if fills_nan or routes_nan or step.op == "IsNaN":
+            fills = itertools.cycle(_floats(step, "imputed_value_floats") or [math.nan])
+            for feature, fill in zip(self._features(step.operand(0)), fills, strict=False):
+                if feature:
+                    self.take_gaps.add(feature.column)
+                if feature and fills_nan:
+                    self.fills.setdefault(feature.column, (fill - feature.shift) / feature.gain)
+
+    def _read_categories(self, name: str, width: int) -> None:
+        for step in (use.step for use in trace(self._flow, name)):
+            listed = [step.attributes[key] for key in _CATEGORIES if key in step.attributes]
+            if not listed:
+                continue
+            own = listed[0]
+            values = [*(text.decode("utf-8", "replace") for text in own.strings), *own.ints]
+            columns = [f.column for f in self._features(step.operand(0)) if f]
+            # Where the graph hides the way, a lone column's nearest encoder is taken for its own.
+            is_lone = width == 1 and not columns and (name, 0) not in self.categories
+            is_open = step.op != "LabelEncoder" or any("default" in key for key in step.attributes)
+            for column in [(name, 0)] if is_lone else columns:
+                self.categories[column] |= dict.fromkeys(values)
+                self.closed |= set() if is_open and step.integer("zeros", 1) else {column}
 
     def _features(self, name: str, depth: int = 0) -> _Features:
         """What each column of a value is. The list stops where the graph hides the rest."""
