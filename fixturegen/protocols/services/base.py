@@ -131,10 +131,6 @@ class ServiceProtocol(OwnJson):
         first, is_file = items[0], route.upload or route.request == RAW
         if len(items) > 1 and (is_file or not templates.takes_batches(route.request)):
             raise Unsupported("no-batches", "the route takes one item in each request")
-        if (api := self.api_for(service)) and api.casts:
-            rows = (item.cells for item in items if isinstance(item, Row))
-            if any((row[name] or 0) % 1 for row in rows for name in service.maybe_whole):
-                raise Unsupported("no-decimals", "the server may rightly take integers only")
         try:
             if not is_file:
                 return msgspec.json.encode(self.document(service, items, route, encoding)), _JSON
@@ -180,6 +176,11 @@ class ServiceProtocol(OwnJson):
         """With `target.served`, which only a build has, the response is written too."""
         service, route = target.service, target.route
         assert service and route
+        if not target.served and (api := self.api_for(service)) and api.casts:
+            pairs = zip(case.sample, case.answer, strict=True)
+            rows = (item.cells for item, own in pairs if own.may_refuse and isinstance(item, Row))
+            if any((row[name] or 0) % 1 for row in rows for name in service.maybe_whole):
+                raise Unsupported("unsupported-value", "the server may rightly take integers only")
         pictures = [item for item in case.sample if isinstance(item, Picture)]
         files: dict[str, Iterable[Piece]] = {picture.name: [picture.data] for picture in pictures}
         files[CASE_FILE], exchanges = _case_file(case), []
