@@ -20,6 +20,7 @@ from fixturegen.tensors.arrays import Array, dtype_of, from_array, to_array
 from fixturegen.zoo.pretrained import ModelFolder
 
 _KEPT_BYTES = 256 * 2**20
+_THREADS = min(os.cpu_count() or 1, 8)
 
 
 def load_network(folder: ModelFolder, head: str) -> "Network":
@@ -64,7 +65,7 @@ class OnnxNetwork(Network):
         super().__init__(folder)
         self.graph = load_graph(folder.weights)
         try:
-            self._engine: Engine = Runtime(self.graph, tuned=True)
+            self._engine: Engine = Runtime(self.graph, tuned=True, threads=_THREADS)
         except EngineError as error:
             raise cannot_run(folder, error) from error
 
@@ -151,6 +152,8 @@ class TorchNetwork(Network):
         if not (find_spec("torch") and find_spec("transformers")):
             raise missing_extra("torch", f"Running {folder.weights}")
         os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+        # Threads that spin are ten times slower beside a busy server.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         self.torch, transformers = import_module("torch"), import_module("transformers")
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

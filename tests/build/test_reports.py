@@ -104,7 +104,7 @@ def test_every_error_code_is_documented():
 def test_the_public_api(tmp_path):
     assert fixturegen.__all__ == [
         *["Exchange", "Fixture", "FixturegenError", "Outcome", "Report"],
-        *["assert_response", "build", "open_fixtures", "replay"],
+        *["assert_response", "build", "open_fixtures", "replay", "test"],
     ]
     zoos.negate(tmp_path / "zoo")
     report = fixturegen.build(tmp_path / "zoo", tmp_path / "out", formats=["ort"], thorough=False)
