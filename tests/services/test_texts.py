@@ -1,0 +1,157 @@
+"""`test` on a service that takes texts. The server is written here, on ONNX Runtime itself."""
+
+import base64
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+from tokenizers import Tokenizer
+
+import fixturegen
+from tests.record.servers import json_server
+from tests.support.cli import ROOT, build, reported
+
+MODEL = ROOT / "examples/embedder"
+SESSION = onnxruntime.InferenceSession(MODEL / "model.onnx")
+LIMIT = json.loads((MODEL / "sentence_bert_config.json").read_bytes())["max_seq_length"]
+ABSENT = 404, {"error": "no such route"}
+
+
+def vectors(texts, *, pool=np.mean, limit=None, edit=str, pads=False, unit=True, dtype="f4"):
+    tokenizer = Tokenizer.from_file(str(MODEL / "tokenizer.json"))
+    tokenizer.enable_truncation(limit or LIMIT)
+    tokenizer.enable_padding() if pads else tokenizer.no_padding()
+    found = []
+    for encoded in tokenizer.encode_batch(list(map(edit, texts))):
+        ids = np.array([encoded.ids])
+        states = SESSION.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0][0]
+        vector = pool(states, 0)
+        found.append((vector / (np.linalg.norm(vector) if unit else 1)).astype(dtype).tolist())
+    return found
+
+
+def openai(compute=vectors, **steps):
+    def answer(call):
+        if call.path != "/v1/embeddings":
+            return ABSENT
+        rows = compute(call.body["input"], **steps)
+        if call.body.get("encoding_format") == "base64":
+            rows = [base64.b64encode(np.float32(row).tobytes()).decode() for row in rows]
+        # By `index`, and so in any order.
+        return {"data": [{"index": at, "embedding": row} for at, row in enumerate(rows)][::-1]}
+
+    return answer
+
+
+def at(path, answer):
+    return lambda call: answer(call.body) if call.path == path else ABSENT
+
+
+def described(call):
+    """As FastAPI describes a route whose body is a model."""
+    fields = {"sentences": {"type": "array", "items": {"type": "string"}}}
+    body = {"application/json": {"schema": {"$ref": "#/components/schemas/Asked"}}}
+    document = {
+        "openapi": "3.1.0",
+        "paths": {"/encode": {"post": {"requestBody": {"content": body}}}},
+        "components": {"schemas": {"Asked": {"properties": fields, "required": ["sentences"]}}},
+    }
+    if call.path == "/openapi.json":
+        return document
+    return at("/encode", lambda body: {"took": 0.1, "result": vectors(body["sentences"])})(call)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    build(MODEL, out := tmp_path_factory.mktemp("texts") / "out", defaults=True)
+    return out
+
+
+def judged(out, answer, route="", *flags, expect=0, model=MODEL):
+    with json_server(answer) as server:
+        return reported("test", model, server.url + route, "--out", out, *flags, expect=expect)
+
+
+HEALTHY = {
+    "openai": (openai(dtype="f2"), ""),
+    "tei": (at("/embed", lambda body: vectors(body["inputs"])), ""),
+    "ollama": (at("/api/embed", lambda body: {"embeddings": vectors(body["input"])}), ""),
+    "own": (described, "/encode"),
+}
+
+
+@pytest.mark.parametrize("api", HEALTHY)
+def test_a_healthy_server_passes_from_its_url_alone(out, api):
+    run = judged(out, *HEALTHY[api])
+    assert run.counts["passed"] > 40 and set(run.counts) == {"passed"}
+    assert {result["format"] for result in run.results.values()} == {api}
+
+
+def by_length(texts):
+    return vectors(sorted(texts, key=len))
+
+
+def first_32(texts):
+    return vectors(texts[:32])
+
+
+FAULTS = {
+    "pooling": openai(pool=np.max),
+    "normalisation": openai(unit=False),
+    "truncation": openai(limit=32),
+    "tokenisation": openai(edit=lambda text: text.encode().decode("latin-1")),
+    "prompt": openai(edit="query: {}".format),
+    "padding": openai(pads=True),
+    "order": openai(by_length),
+    "batch-size": openai(first_32),
+}
+
+
+@pytest.mark.parametrize("diagnosis", FAULTS)
+def test_a_fault_is_caught_and_named_without_the_model(out, diagnosis):
+    with json_server(FAULTS[diagnosis]) as server:
+        report = fixturegen.replay(out, server.url, concurrency=1)
+    failed = [result for result in report.results if result.status == "failed"]
+    assert {result.details.get("diagnosis") for result in failed} - {None} == {diagnosis}
+
+
+def test_a_rule_says_what_cannot_be_found(out, tmp_path):
+    answer = at("/go", lambda body: {"a": vectors([body["s"]])[0], "b": [0.5] * 3})
+    error = judged(out, answer, "/go", expect=2).report["error"]
+    assert error["code"] == "unclear-api" and "[[endpoint]]" in error["message"]
+    rule = """[[endpoint]]\nmatch = "embedder"\nrequest = '{"s": "$text"}'\nanswer = "/a"\n"""
+    (config := tmp_path / "rules.toml").write_text(rule)
+    assert judged(tmp_path / "out", answer, "/go", "--config", config).counts["passed"] > 30
+
+
+UNUSABLE = {
+    "needs-credentials": lambda call: (401, {"error": "no key"}),
+    "unknown-api": at("/v1/rerank", lambda body: {"results": []}),
+    "unclear-api": at("/v1/embeddings", lambda body: {"status": "queued"}),
+}
+
+
+@pytest.mark.parametrize("code", UNUSABLE)
+def test_a_server_that_cannot_be_judged_is_refused_before_any_build(tmp_path, code):
+    assert judged(tmp_path / "out", UNUSABLE[code], expect=2).report["error"]["code"] == code
+    assert not (tmp_path / "out").exists()
+
+
+NEEDED = {"model.onnx": "empty-zoo", "tokenizer.json": "no-tokenizer", "modules.json": "needs-rule"}
+
+
+@pytest.mark.parametrize(("lacking", "code"), NEEDED.items())
+def test_a_folder_that_lacks_a_part_is_refused(tmp_path, lacking, code):
+    (shutil.copytree(MODEL, folder := tmp_path / "embedder") / lacking).unlink()
+    run = judged(tmp_path / "out", openai(), expect=2, model=folder)
+    assert run.report["error"]["code"] == code and not (tmp_path / "out").exists()
+
+
+def test_a_url_that_does_not_answer_is_a_wrong_argument(tmp_path):
+    with json_server(openai()) as server:
+        pass
+    with pytest.raises(fixturegen.FixturegenError) as raised:
+        fixturegen.test(MODEL, server.url, out=tmp_path / "out")
+    assert (raised.value.code, raised.value.exit_code) == ("unreachable", 2)
