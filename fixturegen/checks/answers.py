@@ -17,6 +17,7 @@ from fixturegen.core.structs import replace
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.expectation import BaseExpectation
 from fixturegen.protocols.services.base import is_service
+from fixturegen.protocols.services.chat import STREAM
 from fixturegen.store.fixtures import Unit
 from fixturegen.transport.refusals import is_about_size
 
@@ -34,6 +35,9 @@ def answers(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
             by_file: dict[str, list[Dialogue]] = {}
             for dialogue in (each for unit in group for each in server.dialogues(unit)):
                 by_file.setdefault(dialogue[0].exchange.request, []).append(dialogue)
+            if any(map(_is_stalled_stream, of_service)):  # each other would wait as long
+                streams = by_file.pop(f"request.{STREAM}.json", ())
+                yield from (_given_up(each[0], "an earlier stream did not end") for each in streams)
             try:
                 for finding in (f for own in by_file.values() for f in _findings(server, own)):
                     of_service += [finding] * bool(finding.expected)
@@ -43,6 +47,15 @@ def answers(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
                 yield from with_causes(of_service)
                 raise
         yield from with_causes(of_service)
+
+
+def _is_stalled_stream(finding: Finding) -> bool:
+    return finding.exchange.encoding == STREAM and finding.outcome.code == "timeout"
+
+
+def _given_up(call: Call, cause: str) -> Finding:
+    outcome = Outcome(call.id, "skipped", "inconclusive", f"it was given up, as {cause}")
+    return Finding(call.fixture, call.exchange, outcome, compared=call.compared)
 
 
 def _noting_once(finding: Finding, noted: set[str]) -> Finding:
@@ -75,9 +88,7 @@ def _findings(server: Server, dialogues: Sequence[Dialogue]) -> Iterator[Finding
             elif len(call.seconds) == count:
                 yield replace(_passed(server, call, pace), expected=_of_service(call))
             elif not gone:
-                problem = "its sequence was given up, as another request of it got no answer"
-                outcome = Outcome(call.id, "skipped", "inconclusive", problem)
-                yield Finding(call.fixture, call.exchange, outcome, compared=call.compared)
+                yield _given_up(call, "another request of its sequence got no answer")
             call.unload()
     if gone:
         raise gone

@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from fixturegen.checks.calls import Finding, Pattern
+from fixturegen.checks.text_causes import cause_of_text
 from fixturegen.core.errors import Fault
 from fixturegen.core.sample import Mistake
 from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted, first_few
+from fixturegen.protocols.services.chat import STREAM
 from fixturegen.tasks.expectation import Observation, ServiceExpectation
 
 _NEAR = 1.5
@@ -22,14 +24,12 @@ _SUSPECTED = {
     "resize": "The server resizes pictures of some sizes in another way",
     "missing-values": "The server handles gaps in another way than the model",
     "columns": "The server changes some values on their way to the model",
-    "template": "The server builds the prompt in another way than the model's template",
-    "stop": "The server ends a text at the wrong place",
 }
 _ORDER = Mistake("order", "The answers are right, but in the wrong places or order")
 _COUNT = Mistake("batch-size", "The server loses answers of a batch")
 _PADDING = Mistake("padding", "The server lets a batch's padding change its shorter texts' answers")
 _PRECISION = Mistake("precision", "The server computes more coarsely than `precision` allows")
-_STREAM = Mistake("stream", "The server streams another text than it returns whole")
+_STREAM = Mistake("stream", "The server is right when it answers whole, and wrong when it streams")
 
 
 def with_causes(findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -71,7 +71,8 @@ def _named(
             lines.append(
                 f"Against that mistake's answer: {own.task.evidence(own.service, rival, seen.got)}"
             )
-    fault = Fault(finding.outcome.code or "", "\n".join(lines), "", finding.outcome.mismatches)
+    told = Fault(finding.outcome.code or "", "\n".join(lines), "", finding.outcome.mismatches)
+    fault = told if lines else finding.fault  # such as a stream that stalls
     pattern = Pattern(mistake.sentence, count, advice)
     return replace(finding, fault=fault, pattern=pattern, diagnosis=mistake.diagnosis)
 
@@ -119,6 +120,10 @@ class _Evidence:
         for name in self._rivals:
             if rivals.get(name) and self._is_rivals(seen, name):
                 return self.service.rivals[name]
+        if self.service.task == "generate":
+            known = [self.service.rivals[name] for name in self._rivals]
+            own = cause_of_text(seen, self.alone, self.bound, known)
+            return own or (_PRECISION if self._is_only_coarse() else None)
         if own := self.task.mistake(self.service, seen.expected.right, seen.got, self.bound):
             return own
         if not self._plain_passes:
@@ -152,16 +157,18 @@ class _Evidence:
         return Mistake("truncation", f"{_SUSPECTED['truncation']}, {where}")
 
     def cause_of(self, finding: Finding, own: ServiceExpectation) -> Mistake | None:
+        alone = [self._by_item.get(repr(item)) for item in own.case.sample]
+        if own.exchange.encoding == STREAM and alone[0] and alone[0].is_right:
+            return _STREAM
         if not finding.outcome.mismatches:
             return None
-        alone = [self._by_item.get(repr(item)) for item in own.case.sample]
         causes = Counter(
             self._causes.get(repr(seen.item)) for seen in alone if seen and not seen.is_right
         )
         if causes or not all(alone):
             return causes.most_common(1)[0][0] if causes else None
         if len(alone) == 1:  # and right in the usual encoding
-            return _STREAM if own.exchange.encoding == "stream" else None
+            return None
         return self._of_batch(finding, own)
 
     def _of_batch(self, finding: Finding, own: ServiceExpectation) -> Mistake | None:

@@ -68,6 +68,7 @@ class _Search:
         self._rule = service_rule(client.config.endpoint_rules(model_id))
         self._example = (task_of(service).example(service),)
         self._doubt: str | None = None
+        self._has_own_routes = service.task != "generate"
 
     def run(self) -> Found:
         broken: Found | None = None
@@ -94,7 +95,7 @@ class _Search:
     def _candidates(self) -> Iterator[Found]:
         rule = self._rule
         path, answer = (rule.path, rule.answer) if rule else (None, None)
-        if rule and (rule.request or rule.upload):
+        if rule and (rule.request or rule.upload) and self._has_own_routes:
             request = rule.request and msgspec.json.decode(rule.request)
             yield Found(
                 OWN, Route(path or "", request, rule.upload, answer, self._model_for(request))
@@ -171,7 +172,7 @@ class _Search:
 
     def _described(self, path: str) -> str | None:
         """Its name in the OpenAPI document, which knows nothing of a proxy's prefix."""
-        listed = self._document.operations if self._document else ()
+        listed = self._document.operations if self._document and self._has_own_routes else ()
         fitting = [
             own for own in listed if own.rstrip("/") and path.rstrip("/").endswith(own.rstrip("/"))
         ]
@@ -210,6 +211,8 @@ class _Search:
             _row_example(service) if service.columns else _EXAMPLES.get(service.takes, ""),
         ]
         lines += ['answer = "/result"  # where the reply holds it, if that is not plain']
+        if not self._has_own_routes:
+            lines = [f"Give the URL of a server that has {apis_for(service)[0][1].paths[0]}"]
         if self._doubt or (self._prefix and not self._document):
             doubt = self._doubt or "it has no OpenAPI document, and no standard API below it"
             problem = f"cannot tell how to use {address} to {service.task}: {doubt}"

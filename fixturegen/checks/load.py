@@ -13,9 +13,11 @@ from fixturegen.checks.diagnosis import explained
 from fixturegen.checks.server import Server
 from fixturegen.core.errors import EnvironmentFault, Fault
 from fixturegen.core.outcome import Outcome
+from fixturegen.core.sample import Prompt
 from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted, first_few
 from fixturegen.protocols import protocol_named
+from fixturegen.protocols.services.base import is_service, service_case
 from fixturegen.protocols.stored import digest, stored_case
 from fixturegen.store.fixtures import Unit, manifest_of
 
@@ -23,6 +25,8 @@ NAME = "under_load"
 IN_FLIGHT = 4
 _SECONDS, _ROUNDS, _CASES = 4, 3, 32
 _QUICK_SECONDS = 0.25
+_START, _PROMPTS = 100, 20
+"""The characters that make a shared start, and the most that a language model is sent."""
 _SHED = (429, 503, "RESOURCE_EXHAUSTED", "UNAVAILABLE")
 _BAD_KINDS = ("missing-input", "wrong-shape")  # slips of any client, so safe for production
 
@@ -43,11 +47,17 @@ class _Model:
         self.server, self.call = server, by_unit[0][-1][0]
         ranked = sorted(by_unit, key=lambda dialogues: _seconds(dialogues[-1]))[:_CASES]
         slowest = max(_QUICK_SECONDS, 2 * _seconds(ranked[0][-1]))
-        self._cases = [each for each in ranked if _seconds(each[-1]) <= slowest]
+        service = manifest_of(self.call.fixture).service if is_service(self.call.fixture) else None
+        self.generates = bool(service and service.task == "generate")
+        self._cases = [each for each in ranked if self.generates or _seconds(each[-1]) <= slowest]
         self.cached = server.caches(self.call)
         self.is_batch_dependent = manifest_of(self.call.fixture).is_batch_dependent
         self.sent, self.shed = 0, ""
         self.failure: Finding | None = None
+
+    def takes(self, count: int) -> bool:
+        is_spent = self.generates and self.sent and self.sent + count > _PROMPTS
+        return not (self.failure or is_spent)
 
     @cached_property
     def _by_shape(self) -> list[list[Sequence[Dialogue]]]:
@@ -56,7 +66,9 @@ class _Model:
         for dialogues in self._cases:
             first = dialogues[-1][0]
             case = stored_case(first.fixture, first.exchange.format)
-            shapes = frozenset((name, tensor.shape) for name, tensor in case.sample.items())
+            shapes: Hashable = frozenset((name, t.shape) for name, t in case.sample.items())
+            if self.generates:
+                shapes = _shared_start(first)
             groups.setdefault(shapes, {}).setdefault(digest(case.answer), dialogues)
         return sorted((list(group.values()) for group in groups.values()), key=len, reverse=True)
 
@@ -151,7 +163,7 @@ def _waves(own: Sequence[_Model], everyone: Sequence[_Model], width: int) -> Ite
         for kind in kinds:
             # Joined with other rows, a batch-dependent model's own answer is another one.
             models = (m for m in own if kind is _Model.repeated or not m.is_batch_dependent)
-            waves = (kind(model, turn, width) for model in models if not model.failure)
+            waves = (kind(model, turn, width) for model in models if model.takes(width))
             yield from filter(None, waves)
 
 
@@ -227,6 +239,13 @@ def _bad_request(server: Server, good: Call, kind: str) -> Callable[[], None]:
             client.send(fixture, sent, body, good.reply_limit, client.new_sequence_id())
 
     return send
+
+
+def _shared_start(call: Call) -> str:
+    """Prompts that start alike meet in a server's cache of prefixes."""
+    (prompt,) = service_case(call.fixture).sample
+    assert isinstance(prompt, Prompt)
+    return (prompt.turns[0]["content"] if prompt.turns else prompt.text)[:_START]
 
 
 def _seconds(dialogue: Dialogue) -> float:

@@ -14,6 +14,7 @@ from fixturegen.report.console import Console
     "record",
     epilog=options.examples(
         "fixturegen record http://127.0.0.1:8000/predict recorded --requests bodies.jsonl",
+        "fixturegen record http://127.0.0.1:8080/v1/chat/completions recorded",
         "fixturegen record grpc://127.0.0.1:8001 recorded --only resnet",
     ),
 )
@@ -35,6 +36,7 @@ def command(console: Console, **arguments: Any) -> Report:
 
     Without --requests, URL is the root of an Open Inference Protocol server, such as Triton, and
     inputs are made from its metadata. Each request is sent five times, to learn what changes.
+    At OpenAI's chat or completions route, greedy texts are stored, for --requests or for samples.
     """
     from fixturegen.commands.record.run import Options, run
 

@@ -123,6 +123,8 @@ class Service(_Stored, frozen=True):
     """The element type of each."""
     activation: Literal["none", "softmax", "sigmoid", "normalize"] = always("none")
     """The last step before a reply."""
+    has_template: bool = False
+    """Whether a language model takes turns, and not a text to go on with."""
     bounds: Mapping[Precision, float] = {}
     """How far an answer may lie from the right one, in the task's own unit."""
     rivals: Mapping[str, Mistake] = {}

@@ -73,6 +73,9 @@ class OnnxNetwork(Network):
     def _rounded(self) -> Engine:
         return _in_half(self.graph, self._engine)
 
+    def engine(self, half: bool) -> Engine:
+        return self._rounded if half else self._engine
+
     def _run(self, feed: Mapping[str, Array], half: bool) -> Array:
         signature, tensors = self.graph.signature, {}
         for port in signature.inputs:
@@ -81,7 +84,7 @@ class OnnxNetwork(Network):
             tensors[port.name] = from_array(values.astype(dtype_of(port.element)))
         name = signature.outputs[0].name
         try:
-            return to_array((self._rounded if half else self._engine).run(tensors, [name])[name])
+            return to_array(self.engine(half).run(tensors, [name])[name])
         except EngineError as error:
             raise cannot_run(self.folder, error) from error
 

@@ -13,7 +13,7 @@ NAMES = (
     "json",
 )
 DEFAULT = NAMES[0]
-SERVICES = ("openai", "cohere", "huggingface", "tei", "ollama", "mlflow", "own")
+SERVICES = ("openai", "openai-chat", "cohere", "huggingface", "tei", "ollama", "mlflow", "own")
 """Those of services/standard.py, which carry items and not tensors."""
 KNOWN = (*NAMES, *SERVICES)
 

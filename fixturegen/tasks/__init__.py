@@ -12,6 +12,7 @@ from fixturegen.zoo.pretrained import CONFIG, ModelFolder
 
 MODULES = (
     "predict",
+    "generate",
     "rerank",
     "classify",
     "embed",

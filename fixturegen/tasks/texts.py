@@ -133,7 +133,7 @@ class TextPipeline(Pipeline):
             Probe(f"plain_{n}", t, "plain words", spare=True) for n, t in enumerate(samples.SPARE)
         ]
         found += [Probe(name, *odd, "tokenisation") for name, odd in samples.ODD.items()]
-        found += [*self._long_texts(), *_own_texts(data)]
+        found += [*self._long_texts(), *own_texts(data)]
         found += [
             Probe("text_blank", " \n", "only white space", may_refuse=True),
             Probe("text_empty", "", "an empty text", may_refuse=True),
@@ -214,7 +214,7 @@ class TextPipeline(Pipeline):
         mistakes: dict[str, tuple[str, dict[str, Any]]] = {
             "no_special_tokens": ("leaves out the special tokens", {"special_tokens": False}),
             "lower_case": ("puts texts in lower case", {"edit": str.lower}),
-            "only_ascii": ("drops what is not ASCII", {"edit": _only_ascii}),
+            "only_ascii": ("drops what is not ASCII", {"edit": only_ascii}),
             "latin_1": ("reads UTF-8 as Latin-1", {"edit": lambda t: t.encode().decode("latin-1")}),
         }
         if getattr(self._normaliser, "lowercase", False):
@@ -262,11 +262,11 @@ def is_plain(probe: Probe) -> bool:
     return probe.name in ("plain", "lukewarm", "mixed", "facts")
 
 
-def _only_ascii(text: str) -> str:
+def only_ascii(text: str) -> str:
     return unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
 
 
-def _own_texts(paths: Sequence[str]) -> Iterator[Probe]:
+def own_texts(paths: Sequence[str]) -> Iterator[Probe]:
     for path, name in case_names(paths).items():
         lines = enumerate(re.split("\r\n?|\n", read_text(path)[0]), 1)
         texts = [(number, line.rstrip(" \t")) for number, line in lines if line.strip()]

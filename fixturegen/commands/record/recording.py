@@ -12,6 +12,7 @@ from fixturegen.core.case import ServedName
 from fixturegen.core.errors import Fault
 from fixturegen.core.files import lfs_fault
 from fixturegen.core.outcome import Outcome, failure
+from fixturegen.core.sample import Service
 from fixturegen.core.secrets import masked_url
 from fixturegen.core.signature import Signature
 from fixturegen.core.tolerance import Tolerance
@@ -92,8 +93,18 @@ class Recording:
         for fixture in self._guarded[:1]:
             if manifest_of(fixture).signature.outputs:
                 raise self._unlike("of a served model")
+            if manifest_of(fixture).service:
+                raise self._unlike("of greedy texts")
             if (route := masked_url(fixture.exchanges[0].http_path or "")) != masked_url(path):
                 raise self._unlike(f"of the route {route}")
+
+    def require_same_service(self, service: Service, alike: bool = False) -> None:
+        """`alike` says that every prompt got one text, as from a stub."""
+        for old in map(manifest_of, self._guarded[:1]):
+            if not old.service or old.service.has_template != service.has_template:
+                raise self._unlike("of another route, or of whole replies")
+            if alike:
+                raise self._unlike("and now all answers are the same")
 
     def require_same_fields(
         self, new: Sequence[Table], marks: Marks, alike: bool, redacted: Callable[[str], str]
@@ -118,13 +129,16 @@ class Recording:
         served_as: ServedName,
         signature: Signature,
         results: Mapping[str, RecordedCase | Fault],
+        service: Service | None = None,
     ) -> list[Outcome]:
         good = {case: result for case, result in results.items() if not isinstance(result, Fault)}
         kept = bool(self.earlier) and len(good) < len(results)
         if good and not kept:
             stage = Stage(self._tree.staging)
             cases = {case: _staged(stage, case, result) for case, result in good.items()}
-            manifest = Manifest(self.id, served_as, signature, {}, cases, maker="record")
+            manifest = Manifest(
+                self.id, served_as, signature, {}, cases, maker="record", service=service
+            )
             self._require_room(manifest.files)
             self._tree.publish(manifest, stage)
             if self.earlier and (gone := sorted(self.earlier.cases.keys() - cases.keys())):

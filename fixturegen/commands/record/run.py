@@ -19,11 +19,14 @@ from fixturegen.core.secrets import MASK, masked_url, with_variables
 from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.protocols import json, v2
+from fixturegen.protocols.json.documents import parse
 from fixturegen.protocols.json.layout import exchange_at
 from fixturegen.report.console import Console
 from fixturegen.store.tree import Tree
 from fixturegen.transport.address import Address, address_of
 from fixturegen.transport.base import MAX_SECONDS, Connection, invalid, require_range
+
+_CHAT_PATH = "/v1/chat/completions"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Options:
 
     def __post_init__(self) -> None:
         require_range("wait", self.wait, 0, MAX_SECONDS)
-        if self.requests is None and self.name is not None:
+        if self.requests is None and self.name is not None and not self.generates:
             raise invalid("--name needs --requests", "Choose among a server's models with --only")
         if self.requests is not None and (self.only or self.thorough):
             flag = "--only" if self.only else "--thorough"
@@ -50,12 +53,43 @@ class Options:
         if not self.out or (os.path.exists(self.out) and not os.path.isdir(self.out)):
             raise invalid(f'OUT is "{self.out}", which is no folder', "Give a folder as OUT")
 
+    @property
+    def generates(self) -> bool:
+        """Whether the URL is that of OpenAI's chat or completions."""
+        return self.connection.url.partition("?")[0].endswith(("/v1/completions", _CHAT_PATH))
+
 
 def run(options: Options, console: Console) -> Report:
     address, config = address_of(options.connection), find_config(options.config)
+    if options.generates and (report := _from_prompts(options, address, config, console)):
+        return report
     if options.requests is not None:
         return _from_bodies(options, options.requests, address, config, console)
     return _from_metadata(options, address, config, console)
+
+
+def _from_prompts(
+    options: Options, address: Address, config: Config, console: Console
+) -> Report | None:
+    """None for bodies that ask for more than a greedy text, which are recorded as any JSON is."""
+    from fixturegen.commands.record.chat_recorder import ChatRecorder, own_probes, sample_probes
+
+    is_chat, model = address.prefix.endswith(_CHAT_PATH), next(iter(options.only), "")
+    bodies = read_bodies(options.requests) if options.requests is not None else {}
+    if not (probes := own_probes(bodies, is_chat) if bodies else sample_probes(is_chat)):
+        return None
+    if len(options.only) > 1:
+        raise invalid("--only is given twice", "Record one language model at a time")
+    for body in list(bodies.values())[:1]:
+        model = str(parse(body.data).get("model") or "")
+    model_id, tree = _model_id(masked_url(address.prefix), options.name), Tree(options.out)
+    with closing(Client(address)) as client:
+        client.wait(
+            options.wait, None, partial(client.is_loading, "", b"{}", exchange_at("").headers)
+        )
+        with tree.locked():
+            recorder = ChatRecorder(client, config, is_chat, model)
+            return recorder.record(Recording(tree, model_id, options.force), probes, console)
 
 
 def _from_metadata(options: Options, address: Address, config: Config, console: Console) -> Report:

@@ -13,19 +13,25 @@ import xxhash
 from fixturegen.commands.serve.api import Api, Call, Handler, Refusal, as_json, invalid
 from fixturegen.commands.serve.own_json import json_digest
 from fixturegen.core.errors import suggestion
-from fixturegen.core.sample import Answer, Item, Items, Picture
+from fixturegen.core.sample import Answer, Item, Items, Picture, Prompt
+from fixturegen.core.structs import replace
 from fixturegen.protocols.base import Body
 from fixturegen.protocols.json.documents import parse
 from fixturegen.protocols.services.base import ServiceProtocol, service_case, service_of
 from fixturegen.protocols.services.standard import apis_for
 from fixturegen.protocols.stored import StoredModel
 from fixturegen.tasks import task_of
+from fixturegen.tasks.continuations import detail_of
 
-_USUAL = {
+_USUAL: dict[str, object] = {
     "dimensions": None,
+    "echo": False,
+    "n": 1,
     "normalize": True,
     "prompt_name": None,
     "raw_scores": False,
+    "response_format": {"type": "text"},
+    "tools": [],
     "truncation_direction": "right",
 }
 """Keys of a request with which any other value asks for another answer than the stored one."""
@@ -39,17 +45,38 @@ class _ServedService:
         self.task = task_of(self.service)
         self._answers: dict[bytes, Answer] = {}
         self._shown: dict[str, str] = {}
+        self._limits: dict[bytes, list[Prompt]] = defaultdict(list)
         cases = [(fixture, service_case(fixture)) for fixture in model.fixtures]
         for fixture, case in sorted(cases, key=lambda pair: len(pair[1].sample)):
             for item, expected in zip(case.sample, case.answer, strict=True):
                 self._answers[_key(item)] = self.task.served(self.service, expected.right)
                 self._shown.setdefault(self.task.shown(item), fixture.id)
+                if isinstance(item, Prompt):
+                    self._limits[_key(replace(item, max_tokens=0))].append(item)
 
     def answers(self, items: Items) -> list[Answer]:
+        items = tuple(self._stored(item) if isinstance(item, Prompt) else item for item in items)
         for at, item in enumerate(items):
             if _key(item) not in self._answers:
                 raise self._no_fixture(item, f" (at index {at})" * (len(items) > 1))
         return [self._answers[_key(item)] for item in items]
+
+    def _stored(self, prompt: Prompt) -> Prompt:
+        """With no limit the longest text will do, and one that ended by itself fits any higher."""
+        if _key(prompt) in self._answers:
+            return prompt
+        alike = self._limits.get(_key(replace(prompt, max_tokens=0)), ())
+        for own in sorted(alike, key=lambda own: -own.max_tokens):
+            detail = detail_of(self._answers[_key(own)])
+            needed = detail.completion_tokens or own.max_tokens
+            if not prompt.max_tokens or (detail.reason == "stop" and needed <= prompt.max_tokens):
+                return own
+        if alike:
+            problem = f"no fixture of {self.id} has this prompt with this max_tokens"
+            raise Refusal(
+                400, "no-fixture", problem, f"Send {alike[0].max_tokens}, or leave it out"
+            )
+        return prompt
 
     def _no_fixture(self, item: Item, place: str) -> Refusal:
         problem = f"no fixture of {self.id} has this {self.task.noun}{place}"
@@ -69,11 +96,11 @@ class ServiceApi(Api):
         self._services = list(map(_ServedService, models))
 
     def routes(self) -> Mapping[tuple[str, str], Handler]:
-        by_path = defaultdict(list)
+        by_path = defaultdict[str, list[tuple[ServiceProtocol, _ServedService]]](list)
         for served in self._services:
             for protocol, api in apis_for(served.service):
                 for path in api.paths:
-                    by_path[path].append((protocol, served))
+                    by_path[path] += {(protocol, served)} - {*by_path[path]}
         names = list(dict.fromkeys(served.name for served in self._services))
         listed = [{"id": name, "object": "model", "owned_by": "fixturegen"} for name in names]
         return {

@@ -109,10 +109,12 @@ class ServiceProtocol(OwnJson):
     def __init__(self, name: str, *apis: Api) -> None:
         self.name, self.apis = name, apis
 
+    def apis_for(self, service: Service) -> Sequence[Api]:
+        """In the order in which they are tried."""
+        return [a for a in self.apis if (a.task, a.takes) == (service.task, service.takes)]
+
     def api_for(self, service: Service) -> Api | None:
-        return next(
-            (a for a in self.apis if (a.task, a.takes) == (service.task, service.takes)), None
-        )
+        return next(iter(self.apis_for(service)), None)
 
     def encodings_of(self, service: Service, case: ServiceCase) -> Sequence[str]:
         """Batches show a variant as well as any case does."""

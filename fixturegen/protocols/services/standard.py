@@ -8,6 +8,7 @@ import pybase64
 
 from fixturegen.core.sample import Answer, Service
 from fixturegen.protocols.services.base import Api, ServiceProtocol
+from fixturegen.protocols.services.chat import CHAT
 
 
 def _numbers(answer: Answer) -> list[float]:
@@ -113,9 +114,11 @@ MLFLOW = ServiceProtocol(
 OWN = ServiceProtocol("own")
 """A team's own route, as its OpenAPI document or an [[endpoint]] rule describes it."""
 
-PROTOCOLS = {each.name: each for each in (OPENAI, COHERE, HUGGING_FACE, TEI, OLLAMA, MLFLOW, OWN)}
+PROTOCOLS = {
+    each.name: each for each in (OPENAI, CHAT, COHERE, HUGGING_FACE, TEI, OLLAMA, MLFLOW, OWN)
+}
 
 
 def apis_for(service: Service) -> list[tuple[ServiceProtocol, Api]]:
     """The first is the one whose files a build stores."""
-    return [(each, api) for each in PROTOCOLS.values() if (api := each.api_for(service))]
+    return [(each, api) for each in PROTOCOLS.values() for api in each.apis_for(service)]
