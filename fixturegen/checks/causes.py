@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from fixturegen.checks.calls import Finding, Pattern
-from fixturegen.checks.text_causes import cause_of_text
+from fixturegen.checks.text_causes import cause_of_text, is_only_coarse
 from fixturegen.core.errors import Fault
 from fixturegen.core.sample import Mistake
 from fixturegen.core.structs import replace
@@ -122,8 +122,9 @@ class _Evidence:
                 return self.service.rivals[name]
         if self.service.task == "generate":
             known = [self.service.rivals[name] for name in self._rivals]
-            own = cause_of_text(seen, self.alone, self.bound, known)
-            return own or (_PRECISION if self._is_only_coarse() else None)
+            if is_only_coarse(self.wrong, self.service.bounds["int8"]):
+                return _PRECISION
+            return cause_of_text(seen, self.alone, self.bound, known)
         if own := self.task.mistake(self.service, seen.expected.right, seen.got, self.bound):
             return own
         if not self._plain_passes:

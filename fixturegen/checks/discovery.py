@@ -28,7 +28,7 @@ from fixturegen.protocols.services.openapi import DOCUMENT_PATHS, OpenApi
 from fixturegen.protocols.services.standard import OWN, apis_for
 from fixturegen.tasks import task_of
 from fixturegen.transport.base import Reply
-from fixturegen.transport.refusals import wants_credentials
+from fixturegen.transport.refusals import lacks_fixture, wants_credentials
 
 ABSENT = (404, 405, 501)
 _MODEL_LISTS = {
@@ -78,6 +78,8 @@ class _Search:
             if reply and wants_credentials(reply):
                 problem = f"{self._client.address} wants credentials: {reply.refusal}"
                 raise UsageError("needs-credentials", problem, "Give them with --header")
+            if reply and lacks_fixture(reply):  # then the request had the right form
+                return found
             if reply and not reply.refusal:
                 if not (doubt := self._unreadable(found, reply)):
                     return found

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fixturegen.core.sample import Mistake, Prompt
-from fixturegen.tasks.continuations import detail_of, wrong_end
+from fixturegen.tasks.continuations import deficit, detail_of, wrong_end
 from fixturegen.tasks.expectation import Observation
 
 _MOST = 0.7
@@ -28,6 +28,13 @@ def cause_of_text(
     # What spoils most prompts spoils those too that it was not tried on.
     named = found.diagnosis if found else "template"
     return next((mistake for mistake in known if mistake.diagnosis == named), found)
+
+
+def is_only_coarse(wrong: Sequence[Observation], bound: float) -> bool:
+    """Whether each prompt surely arrived whole, and each text parts within the bound."""
+    return all(
+        _surplus(one) == 0 and deficit(one.expected.right, one.got) <= bound for one in wrong
+    )
 
 
 def _surplus(seen: Observation) -> int | None:
