@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fixturegen.checks.calls import Finding, Pattern
 from fixturegen.checks.text_causes import cause_of_text, is_only_coarse
 from fixturegen.core.errors import Fault
-from fixturegen.core.sample import Mistake
+from fixturegen.core.sample import Diagnosis, Mistake
 from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted, first_few
 from fixturegen.protocols.services.chat import STREAM
@@ -24,6 +24,10 @@ _SUSPECTED = {
     "resize": "The server resizes pictures of some sizes in another way",
     "missing-values": "The server handles gaps in another way than the model",
     "columns": "The server changes some values on their way to the model",
+}
+_SPARED = {
+    "channels": "The server handles colour in another way than the model: only grey pictures pass",
+    "resize": "The server resizes in another way: only pictures that need no resizing pass",
 }
 _ORDER = Mistake("order", "The answers are right, but in the wrong places or order")
 _COUNT = Mistake("batch-size", "The server loses answers of a batch")
@@ -90,7 +94,8 @@ class _Evidence:
         plain = [
             seen for seen in self.alone if not (seen.expected.suspects or seen.expected.may_refuse)
         ]
-        self._plain_passes = 2 * sum(seen.is_right for seen in plain) > len(plain)
+        right = sum(seen.is_right for seen in plain)
+        self._plain_passes = bool(right) and right >= self.task.plain_share * len(plain)
         self._causes = {repr(seen.item): self._of_item(seen) for seen in self.wrong}
 
     def _is_rivals(self, seen: Observation, name: str) -> bool:
@@ -132,6 +137,8 @@ class _Evidence:
             untried = (name for name in self._rivals if name not in rivals or rivals[name])
             if name := next(untried, ""):
                 return self.service.rivals[name]
+            if spared := self._spared():  # which coarse arithmetic would not spare
+                return self._by_those_spared(spared)
             return _PRECISION if self._is_only_coarse() else None
         suspects = seen.expected.suspects
         if self.service.takes == "row" and any(not s.expected.may_refuse for s in self.wrong):
@@ -139,6 +146,16 @@ class _Evidence:
         if suspects == "truncation" or (seen.expected.may_refuse and seen.expected.size > 8):
             return self._cut()
         return Mistake(suspects, _SUSPECTED[suspects]) if suspects in _SUSPECTED else None
+
+    def _spared(self) -> set[Diagnosis]:
+        """The mistakes whose immune items all pass."""
+        immune = {seen.expected.immune_to for seen in self.alone}
+        return {kind for kind in immune - {s.expected.immune_to for s in self.wrong} if kind}
+
+    def _by_those_spared(self, spared: set[Diagnosis]) -> Mistake | None:
+        if len(spared) > 1 or len(self.wrong) < _CONVINCING * len(self.alone):
+            return None
+        return Mistake(kind := next(iter(spared)), _SPARED[kind])
 
     def _is_only_coarse(self) -> bool:
         bound = min(self.service.bounds["int8"], _PRECISION_BOUNDS * self.service.bounds["float16"])

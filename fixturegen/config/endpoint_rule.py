@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -24,7 +24,7 @@ class EndpointRule(Rule, frozen=True):
     request: str | None = None
     outputs: dict[str, str] | None = None
     ignore: list[str] = []  # noqa: RUF012 (msgspec copies it)
-    upload: str | None = None
+    upload: str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=1)] | None = None
     answer: str | dict[str, str] | None = None
 
     def __post_init__(self) -> None:

@@ -103,6 +103,8 @@ class Expected(_Stored, frozen=True):
     """Whether a healthy server may decline it, as with an empty or over-long text."""
     size: int = 0
     """In tokens."""
+    immune_to: Diagnosis | None = None
+    """A mistake that cannot touch it. That is the cause, if only such items pass."""
 
 
 class Mistake(_Stored, frozen=True):

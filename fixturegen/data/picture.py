@@ -1,9 +1,13 @@
 """Turns a picture into an input: resized, cropped and normalised as its rule says."""
 
+import io
 import math
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,27 +53,45 @@ class _Layout:
         axes = (*size, self.channels) if self.channels_last else (self.channels, *size)
         return self.batch + axes
 
+    def arranged(self, pixels: Array) -> Array:
+        """From pixels with their channels last."""
+        values = pixels if self.channels_last else pixels.transpose(2, 0, 1)
+        return np.broadcast_to(values, self.batch + values.shape).copy()
+
 
 def load_image(path: str, rule: InputRule, port: Port) -> Tensor:
     """The picture at `path` as a value for `port`. A fixed batch holds copies of it."""
-    try:
-        element = port.element
-        if element.kind not in ("float", "int", "uint") or element.bits < 8:
-            raise ValueError("its type cannot hold pixels", "Give it a `file` instead")
-        layout = _layout(port, rule)
-        picture = read_picture(path, _MODES[layout.channels])
-        resized, cropped = _sizes((picture.height, picture.width), rule, layout)
-        shape = layout.shape(cropped)
-        _require_fit(resized, cropped, shape, element, port)
+    layout = layout_of(port, rule, path)
+    picture = read_picture(path, _MODES[layout.channels])
+    return from_array(layout.arranged(pixels_of(picture, rule, port, path)))
+
+
+def pixels_of(picture: "Image", rule: InputRule, port: Port, name: str = "a picture") -> Array:
+    """With the channels last."""
+    layout = layout_of(port, rule, name)
+    with _blamed(name, port):
+        resized, cropped = sizes_of((picture.height, picture.width), rule, layout)
+        _require_fit(resized, cropped, layout.shape(cropped), port.element, port)
         top, left = (round((full - kept) / 2) for full, kept in zip(resized, cropped, strict=True))
-        picture = picture.resize(resized[::-1], _BILINEAR)
+        picture = picture.convert(_MODES[layout.channels]).resize(resized[::-1], _BILINEAR)
         picture = picture.crop((left, top, left + cropped[1], top + cropped[0]))
-        values = _normalised(np.asarray(picture).reshape(*cropped, -1), rule, element)
+        return _normalised(np.asarray(picture).reshape(*cropped, -1), rule, port.element)
+
+
+@contextmanager
+def _blamed(name: str, port: Port) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
-        problem = f'{path} cannot become input "{port.name}", which is {port}: {error.args[0]}'
+        problem = f'{name} cannot become input "{port.name}", which is {port}: {error.args[0]}'
         raise Fault("image-mismatch", problem, *error.args[1:]) from error
-    values = values if layout.channels_last else values.transpose(2, 0, 1)
-    return from_array(np.broadcast_to(values, shape).copy())
+
+
+def layout_of(port: Port, rule: InputRule, name: str = "a picture") -> _Layout:
+    with _blamed(name, port):
+        if port.element.kind not in ("float", "int", "uint") or port.element.bits < 8:
+            raise ValueError("its type cannot hold pixels", "Give it a `file` instead")
+        return _layout(port, rule)
 
 
 def _layout(port: Port, rule: InputRule) -> _Layout:
@@ -105,14 +127,29 @@ def _channel_count(dim: Dim) -> int | None:
 
 
 def read_picture(path: str, mode: str, *, over_white: bool = True) -> "Image":
+    checked_head(path)
+    return decoded(path, None, mode, over_white)
+
+
+def opened(file: str | bytes) -> Any:
+    """Only its header is read so far."""
+    source = io.BytesIO(file) if isinstance(file, bytes) else file
+    with warnings.catch_warnings(action="ignore"):
+        return import_module("PIL.Image").open(source, formats=_FORMATS)
+
+
+def decoded(
+    path: str, data: bytes | None, mode: str, over_white: bool = True, upright: bool = True
+) -> "Image":
+    """From `data`, or else from the file."""
     purpose = f"Reading the image {path}"
     pil, ops = (import_extra(name, "images", purpose) for name in ("PIL.Image", "PIL.ImageOps"))
-    checked_head(path)
     try:
-        with warnings.catch_warnings(action="ignore"), pil.open(path, formats=_FORMATS) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
+        with warnings.catch_warnings(action="ignore"), opened(data or path) as stored:
+            if stored.width * stored.height > MAX_PIXELS:
                 raise pil.DecompressionBombError
-            return _converted(pil, ops.exif_transpose(opened) or opened, mode, over_white)
+            turned = ops.exif_transpose(stored) if upright else stored
+            return _converted(pil, turned, mode, over_white)
     except pil.DecompressionBombError as error:
         problem = f"{path} has more than {MAX_PIXELS:,} pixels"
         raise Fault("too-large", problem, "Scale it down") from error
@@ -137,7 +174,7 @@ def _converted(pil: Any, picture: "Image", mode: str, over_white: bool) -> "Imag
     return picture.convert(mode)
 
 
-def _sizes(size: Extent, rule: InputRule, layout: _Layout) -> tuple[Extent, Extent]:
+def sizes_of(size: Extent, rule: InputRule, layout: _Layout) -> tuple[Extent, Extent]:
     """The size after resizing, and after cropping."""
     resize, given = ((s[0], s[1]) if isinstance(s, list) else s for s in (rule.resize, rule.crop))
     crop = (given, given) if isinstance(given, int) else given

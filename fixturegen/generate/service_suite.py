@@ -66,7 +66,9 @@ def make_suite(
                 problem = f"no {task.noun} tells the model from a server with this fault"
                 warnings.append(f"weak-fixture: {problem} ({rival.diagnosis}): {rival.sentence}")
     expected = {
-        name: Expected(right[name], others[name], probe.suspects, probe.may_refuse, probe.size)
+        name: Expected(
+            right[name], others[name], probe.suspects, probe.may_refuse, probe.size, probe.immune_to
+        )
         for name, probe in probes.items()
     }
 

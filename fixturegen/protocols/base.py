@@ -40,7 +40,8 @@ class Route(Struct, frozen=True):
     """After the URL's own."""
     request: Any = None
     """A template, or the other fields of a form."""
-    upload: str | None = None
+    upload: str | list[str] | None = None
+    """A form's field for the file. In a list, it takes several."""
     answer: str | dict[str, str] | None = None
     model: str = ""
 

@@ -4,9 +4,11 @@ from functools import cache
 from importlib import import_module
 from typing import cast
 
+from fixturegen.config.lookup import Config, merged
 from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Unsupported
 from fixturegen.core.sample import Service
+from fixturegen.core.structs import replace
 from fixturegen.tasks.base import Task, rule_to_fill
 from fixturegen.zoo.pretrained import CONFIG, ModelFolder
 
@@ -15,6 +17,7 @@ MODULES = (
     "generate",
     "rerank",
     "classify",
+    "pictures",
     "embed",
 )
 """In the order in which they are asked whether a folder is theirs."""
@@ -29,6 +32,12 @@ def task_of(service: Service) -> Task:
     return next(
         task for task in tasks() if (task.name, task.takes) == (service.task, service.takes)
     )
+
+
+def rule_of(model_id: str, config: Config) -> ModelRule:
+    """With a path to its labels that can be opened."""
+    rule = merged(config.model_rules(model_id))
+    return replace(rule, labels=rule.labels and config.resolve(rule.labels))
 
 
 def describe(model_id: str, folder: ModelFolder, rule: ModelRule) -> Service | None:

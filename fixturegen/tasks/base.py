@@ -42,6 +42,7 @@ class Probe:
     size: int = 0
     provenance: str = ""
     """Where in the user's data it came from."""
+    immune_to: Diagnosis | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ class Task(ABC):
     """What messages call an item."""
     data_file: ClassVar = "texts.txt"
     """The kind of file that `data` may name."""
+    plain_share: ClassVar = 0.51
+    """Of the plain items, that must pass before a failure is put down to an item's oddity."""
     least_bounds: ClassVar[Mapping[Precision, float]]
     """In the unit of `distance`. A noisy model widens them."""
 

@@ -12,13 +12,15 @@ from fixturegen.tasks.texts import Steps, TextPipeline, require_tokenizer
 from fixturegen.zoo.pretrained import ModelFolder
 
 
-def activation_of(folder: ModelFolder, rule: ModelRule) -> Literal["none", "softmax", "sigmoid"]:
+def activation_of(
+    folder: ModelFolder, rule: ModelRule, labels: int
+) -> Literal["none", "softmax", "sigmoid"]:
     """As transformers' pipelines choose it."""
     if rule.activation:
         return rule.activation
     if (kind := folder.config.get("problem_type")) == "regression":
         return "none"
-    is_single = kind != "multi_label_classification" and len(folder.labels) > 1
+    is_single = kind != "multi_label_classification" and labels > 1
     return "softmax" if is_single else "sigmoid"
 
 
@@ -41,7 +43,8 @@ class ClassifyTexts(LabelTask):
         if folder.head != "ForSequenceClassification":
             return None
         require_tokenizer(folder)
-        return Service("classify", "text", folder.labels, activation=activation_of(folder, rule))
+        activation = activation_of(folder, rule, len(folder.labels))
+        return Service("classify", "text", folder.labels, activation=activation)
 
     def example(self, service: Service) -> Item:
         return EXAMPLE

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from fixturegen.core.sample import Answer, Item, Mistake, Oracle, Service
+from fixturegen.core.structs import replace
 from fixturegen.tasks.base import Rival, Task, answer_of, finite, numbers_of
 from fixturegen.tensors.arrays import Array
 
@@ -68,7 +69,8 @@ class LabelTask(Task):
             scores = activated(service, logits)
             yield scores, bound * scores * (1 - scores)
             yield 100 * scores, 100 * bound * scores * (1 - scores)
-        yield logits, np.full(logits.shape, bound)
+        if service.activation == "none" or not want.detail.get("activated"):
+            yield logits, np.full(logits.shape, bound)
 
     def gap(self, service: Service, want: Answer, got: Answer, bound: float) -> float:
         places, given = _places(service.labels), numbers_of(got)
@@ -123,13 +125,23 @@ def _listed(answer: Answer) -> str:
 def label_rivals(service: Service, oracle: Oracle[Item, Answer]) -> list[Rival]:
     """The mistakes that are made after the network."""
 
-    def after(change: Callable[[Array], Array]) -> Oracle[Item, Answer]:
-        return lambda item: answer_of(change(numbers_of(oracle(item))))
+    def after(change: Callable[[Array], Array], **detail: bool) -> Oracle[Item, Answer]:
+        def answer(item: Item) -> Answer:
+            right = oracle(item)
+            return replace(answer_of(change(numbers_of(right))), detail=right.detail | detail)
+
+        return answer
+
+    # Read as logits, this rival's numbers would be the right scores.
+    again = after(
+        lambda x: activated(service, x),
+        **{"activated": True} if service.activation != "none" else {},
+    )
 
     twice = f"The server applies the {service.activation} twice"
     shifted = "The server's labels are off by one place"
     return [
-        Rival("activated_twice", "activation", twice, after(lambda x: activated(service, x))),
+        Rival("activated_twice", "activation", twice, again),
         Rival("labels_shifted", "labels", shifted, after(lambda x: np.roll(x, 1))),
         *(
             [Rival("labels_back", "labels", shifted, after(lambda x: np.roll(x, -1)))]

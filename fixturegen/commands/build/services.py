@@ -5,10 +5,9 @@ import sys
 from functools import partial
 
 from fixturegen.commands.build.job import Job
-from fixturegen.config.lookup import merged
 from fixturegen.core.case import BatchAxes
 from fixturegen.core.errors import Fault
-from fixturegen.core.sample import Service
+from fixturegen.core.sample import Picture, Service
 from fixturegen.core.secrets import secrets_in_text
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
@@ -19,7 +18,7 @@ from fixturegen.protocols.base import Encoded, Route, Target
 from fixturegen.protocols.services.standard import apis_for
 from fixturegen.report.console import printable
 from fixturegen.store.manifest import CaseRecord
-from fixturegen.tasks import describe, task_of
+from fixturegen.tasks import describe, rule_of, task_of
 
 
 def suite_of(job: Job, source: ServiceSource) -> ServiceSuite | None:
@@ -29,7 +28,7 @@ def suite_of(job: Job, source: ServiceSource) -> ServiceSuite | None:
         if job.options.progress:
             print(printable(f"{job.model.id}: {text}"), file=sys.stderr, flush=True)
 
-    rule = merged(job.config.model_rules(job.model.id))
+    rule = rule_of(job.model.id, job.config)
     folder = replace(source.folder, trusted=job.options.allow_library)
     if not (service := describe(job.model.id, folder, rule)):
         return None
@@ -44,11 +43,13 @@ def suite_of(job: Job, source: ServiceSource) -> ServiceSuite | None:
 
 def encode(job: Job, service: Service, draft: ServiceDraft) -> Encoded:
     """In the task's first standard API."""
-    if draft.provenance and secrets_in_text(str(draft.case.sample)):
+    texts = [item for item in draft.case.sample if not isinstance(item, Picture)]
+    if draft.provenance and secrets_in_text(str(texts)):
         problem = f"{draft.provenance[0]} holds a credential, which would be stored"
         raise Fault("holds-credential", problem, "Take it out of the file")
     protocol, api = apis_for(service)[0]
-    route = Route(api.paths[0], api.request, model=job.served_as.name)
+    request = api.batch if api.batch and len(draft.case.sample) > 1 else api.request
+    route = Route(api.paths[0], request, model=job.served_as.name)
     served = partial(task_of(service).served, service)
     return protocol.encode(
         draft.case, Target(job.served_as, service=service, route=route, served=served)

@@ -16,7 +16,7 @@ from fixturegen.commands.replay.settings import Settings
 from fixturegen.commands.test.places import cached_tree, local_folder
 from fixturegen.config.endpoint_rule import service_rule
 from fixturegen.config.load import zoo_config
-from fixturegen.config.lookup import Config, merged
+from fixturegen.config.lookup import Config
 from fixturegen.config.rules import BuildTable
 from fixturegen.core.case import ServedName
 from fixturegen.core.errors import EnvironmentFault, Fault, FixturegenError, UsageError
@@ -28,7 +28,7 @@ from fixturegen.generate.sources.service import ServiceSource
 from fixturegen.protocols import NAMES, protocol_named
 from fixturegen.protocols.base import Query, Target, ready_by_status
 from fixturegen.report.console import Console
-from fixturegen.tasks import describe
+from fixturegen.tasks import describe, rule_of
 from fixturegen.tasks.predict import columns_rule
 from fixturegen.transport.address import address_of
 from fixturegen.transport.base import TIMEOUT, Connection
@@ -205,4 +205,4 @@ def _service_of(model: ZooModel, config: Config) -> Service | None:
     sources = sources_of(model, config)
     if not (source := next((each for each in sources if isinstance(each, ServiceSource)), None)):
         return None
-    return describe(model.id, source.folder, merged(config.model_rules(model.id)))
+    return describe(model.id, source.folder, rule_of(model.id, config))

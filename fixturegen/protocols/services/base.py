@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import msgspec
@@ -52,6 +53,8 @@ class Api(Struct, frozen=True):
     """Further encodings, with the keys that ask for each."""
     casts: bool = False
     """Whether it drops decimals in a column that it holds to be of integers, and refuses none."""
+    batch: Any = None
+    """The request that is stored for a batch, where the API takes one item."""
 
 
 class _CaseFile(Struct):
@@ -131,7 +134,8 @@ class ServiceProtocol(OwnJson):
     ) -> tuple[bytes, dict[str, str]]:
         """The body and its headers. Raise Unsupported if the route does not take these items."""
         first, is_file = items[0], route.upload or route.request == RAW
-        if len(items) > 1 and (is_file or not templates.takes_batches(route.request)):
+        many = isinstance(route.upload, list) if is_file else templates.takes_batches(route.request)
+        if len(items) > 1 and not many:
             raise Unsupported("no-batches", "the route takes one item in each request")
         try:
             if not is_file:
@@ -144,9 +148,9 @@ class ServiceProtocol(OwnJson):
             ) from error
         if not route.upload:
             return first.data, {"Content-Type": first.media_type}
-        fields = {name: str(value) for name, value in (route.request or {}).items()}
-        upload = {route.upload: (first.name, first.data, first.media_type)}
-        body, media_type = encode_multipart_formdata({**fields, **upload}, _BOUNDARY)
+        parts: list[tuple[str, Any]] = [*_form(route).items()]
+        parts += [(_field(route), (p.name, p.data, p.media_type)) for p in _pictures(items)]
+        body, media_type = encode_multipart_formdata(parts, _BOUNDARY)
         return body, {"Content-Type": media_type}
 
     def answers(
@@ -183,7 +187,7 @@ class ServiceProtocol(OwnJson):
             rows = (item.cells for item, own in pairs if own.may_refuse and isinstance(item, Row))
             if any((row[name] or 0) % 1 for row in rows for name in service.maybe_whole):
                 raise Unsupported("unsupported-value", "the server may rightly take integers only")
-        pictures = [item for item in case.sample if isinstance(item, Picture)]
+        pictures = _pictures(case.sample)
         files: dict[str, Iterable[Piece]] = {picture.name: [picture.data] for picture in pictures}
         files[CASE_FILE], exchanges = _case_file(case), []
         for encoding in ["json"] if target.served else self.encodings_of(service, case):
@@ -227,27 +231,44 @@ class ServiceProtocol(OwnJson):
             return (
                 shlex.join([*words, "--json", body.decode()]) if len(body) < _INLINE_BYTES else None
             )
-        file = str(fixture.path / first.name)
+        pictures = _pictures(service_case(fixture).sample)
+        files = [str(fixture.path / picture.name) for picture in pictures]
         if route.upload:
-            fields = (
-                w
-                for pair in (route.request or {}).items()
-                for w in ("--form-string", "{}={}".format(*pair))
-            )
-            quoted = file.replace("\\", "\\\\").replace('"', '\\"')
-            return shlex.join(
-                [*words, *fields, "-F", f'{route.upload}=@"{quoted}";type={first.media_type}']
-            )
+            for name, value in _form(route).items():
+                words += ["--form-string", f"{name}={value}"]
+            for file, picture in zip(files, pictures, strict=True):
+                quoted = file.replace("\\", "\\\\").replace('"', '\\"')
+                words += ["-F", f'{_field(route)}=@"{quoted}";type={picture.media_type}']
+            return shlex.join(words)
         if route.request == RAW:
-            return shlex.join(
-                [*words, "-H", f"Content-Type: {first.media_type}", "--data-binary", f"@{file}"]
-            )
-        mark = replace(first, data=b"\0" * 6)
-        before, _, after = (
-            self.request(service_of(fixture), (mark,), route)[0].decode().partition("AAAAAAAA")
-        )
-        text = f"printf %s {shlex.quote(before)}; base64 < {shlex.quote(file)} | tr -d '\\n'"
-        return f"({text}; printf %s {shlex.quote(after)}) | {shlex.join([*words, '--json', '@-'])}"
+            media_type = f"Content-Type: {first.media_type}"
+            return shlex.join([*words, "-H", media_type, "--data-binary", f"@{files[0]}"])
+        marks = tuple(replace(picture, data=bytes(12)) for picture in pictures)
+        texts = self.request(service_of(fixture), marks, route)[0].decode().split("A" * 16)
+        steps = [f"printf %s {shlex.quote(texts[0])}"]
+        for file, text in zip(cycle(files), texts[1:]):
+            steps += [
+                f"base64 < {shlex.quote(file)} | tr -d '\\n'",
+                f"printf %s {shlex.quote(text)}",
+            ]
+        return f"({'; '.join(steps)}) | {shlex.join([*words, '--json', '@-'])}"
+
+
+def _pictures(items: Items) -> list[Picture]:
+    return [item for item in items if isinstance(item, Picture)]
+
+
+def _field(route: Route) -> str:
+    return route.upload[0] if isinstance(route.upload, list) else route.upload or ""
+
+
+def _form(route: Route) -> dict[str, str]:
+    """The fields beside the file."""
+    fields = route.request if isinstance(route.request, dict) else {}
+    return {
+        name: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        for name, value in templates.filled(fields, (), route.model).items()
+    }
 
 
 def _case_file(case: ServiceCase) -> Iterator[bytes]:

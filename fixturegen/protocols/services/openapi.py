@@ -68,7 +68,7 @@ class OpenApi:
             raise ValueError(f"its form has {all_quoted(files) or 'no field'} for a file")
         if others := [name for name in required if name not in files]:
             raise ValueError(f"its form also requires {all_quoted(others)}")
-        return Route("", upload=files[0])
+        return Route("", upload=files if fields[files[0]].get("type") == "array" else files[0])
 
     def _is_file(self, schema: Schema) -> bool:
         if schema.get("type") == "array":

@@ -20,6 +20,7 @@ from fixturegen.core.wording import first_few
 _VECTOR = re.compile("embed|vector|dense|feature", re.I)
 _SCORE = re.compile("score|relevan|similar|prob|conf|logit", re.I)
 _LABEL = re.compile("label|class|predict|categor", re.I)
+_PLACE = re.compile("label|class|categor|^(index|idx|indices|id)$", re.I)
 _INDEX = re.compile("(corpus_|document_|doc_)?(index|idx)|corpus_id", re.I)
 _ECHO = re.compile("texts?|inputs?|file_?name|model(_?name)?", re.I)
 _PREDICTION = re.compile(
@@ -285,6 +286,14 @@ def _pair(parts: Mapping[str, Any], service: Service, label_of: Any) -> list[tup
         if not _ECHO.fullmatch(key)
     }
     names = next((own for own in columns.values() if own and any(map(label_of, own))), None)
+    if not names and len(service.labels) > 2:  # of two, a lone score may be either's
+        places = range(len(service.labels))
+        numbered = (
+            [service.labels[at] for at in own]
+            for key, own in columns.items()
+            if _PLACE.search(key) and own and all(type(at) is int and at in places for at in own)
+        )
+        names = next(numbered, None) if not set(map(str, places)) & set(service.labels) else None
     if not names:
         return []
     numbers = [

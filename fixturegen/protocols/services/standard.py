@@ -50,6 +50,11 @@ def _prediction(answer: Answer) -> Any:
     return {"label": answer.top, "probabilities": dict(zip(answer.labels, numbers, strict=True))}
 
 
+def _best_labels(answers: Sequence[Answer], request: Any) -> Any:
+    best = [_labels(answer, 5) for answer in answers]
+    return best if isinstance(request["inputs"], list) else best[0]
+
+
 OPENAI = ServiceProtocol(
     "openai",
     Api(
@@ -75,6 +80,14 @@ COHERE = ServiceProtocol(
 HUGGING_FACE = ServiceProtocol(
     "huggingface",
     Api("classify", "text", ("/",), {"inputs": "$texts"}, _all_labels),
+    Api(
+        "classify",
+        "picture",
+        ("/",),
+        {"inputs": "$base64"},
+        _best_labels,
+        batch={"inputs": ["$base64"]},
+    ),
 )
 TEI = ServiceProtocol(
     "tei",
