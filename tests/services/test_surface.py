@@ -75,6 +75,9 @@ def test_serve_answers_each_api_and_any_batch(cls_out, wrong):
         assert reply.status == status, reply.data
         return reply.json()
 
+    def refusal(status, **body):
+        return post("/v1/embeddings", status, **body)["error"]["message"]
+
     texts = ["umbrella", INVOICE, "umbrella"]
     right = [vector(cls_out, name) for name in ("one_word", "plain", "one_word")]
     assert post("/embed", inputs=texts) == right
@@ -85,10 +88,10 @@ def test_serve_answers_each_api_and_any_batch(cls_out, wrong):
 
     said = post("/embed", 400, inputs=["umbrella", "the invoice is due on monday"])["error"]
     assert said.startswith("[no-fixture]") and "index 1" in said and "embedder/plain" in said
-    assert "dimensions" in post("/v1/embeddings", 400, input=INVOICE, dimensions=4)["error"]
-    assert "[unknown-model]" in post("/v1/embeddings", 404, model="other", input=INVOICE)["error"]
+    assert "dimensions" in refusal(400, input=INVOICE, dimensions=4)
+    assert "[unknown-model]" in refusal(404, model="other", input=INVOICE)
     for unfit in ([], [[1, 2]], None):
-        assert "[invalid-request]" in post("/v1/embeddings", 400, input=unfit)["error"]
+        assert "[invalid-request]" in refusal(400, input=unfit)
     assert reported("replay", cls_out, wrong).counts.keys() == {"passed"}
 
 

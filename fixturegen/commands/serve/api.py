@@ -67,7 +67,7 @@ class Api:
         """For every reply to a request with these, even a refusal."""
         return {}
 
-    def error(self, refusal: Refusal) -> dict[str, Any]:
+    def error(self, refusal: Refusal, path: str) -> dict[str, Any]:
         return {"error": str(refusal)}
 
 

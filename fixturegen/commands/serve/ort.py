@@ -39,7 +39,7 @@ class OrtApi(ModelApi):
             ids | {_CLIENT_ID: given} if given and given.isascii() and given.isprintable() else ids
         )
 
-    def error(self, refusal: Refusal) -> dict[str, Any]:
+    def error(self, refusal: Refusal, path: str) -> dict[str, Any]:
         return {"error_code": refusal.status, "error_message": str(refusal)}
 
     def _post(self, call: Call) -> Body:

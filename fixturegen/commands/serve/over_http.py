@@ -79,7 +79,7 @@ def _sent(api: Api, request: web.Request, response: web.Response | Refusal) -> w
     said = ""
     if isinstance(response, Refusal):
         said = f" {str(response)!r}"
-        response = web.json_response(api.error(response), status=response.status)
+        response = web.json_response(api.error(response, request.path), status=response.status)
     response.headers.update(api.reply_headers(request.headers))
     log.info("%s %r %d%s", request.method, masked_url(request.path), response.status, said)
     return response

@@ -18,7 +18,8 @@ from fixturegen.core.structs import replace
 from fixturegen.protocols.base import Body
 from fixturegen.protocols.json.documents import parse
 from fixturegen.protocols.services.base import ServiceProtocol, service_case, service_of
-from fixturegen.protocols.services.standard import apis_for
+from fixturegen.protocols.services.chat import CHAT
+from fixturegen.protocols.services.standard import OPENAI, apis_for
 from fixturegen.protocols.stored import StoredModel
 from fixturegen.tasks import task_of
 from fixturegen.tasks.continuations import detail_of
@@ -109,6 +110,11 @@ class ServiceApi(Api):
             ("GET", "/api/tags"): lambda _: as_json({"models": [{"name": n} for n in names]}),
             **{("POST", path): partial(_answer, offers) for path, offers in by_path.items()},
         }
+
+    def error(self, refusal: Refusal, path: str) -> dict[str, Any]:
+        """OpenAI's clients show the text only in their own form."""
+        is_openai = any(path in api.paths for protocol in (OPENAI, CHAT) for api in protocol.apis)
+        return {"error": {"message": str(refusal)} if is_openai else str(refusal)}
 
 
 def _answer(offers: _Offers, call: Call) -> Body:
