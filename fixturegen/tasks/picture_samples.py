@@ -1,6 +1,7 @@
 """Draws the pictures of a suite, and saves them as people do."""
 
 import io
+import math
 import struct
 import zlib
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ def example() -> Picture:
 def drawn(seed: int, size: Size) -> "Image.Image":
     """Patterned things on a ground below a sky. Classifiers answer to texture and colour most."""
     chance, (width, height) = np.random.RandomState(seed), size
-    y, x = np.mgrid[:height, :width].astype(np.float32)
+    y, x = (axis.astype(np.float32) for axis in np.ogrid[:height, :width])
     y, x = (y - height / 2) / min(size), (x - width / 2) / min(size)
 
     def clouds(cells: float) -> Array:
@@ -59,7 +60,9 @@ def drawn(seed: int, size: Size) -> "Image.Image":
         return np.asarray(field)
 
     def mixed(share: Array, one: Array, other: Array) -> Array:
-        return np.asarray(other + np.clip(share, 0, 1)[..., None] * (one - other))
+        """Of colours or pictures, with the channels first."""
+        one, other = (own.astype("f4").reshape(3, *own.shape[1:] or (1, 1)) for own in (one, other))
+        return np.asarray(other + np.clip(share, 0, 1) * (one - other), np.float32)
 
     def pattern(kind: int, u: Array, v: Array) -> Array:
         pace = chance.uniform(35, 90)
@@ -81,15 +84,15 @@ def drawn(seed: int, size: Size) -> "Image.Image":
     things = [(x.min() + 0.1, y.min() + 0.15, 0.16), (x.max() - 0.1, y.max() - 0.15, 0.2)]
     things.append((chance.uniform(-0.1, 0.1), chance.uniform(-0.1, 0.1), chance.uniform(0.3, 0.42)))
     for number, (left, top, radius) in enumerate(things):
-        turn, power = chance.uniform(0, np.pi), chance.choice([1.5, 2, 2, 6])
-        u = (x - left) * np.cos(turn) + (y - top) * np.sin(turn)
-        v = (y - top) * np.cos(turn) - (x - left) * np.sin(turn)
+        turn, power = chance.uniform(0, np.pi), float(chance.choice([1.5, 2, 2, 6]))
+        u = (x - left) * math.cos(turn) + (y - top) * math.sin(turn)
+        v = (y - top) * math.cos(turn) - (x - left) * math.sin(turn)
         reach = (abs(u) ** power + abs(1.2 * v) ** power) ** (1 / power) / radius
-        light = np.clip(1.1 - 0.4 * reach**2 - 0.5 * (y - top), 0.2, 1.1)[..., None]
+        light = np.clip(1.1 - 0.4 * reach**2 - 0.5 * (y - top), 0.2, 1.1)
         pixels = mixed(60 * (1 - reach), light * pattern(seed + number, u, v), pixels)
     # Grain tells one resampling filter from another.
-    pixels = pixels + 7 * clouds(min(*size, 400) / 1.5)[..., None]
-    return Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8))
+    pixels = pixels + 7 * clouds(min(*size, 400) / 1.5)
+    return Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8).transpose(1, 2, 0))
 
 
 def _saved(
@@ -117,6 +120,9 @@ def small() -> Iterator[Probe]:
 def various(unresized: Size) -> Iterator[Probe]:
     """`unresized` is a size that the model's own steps leave as it is."""
     yield _saved("png", "a PNG", drawn(30, (240, 160)), "png")
+    # Without antialiasing, its dots become noise.
+    dots = drawn(35, (384, 256)).resize((768, 512)).convert("1")
+    yield _saved("scan", "a PNG of black and white dots", dots, "png")
     camera: dict[str, Any] = {"subsampling": 2, "progressive": True}
     yield _saved("progressive", "a progressive JPEG", drawn(31, (720, 480)), **camera)
     yield replace(_saved("webp", "a WebP", drawn(32, (480, 320)), "webp"), may_refuse=True)

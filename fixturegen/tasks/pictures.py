@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -37,8 +37,11 @@ else:
 
 _HEAD = "ForImageClassification"
 _PLAIN, _WITNESSES, _OWN_PICTURES = 4, 3, 500
+_ALSO_ON = {"resize": ["picture_scan"], "orientation": ["picture_large", "picture_webp"]}
+"""Classifiers learn to overlook these mistakes, so they need more pictures."""
 _NOISE_SCORES, _NOISE_MARGIN = 12, 8
 """So many scores estimate a picture's noise, and a healthy server stays within so many of that."""
+_NOISE_TILE = 100_003
 _FILTERS = {"nearest": 0, "bilinear": 2, "bicubic": 3}  # as Pillow numbers them
 _NORMS: dict[str, tuple[Any, Any]] = {
     "leaves pixels at 0 to 1": (0.0, 1.0),
@@ -119,6 +122,7 @@ class _Classifier(Pipeline):
         self._prepare = _ByRule(own, port) if port and _says_steps(own) else _ByProcessor(folder)
         self._noise: dict[Item, float] = {}
         self._plain: list[str] = []
+        self._decoded = lru_cache(_WITNESSES)(by_rule.decoded)
 
     def __call__(self, item: Item, /) -> Answer:
         return self._answer(_Steps(), item)
@@ -131,7 +135,7 @@ class _Classifier(Pipeline):
 
     def _read(self, item: Picture, steps: _Steps) -> "Image.Image":
         white = self._prepare.over_white != steps.other_background
-        picture = by_rule.decoded(item.name, item.data, "RGB", white, steps.upright)
+        picture = self._decoded(item.name, item.data, "RGB", white, steps.upright)
         width, height = self._prepare.resized(picture.size)
         require_within(item.name, width * height, by_rule.MAX_PIXELS, "pixels")
         return picture
@@ -156,9 +160,11 @@ class _Classifier(Pipeline):
         """How far another decoder, and another library's rounding, may move its logits."""
         right, chance = self._logits(_Steps(), item), np.random.RandomState(0)
 
-        def decode(bias: float, picture: "Image.Image") -> "Image.Image":
-            pixels = np.asarray(picture) + chance.randint(-1, 2, (*picture.size[::-1], 3), np.int16)
-            pixels += (chance.randint(0, 2, pixels.shape, np.int16) * bias).astype(np.int16)
+        def decode(bias: int, picture: "Image.Image") -> "Image.Image":
+            errors = chance.randint(-1, 2, _NOISE_TILE) + bias * chance.randint(0, 2, _NOISE_TILE)
+            pixels = np.asarray(picture) + np.resize(
+                errors.astype(np.int16), (*picture.size[::-1], 3)
+            )
             noisy = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
             return _blocky_colour(noisy) if bias < 0 and _is_subsampled(item) else noisy
 
@@ -194,8 +200,10 @@ class _Classifier(Pipeline):
         ]
 
     def rivals(self) -> Sequence[Rival]:
-        def is_witness(probe: Probe) -> bool:
-            return probe.name in self._plain[:_WITNESSES]
+        def on(rival: Rival) -> Rival:
+            """Each costs a run of the network for each picture."""
+            names = [*self._plain[:_WITNESSES], *_ALSO_ON.get(rival.diagnosis or "", ())]
+            return replace(rival, on=lambda probe: probe.name in names)
 
         def rival(name: str, cause: Diagnosis | None, says: str, steps: _Steps) -> Rival:
             return Rival(name, cause, says, partial(self._answer, steps))
@@ -212,9 +220,7 @@ class _Classifier(Pipeline):
             for cause, own in mistakes.items()
             for number, (does, steps) in enumerate(own)
         ]
-        found = [
-            replace(one, on=is_witness) for one in (*found, *label_rivals(self._service, self))
-        ]
+        found = list(map(on, (*found, *label_rivals(self._service, self))))
         unturned = "The server does not turn pictures as their EXIF data says"
         found.append(rival("exif_ignored", "orientation", unturned, _Steps(upright=False)))
         shows = "drops transparency" if self._prepare.over_white else "lays pictures over white"
