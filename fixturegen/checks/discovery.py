@@ -127,6 +127,8 @@ class _Search:
             yield Found(
                 protocol, Route(route, api.request, None, answer, self._model_for(api.request))
             )
+            if api.fallback:
+                yield Found(protocol, Route(route, api.fallback(self._service), None, answer))
         # A team's own route may have a standard path, such as /predict.
         own = {path or "": described} if given else {r: self._described(r) for _, _, r in routes}
         for route, listed in own.items():

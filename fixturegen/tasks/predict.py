@@ -370,6 +370,10 @@ class _Predictor(Pipeline):
                 for verb, change in _TO_WHOLE.items():
                     does = f"{verb} {name} to a whole number"
                     yield _Slip(f"{verb}_{at}", "columns", does, _changing(field, change))
+            if len(field.categories) > 2:
+                does = f"changes every category in {name} into one that the model lacks"
+                edit = partial(_put, field=field, value=_unknown(field))
+                yield _Slip(f"lost_{at}", "columns", does, edit)
             for number, value in enumerate(field.values[:_CATEGORIES] if field.categories else ()):
                 does = f"changes {_spelt(value)} in {name} into a category that the model lacks"
                 edit = _replacing(field, value, _unknown(field))

@@ -38,7 +38,8 @@ class Field:
 
     @cached_property
     def thresholds(self) -> list[float]:
-        return sorted(self.known.marks[self.place]) if self.place in self.known.in_trees else []
+        marks = self.known.marks[self.place] if self.place in self.known.in_trees else ()
+        return sorted({mark if abs(mark) > 1e-30 else 0.0 for mark in marks})  # LightGBM's zero
 
     @cached_property
     def is_whole(self) -> bool:
@@ -47,6 +48,10 @@ class Field:
             return True
         if marks := self.thresholds:  # trees cut at a value that they saw, or between two
             halves = [abs(2 * t - round(2 * t)) < 2e-3 + _CLEARANCE * abs(t) for t in marks]
+            if fill := self.known.fills.get(self.place):  # a mean has a cut of its own on each side
+                own = (fill + math.floor(fill)) / 2, (fill + math.ceil(fill)) / 2
+                cuts = zip(marks, halves, strict=True)
+                halves = [half or min(abs(t - cut) for cut in own) < 2e-3 for t, half in cuts]
             return sum(halves) >= 0.7 * len(halves)
         mean, deviation = self.known.spreads.get(self.place, (0, 1))
         return deviation > 0.5 or math.isclose(deviation**2, mean * (1 - mean), rel_tol=1e-3)
@@ -93,8 +98,8 @@ class Field:
         for at, mark in enumerate(marks):
             if self.is_whole:
                 step = math.ceil(2 * self.clearance(mark))
-                # LightGBM cuts just above 0, and XGBoost at the first value of the right side.
-                low = round(mark) if abs(mark) < 1e-9 else math.ceil(mark) - step
+                # XGBoost cuts at the first value of the right side, and LightGBM at 0 on the left.
+                low = math.ceil(mark) - step if mark else 0
                 yield from (low, low + 2 * step if self.is_on_edge(low + step) else low + step)
                 yield from [mark + step] * (at + 1 < len(marks) and mark % 1 == 0)
                 continue

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from tests.slow.environments import call, venv
 from tests.slow.servers.launch import HOST, free_ports, require_loopback
 from tests.support.cli import ROOT, build, reported
+from tests.support.table_service import save_classifier
 
 DIGITS = ROOT / "sample_zoo/opset17/digits_cnn"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "ORT_DISABLE_TELEMETRY": "1"}
@@ -111,6 +112,37 @@ def test_mlflow(python, tmp_path, signature):
     with running(command, tmp_path, python):
         _, run = check(tmp_path, "MLflow", port, "/invocations")
     assert not any(result["changing"] for result in run.results.values())
+
+
+SAVE_TABLE = """
+import os, sys, mlflow.pyfunc, onnxruntime, pandas as pd
+from mlflow.models import infer_signature
+
+class Churn(mlflow.pyfunc.PythonModel):
+    def predict(self, context, model_input, params=None):
+        rows = model_input.fillna(0) if os.path.exists("faulty") else model_input
+        feed = {name: rows[[name]].to_numpy(kind) for name, kind in kinds.items()}
+        labels, scores = onnxruntime.InferenceSession(path).run(None, feed)
+        return pd.DataFrame({"prediction": labels, "probability": [own[1] for own in scores]})
+
+path, kinds = sys.argv[1], {"age": "f4", "spend": "f4", "city": object}
+signature = infer_signature(pd.DataFrame({"age": [1.0], "spend": [1.0], "city": ["Cork"]}))
+mlflow.pyfunc.save_model("saved", python_model=Churn(), signature=signature, pip_requirements=[])
+"""
+
+
+def test_mlflow_takes_rows_with_no_rule(python, tmp_path):
+    model = save_classifier(tmp_path / "churn/model.onnx")
+    call(python, "-c", SAVE_TABLE, model, cwd=tmp_path, env=QUIET)
+    [port] = free_ports(1)
+    command = [python.with_name("mlflow"), "models", "serve", "--model-uri", tmp_path / "saved"]
+    command += ["--env-manager", "local", "--host", HOST, "--port", port]
+    words = "test", model, f"http://{HOST}:{port}", "--out", tmp_path / "out", "--wait", 240
+    with running(command, tmp_path, python):
+        assert "declines" not in reported(*words).said
+        (tmp_path / "faulty").touch()
+        results = reported(*words, expect=1).results.values()
+    assert {r.get("diagnosis") for r in results if r["status"] == "failed"} == {"missing-values"}
 
 
 def test_fastapi(python, tmp_path):

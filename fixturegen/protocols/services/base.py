@@ -51,6 +51,8 @@ class Api(Struct, frozen=True):
     best_first: bool = False
     variants: Mapping[str, Mapping[str, Any]] = {}
     """Further encodings, with the keys that ask for each."""
+    fallback: Callable[[Service], Any] | None = None
+    """Makes the request for a server that refuses the usual one."""
     casts: bool = False
     """Whether it drops decimals in a column that it holds to be of integers, and refuses none."""
     batch: Any = None
@@ -157,6 +159,8 @@ class ServiceProtocol(OwnJson):
         self, service: Service, items: Items, route: Route, data: bytes, encoding: str = "json"
     ) -> Sequence[Answer]:
         """Raise ValueError for a reply in which they cannot be found."""
+        if (text := data[:_INLINE_BYTES].decode(errors="replace")) in service.labels:
+            data = msgspec.json.encode(text)  # BentoML sends a lone label as plain text
         document, api = replies.narrowed(parse(data), route.answer), self.api_for(service)
         if service.task == "embed":
             return replies.vectors(document)

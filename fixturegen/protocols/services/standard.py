@@ -9,6 +9,7 @@ import pybase64
 from fixturegen.core.sample import Answer, Service
 from fixturegen.protocols.services.base import Api, ServiceProtocol
 from fixturegen.protocols.services.chat import CHAT
+from fixturegen.protocols.services.templates import CELL
 
 
 def _numbers(answer: Answer) -> list[float]:
@@ -121,6 +122,8 @@ MLFLOW = ServiceProtocol(
         ("/invocations",),
         {"dataframe_records": "$rows"},
         lambda answers, _: {"predictions": list(map(_prediction, answers))},
+        # Its ONNX flavour hands a data frame's columns on flat, where a graph wants matrices.
+        fallback=lambda service: {"inputs": {name: [[CELL + name]] for name in service.columns}},
         casts=True,
     ),
 )
