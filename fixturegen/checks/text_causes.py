@@ -11,6 +11,7 @@ _SLACK = 3
 """Tokens by which the same mistake may change two prompts differently."""
 _TEMPLATE = Mistake("template", "The server builds the prompt otherwise than the model's template")
 _TOKENISATION = Mistake("tokenisation", "The server changes some characters or their tokens")
+_CACHED = Mistake(None, "The server answers with another prompt's text, as from a wrong cache")
 _SPECIAL = Mistake("tokenisation", "The server adds tokens to every prompt, or leaves some out")
 
 
@@ -20,6 +21,11 @@ def cause_of_text(
     """`known` has the mistakes of the rivals that foretold other replies."""
     wrong = [one for one in alone if not one.is_right]
     ends = [wrong_end(one.expected.right, one.got, bound) for one in wrong]
+    anothers = [
+        one for one, end in zip(wrong, ends, strict=True) if not end and _is_anothers(one, alone)
+    ]
+    if len(anothers) >= _MOST * len(wrong):
+        return _CACHED
     found = _by_counts(seen, alone) if _surplus(seen) else None
     if not found and sum(map(bool, ends)) >= _MOST * len(ends):
         does = wrong_end(seen.expected.right, seen.got, bound)
@@ -35,6 +41,10 @@ def is_only_coarse(wrong: Sequence[Observation], bound: float) -> bool:
     return all(
         _surplus(one) == 0 and deficit(one.expected.right, one.got) <= bound for one in wrong
     )
+
+
+def _is_anothers(seen: Observation, alone: Sequence[Observation]) -> bool:
+    return any(one.is_right and deficit(one.expected.right, seen.got) == 0 for one in alone)
 
 
 def _surplus(seen: Observation) -> int | None:

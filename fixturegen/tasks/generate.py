@@ -192,7 +192,7 @@ class _Generator(Pipeline):
             if len(prompt.turns) == 1:
                 raise
             return
-        if size + _TOKENS <= self._limit:
+        if size + prompt.max_tokens <= self._limit:
             paths, count = self._search(prompt)
             while count > 1 and self._decoded(paths[0].tokens[:count]).endswith("\ufffd"):
                 count -= 1  # servers differ on half a character
@@ -214,6 +214,8 @@ class _Generator(Pipeline):
         if not any(map(self._splits_a_character, found)):
             self._weak("stream", "no answer has a character that is split across tokens")
         found += [*self._stops(found), *self._natural_end()]
+        lines = samples.prompt_of(samples.LONG_ANSWER, self._is_chat, samples.LONG_ANSWER_TOKENS)
+        found += self._probe("long_answer", lines, "an answer of many lines", "stream")
         for line in own_texts(data):
             text = str(line.item)
             prompt = (

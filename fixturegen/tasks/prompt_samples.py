@@ -58,6 +58,12 @@ SCRIPTS = {
     "script_mixed": (_echo("Ελλάδα, שלום, नमस्ते"), "Greek, Hebrew and Hindi"),
     "script_marks": (_echo('ÉCOLE  naïve <b>"A&B"</b>\tC:\\new'), "capitals, accents and markup"),
 }
+LONG_ANSWER = _echo(
+    'Packing list for the "Northern Star":\n\n'
+    "1. Two wool blankets\n2. A brass compass\n3. Nine tins of soup\n4. A map of the coast\n"
+    "5. Dry socks for everyone\n6. A lantern with spare oil\n\nWe sail at dawn on Monday."
+)
+LONG_ANSWER_TOKENS = 72
 _RECORD = (
     "You answer questions about an order. The order was placed by Helena Duarte. "
     "It holds seven green lamps. It ships to Rotterdam. It must arrive on Thursday."

@@ -83,6 +83,19 @@ def test_a_fault_is_named(tree, name):
     assert diagnoses(run) - {None} == {diagnosis} and words in run.said, run.said
 
 
+def test_a_cache_that_goes_by_the_start_is_not_put_down_to_the_template(tree):
+    known = {}
+
+    def by_start(body):
+        first = body["messages"][0]
+        is_cached = first["role"] == "system" and not body.get("stop") and body["max_tokens"] > 3
+        return known.setdefault(first["content"], body) if is_cached else body
+
+    with chat_server(swap=by_start) as server:
+        run = reported("replay", tree, server.url, "--concurrency", 1, expect=1)
+    assert diagnoses(run) == {None} and "another prompt's text" in run.said
+
+
 def test_only_one_endless_stream_is_waited_for(tree):
     with chat_server(events=endless) as server:
         run = reported("replay", tree, server.url, "--timeout", 1, expect=1)

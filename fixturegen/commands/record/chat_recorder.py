@@ -65,9 +65,11 @@ def sample_probes(is_chat: bool) -> list[Probe]:
         Probe(name, prompt(turns), holds, suspects)
         for name, turns, holds, suspects in samples.short(is_chat)
     ]
+    lines = samples.prompt_of(samples.LONG_ANSWER, is_chat, samples.LONG_ANSWER_TOKENS)
+    found.append(Probe("long_answer", lines, "an answer of many lines", "stream"))
     counting = prompt(samples.PLAIN["counting"])
     found += [
-        Probe("stop_string", replace(counting, stop=("ven", " of")), "stop strings", "stop"),
+        Probe("stop_string", replace(counting, stop=(", t", ", s")), "stop strings", "stop"),
         Probe("length_limit", replace(counting, max_tokens=3), "a limit of three tokens", "stop"),
         Probe("natural_end", prompt(samples.ENDINGS[0]), "a short answer", "stop"),
     ]
