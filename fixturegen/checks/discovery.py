@@ -140,7 +140,12 @@ class _Search:
                     continue
                 slash = "/" if listed.endswith("/") and not route.endswith("/") else ""
                 model, self._doubt = self._model_for(made.request), None
-                yield Found(OWN, replace(made, path=route + slash, answer=answer, model=model))
+                made = replace(made, path=route + slash, answer=answer, model=model)
+                yield Found(OWN, made)
+                # No document tells a field for plain base64 from one for a data URL.
+                if b'"$base64"' in (text := msgspec.json.encode(made.request)):
+                    request = msgspec.json.decode(text.replace(b'"$base64"', b'"$data_url"'))
+                    yield Found(OWN, replace(made, request=request))
 
     def _try(self, found: Found) -> Reply | None:
         body, headers = found.protocol.request(self._service, self._example, found.route)

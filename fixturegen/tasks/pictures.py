@@ -59,13 +59,15 @@ class _ByProcessor:
     def __init__(self, folder: ModelFolder) -> None:
         self._process = pretrained.image_processor(folder.paths)
         self._own = self._process.inner
+        self._mode = "L" if folder.config.get("num_channels") == 1 else "RGB"
         self.source = f"The model's {os.path.basename(self._process.path)}"
         self.resample, self.pads = self._own.resample, bool(getattr(self._own, "do_pad", False))
 
     def __call__(self, picture: "Image.Image", as_it_is: bool = False) -> Array:
         """With the channels last."""
         options = {"do_resize": False, "do_center_crop": False} if as_it_is else {}
-        return np.asarray(self._process([picture], **options)["pixel_values"][0].transpose(1, 2, 0))
+        pixels = self._process([picture.convert(self._mode)], **options)["pixel_values"]
+        return np.asarray(pixels[0].transpose(1, 2, 0))
 
     def resized(self, size: Size) -> Size:
         """Before the crop."""
@@ -118,6 +120,9 @@ class _Classifier(Pipeline):
         self._port = port = graph.signature.inputs[0] if graph else None
         self._last = _last_operator(graph) if graph else ""
         own = rule.inputs.get(port.name, InputRule()) if port else InputRule()
+        if port and not (_says_steps(own) or own.layout):  # as transformers lays them out
+            last = port.shape and port.shape[-1] == 3 and port.shape[-3] != 3
+            own = replace(own, layout="nhwc" if last else "nchw")
         self._layout = by_rule.layout_of(port, own) if port else None
         self._prepare = _ByRule(own, port) if port and _says_steps(own) else _ByProcessor(folder)
         self._noise: dict[Item, float] = {}
@@ -346,6 +351,21 @@ def _own_pictures(paths: Sequence[str]) -> Iterator[Probe]:
         yield Probe(f"own_{name}", item, holds, may_refuse=is_rare, provenance=origin)
 
 
+def _picture_port(graph: Graph) -> Port | None:
+    ports = graph.signature.inputs
+    fits = len(ports) == 1 and (ports[0].shape is None or len(ports[0].shape) > 2)
+    return ports[0] if fits else None
+
+
+def pictures_rule(model_id: str, folder: ModelFolder) -> str | None:
+    """The rule to fill in, if the model is a graph that may take pictures."""
+    if not (folder.is_onnx and (port := _picture_port(load_graph(folder.weights)))):
+        return None
+    steps = 'preset = "imagenet"  # or resize, crop, scale, mean, std and channels'
+    keys = 'task = "classify"', 'labels = "labels.txt"', f"inputs.{toml_key(port.name)}.{steps}"
+    return rule_to_fill(model_id, *keys)
+
+
 def _says_steps(rule: InputRule) -> bool:
     keys = "preset", "resize", "crop", "scale", "mean", "std", "channels"
     return any(getattr(rule, key) is not None for key in keys)
@@ -370,21 +390,14 @@ class ClassifyPictures(LabelTask):
         is_stated = folder.head.startswith(_HEAD)
         if not (is_stated or (rule.task and folder.is_onnx)):
             return None
-        graph, ruled = load_graph(folder.weights) if folder.is_onnx else None, False
-        if graph:
-            port, *others = graph.signature.inputs or [None]
-            if not port or others or (port.shape is not None and len(port.shape) < 3):
-                return None
-            ruled = _says_steps(rule.inputs.get(port.name, InputRule()))
+        graph = load_graph(folder.weights) if folder.is_onnx else None
+        if not (port := graph and _picture_port(graph)) and graph:
+            return None
+        ruled = port and _says_steps(rule.inputs.get(port.name, InputRule()))
         if not (ruled or pretrained.stated_steps(folder.paths, "image_processor")):
-            if not graph:
-                problem = f"{folder.path} has no preprocessor_config.json"
-                raise Unsupported("needs-rule", problem, "Copy it from the model's source")
-            steps = 'preset = "imagenet"  # or resize, crop, scale, mean, std and channels'
-            name = toml_key(graph.signature.inputs[0].name)
-            keys = 'task = "classify"', 'labels = "labels.txt"', f"inputs.{name}.{steps}"
             problem = f"nothing says how a picture is prepared for {folder.weights}"
-            raise Unsupported("needs-rule", problem, rule_to_fill(model_id, *keys))
+            remedy = "Copy preprocessor_config.json from the model's source"
+            raise Unsupported("needs-rule", problem, pictures_rule(model_id, folder) or remedy)
         labels = _labels(model_id, folder, rule, graph)
         last = graph and {"Softmax": "softmax", "Sigmoid": "sigmoid"}.get(_last_operator(graph))
         own: Any = last or activation_of(folder, rule, len(labels))

@@ -13,6 +13,7 @@ from fixturegen.tensors.arrays import Array
 
 _HALF_STEP = 5e-4
 """Of a float16, as a share of the value."""
+_LEAST_SCORE = 5e-5
 _SHOWN = 3
 
 
@@ -107,6 +108,8 @@ class LabelTask(Task):
 def _outranked(service: Service, logits: Array, got: Answer, bound: float) -> float:
     """By how many bounds a label that the reply passes over beats one that it picks."""
     places, lead = _places(service.labels), 0.0
+    if service.activation == "softmax":  # scores that round to 0 tie, and come in any order
+        logits = np.maximum(logits, np.logaddexp.reduce(logits) + np.log(_LEAST_SCORE))
     for picked in ([got.top] if got.top else [], got.labels if got.best_few else []):
         if picked:
             weakest = min(logits[places[label]].max() for label in picked)

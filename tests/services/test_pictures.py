@@ -43,6 +43,7 @@ def body_of(media_type, **fields):
 UPLOAD = body_of("multipart/form-data", photo=OLD_FILE)
 UPLOADS = body_of("multipart/form-data", photo={"type": "array", "items": NEW_FILE})
 BASE64 = body_of("application/json", photo=NEW_FILE | {"contentEncoding": "base64"})
+DATA_URL = body_of("application/json", photo={"type": "string"})
 RAW = {"image/*": {"schema": OLD_FILE}}
 
 
@@ -82,7 +83,7 @@ def classifier(project, edit=lambda p: p, exif=True, top=255, labels=LABELS, aft
         pixels = np.asarray(picture.crop((left, upper, left + 32, upper + 32)))
         feed = ((pixels / top - MEAN) / STD).transpose(2, 0, 1)[None].astype(np.float32)
         scores = after(session.run(None, {"pixels": feed})[0][0].astype(float))
-        best = np.argsort(-scores)[:3]
+        best = np.argsort(-scores.round(4), kind="stable")[:3]
         return [{"label": labels[at], "score": round(scores[at], 4)} for at in best]
 
     return lambda files: [classify(file) for file in files]
@@ -105,7 +106,11 @@ def serving(content, classify):
             files = [body := self.rfile.read(int(self.headers["Content-Length"]))]
             if self.path != "/label":
                 return self.answer(404, {})
-            if content is BASE64:
+            if content is DATA_URL:
+                if "," not in (text := json.loads(body)["photo"]):
+                    return self.answer(422, {"detail": "no data URL"})
+                files = [base64.b64decode(text.partition(",")[2])]
+            elif content is BASE64:
                 files = [base64.b64decode(json.loads(body)["photo"])]
             elif content is not RAW:
                 head = f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode()
@@ -154,7 +159,7 @@ def test_another_decoder_and_a_few_rounded_scores_pass(project):
         (BASE64, {"top": 1}, "scaling"),
         (RAW, {"edit": lambda p: p.resize((32, 32))}, "resize"),
         (UPLOADS, {"exif": False}, "orientation"),
-        (RAW, {"labels": sorted(LABELS, reverse=True)}, "labels"),
+        (DATA_URL, {"labels": sorted(LABELS, reverse=True)}, "labels"),
         (RAW, {"after": lambda s: np.exp(s) / np.exp(s).sum()}, "activation"),
     ],
 )
@@ -180,7 +185,11 @@ def test_several_files_in_one_upload(project, kept, cause):
         assert causes(judged(project, url, 1)).keys() == {cause}
 
 
-def test_a_field_in_doubt_is_not_guessed(project):
+def test_what_is_in_doubt_is_not_guessed(project, tmp_path):
+    with serving(body_of("application/json", image_url={"type": "string"}), None) as url:
+        assert "take a link" in judged(project, url, 2).said
+        shutil.copy(project / "animals.onnx", tmp_path)
+        assert "inputs.pixels.preset" in judged(tmp_path, url, 2).said
     form = body_of("multipart/form-data", mask=OLD_FILE, photo=OLD_FILE)
     with serving(form, classifier(project)) as url:
         assert 'upload = "file"' in judged(project, url, 2).said

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Literal
 
@@ -29,6 +29,7 @@ from fixturegen.protocols import NAMES, protocol_named
 from fixturegen.protocols.base import Query, Target, ready_by_status
 from fixturegen.report.console import Console
 from fixturegen.tasks import describe, rule_of
+from fixturegen.tasks.pictures import pictures_rule
 from fixturegen.tasks.predict import columns_rule
 from fixturegen.transport.address import address_of
 from fixturegen.transport.base import TIMEOUT, Connection
@@ -150,15 +151,17 @@ def _part_to_build(zoo: str, settings: Settings) -> Part:
             remedy = (
                 "Check the URL. For a service, give the model's folder, or an [[endpoint]] rule"
             )
-            if len(models) == 1 and (rule := _rule_for_rows(models[0])):
+            if len(models) == 1 and (rule := _rule_for(columns_rule, models[0])):
                 remedy = f"Check the URL. If it takes rows, their columns need names. {rule}"
+            elif len(models) == 1 and (rule := _rule_for(pictures_rule, models[0])):
+                remedy = f"Check the URL. If it takes pictures, say how to prepare them. {rule}"
             raise UsageError("unknown-api", problem, remedy)
     return "service" if all({m.id, m.part_of} & services.keys() for m in models) else "all"
 
 
-def _rule_for_rows(model: ZooModel) -> str | None:
+def _rule_for(make: Callable[[str, ModelFolder], str | None], model: ZooModel) -> str | None:
     is_bare = model.file.endswith(".onnx") and not (model.archive or model.triton)
-    return columns_rule(model.id, ModelFolder(model.folder, (model.file,))) if is_bare else None
+    return make(model.id, ModelFolder(model.folder, (model.file,))) if is_bare else None
 
 
 def _no_weights(zoo: str) -> Fault:

@@ -21,6 +21,7 @@ _NAMES = {
     "$document": re.compile("doc|passage|text|candidate|content|sentence", re.I),
     "$base64": re.compile("image|img|picture|photo|file|b64|base64|data|input", re.I),
 }
+_LINK = re.compile(r"'((?!data)\w*(?:ur[li]|path|link)s?)': \[?'\$base64'", re.I)
 _WANTED = {"text": ("$text",), "pair": ("$query", "$document"), "picture": ("$base64",), "row": ()}
 Schema = Mapping[str, Any]
 
@@ -58,6 +59,8 @@ class OpenApi:
         template = self._template(schema, service, wanted, 0)
         if wanted or template is None:
             raise ValueError(f"its OpenAPI document shows no field for a {service.takes}")
+        if link := _LINK.search(str(template)):
+            raise ValueError(f'its field "{link[1]}" seems to take a link, and not a picture')
         return Route("", template)
 
     def _upload(self, form: Schema) -> Route:
