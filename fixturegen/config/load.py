@@ -115,9 +115,10 @@ def _convert(table: str, entries: Any) -> tuple[str, list[Any]]:
         for name, spec in inputs.items() if isinstance(inputs, dict) else ():
             given = _rule(spec, rules.InputRule, place := f'{where}, input "{name}"')
             steps = [key for key in _PICTURE_STEPS if key in spec]
-            if steps and not (given.image or "data" in entry):
+            if steps and not (given.image or entry.keys() & {"data", "task"}):
                 raise ValueError(
-                    f"{place}: `{steps[0]}` needs `image`, or pictures as `data`", _SEE_DOCS
+                    f"{place}: `{steps[0]}` needs `image`, or pictures as `data`, or a `task`",
+                    _SEE_DOCS,
                 )
         converted.append(_rule(entry, _TABLES[table], where))
     return table, converted

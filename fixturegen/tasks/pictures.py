@@ -226,7 +226,7 @@ class _Classifier(Pipeline):
             for number, (does, steps) in enumerate(own)
         ]
         found = list(map(on, (*found, *label_rivals(self._service, self))))
-        unturned = "The server does not turn pictures as their EXIF data says"
+        unturned = "The server ignores the orientation in a picture's EXIF data"
         found.append(rival("exif_ignored", "orientation", unturned, _Steps(upright=False)))
         shows = "drops transparency" if self._prepare.over_white else "lays pictures over white"
         found.append(
@@ -413,7 +413,10 @@ class ClassifyPictures(LabelTask):
         return super().gap(service, want, got, bound + want.detail.get("noise", 0))
 
     def mistake(self, service: Service, want: Answer, got: Answer, bound: float) -> Mistake | None:
-        if self.gap(service, want, got, bound) <= 1 or not numbers_of(got).size:
+        passes = self.gap(service, want, got, bound) <= 1
+        if passes and not got.numbers:
+            return Mistake(None, "the reply has no number for a score, so only its label is judged")
+        if passes or not got.numbers:
             return None
         for other in ("softmax", "sigmoid"):
             if self.gap(replace(service, activation=other), want, got, bound) <= 1:

@@ -187,9 +187,11 @@ def test_several_files_in_one_upload(project, kept, cause):
 
 def test_what_is_in_doubt_is_not_guessed(project, tmp_path):
     with serving(body_of("application/json", image_url={"type": "string"}), None) as url:
-        assert "take a link" in judged(project, url, 2).said
         shutil.copy(project / "animals.onnx", tmp_path)
-        assert "inputs.pixels.preset" in judged(tmp_path, url, 2).said
+        printed = judged(tmp_path, url, 2).said
+        rule = printed[printed.index("[[model]]") :].replace('labels = "labels.txt"', "")
+        (tmp_path / "fixturegen.toml").write_text(rule)
+        assert "take a link" in judged(tmp_path, url, 2).said
     form = body_of("multipart/form-data", mask=OLD_FILE, photo=OLD_FILE)
     with serving(form, classifier(project)) as url:
         assert 'upload = "file"' in judged(project, url, 2).said
@@ -198,6 +200,11 @@ def test_what_is_in_doubt_is_not_guessed(project, tmp_path):
             judged(project, url, 0)
         finally:
             (project / "fixturegen.toml").write_text(RULE)
+
+
+def test_a_label_without_a_score_is_noted(project):
+    with serving(RAW, lambda files: [[classifier(project)(files)[0][0]["label"]]]) as url:
+        assert "only its label is judged" in judged(project, url, 0).said
 
 
 def test_a_folder_says_how_its_pictures_are_prepared(project, tmp_path):
