@@ -116,8 +116,8 @@ def parting(want: Answer, got: Answer) -> str:
     said = (
         f"{where}, the server {rest(text, theirs.reason)} and the model {rest(right, ours.reason)}"
     )
-    if right == text and ours.reason == theirs.reason:
-        said = "the same text"
+    if deficit(want, got) == 0:
+        said = "the same text" if ours.reason else "the same start"
     if 0 < deficit(want, got) < inf:
         said += f"; its choice lies {deficit(want, got):.2g} below the best logit"
     if ours.prompt_tokens and theirs.prompt_tokens not in (0, ours.prompt_tokens):

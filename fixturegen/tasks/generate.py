@@ -311,6 +311,9 @@ class _Generator(Pipeline):
         def cut(most: int, prompt: Prompt) -> list[int]:
             return self._ids(prompt)[-most:]
 
+        def headed(text: str) -> str:
+            return text[: len(text) * 3 // 4]
+
         def written(write: Callable[[Turns], str], prompt: Prompt) -> list[int]:
             return self._encoded(write(prompt.turns))
 
@@ -319,6 +322,7 @@ class _Generator(Pipeline):
             rival("tokenisation", "puts prompts in lower case", partial(edited, str.lower), *odd),
             rival("tokenisation", "drops what is not ASCII", partial(edited, only_ascii), *odd),
             rival("truncation", "keeps a prompt's last 128 tokens", partial(cut, 128), "long_200"),
+            rival("truncation", "drops a long text's end", partial(edited, headed), "long_200"),
         ]
         templates: dict[str, tuple[Callable[[Turns], str], Sequence[str]]] = {
             "joins the turns without the model's chat template": (_untemplated, some),
@@ -416,7 +420,9 @@ class Generate(Task):
         """Servers count and score in their own ways, so neither fails a right text."""
         ours, theirs = detail_of(want).prompt_tokens, detail_of(got).prompt_tokens
         if ours and theirs and ours != theirs:
-            return Mistake(None, "the server counts other prompt tokens: check its template")
+            return Mistake(
+                None, "the server counts other prompt tokens: check its template and limit"
+            )
         if drift(want, got) > bound:
             return Mistake(None, "the server's log-probabilities are not the model's")
         return None

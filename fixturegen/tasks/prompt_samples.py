@@ -1,6 +1,5 @@
 """What a language model is asked. Most have one obvious answer, so that its margins are wide."""
 
-from collections.abc import Sequence
 from itertools import cycle, islice
 
 from fixturegen.core.sample import Diagnosis, Prompt
@@ -105,18 +104,16 @@ _THINGS = ("ferry", "bakery", "library", "garden", "museum", "market", "school")
 _EVENTS = ("opened early", "was quiet", "closed at noon", "had many visitors", "was repainted")
 
 
-def long_chat(sentences: int, word: str) -> Turns:
-    """Its answer needs both its start and its end, so that either cut shows."""
+def long_chat(sentences: int, name: str) -> Turns:
+    """The fact is near its start and the question at its end, so that either cut shows.
+
+    A model that misses the question tends to repeat the first sentence, which so holds no answer.
+    """
     pairs = islice(zip(cycle(_THINGS), cycle(_EVENTS)), sentences)
     filler = " ".join(f"The {thing} {event}." for thing, event in pairs)
-    return chat(
-        f'The secret phrase is "{word}". Remember it.\n{filler}\nWhat is the secret phrase?'
-    )
+    start = f"Here is the diary of a small town. Its mayor is called {name}."
+    return chat(f"{start}\n{filler}\nWhat is the name of the mayor?")
 
 
-LONG: Sequence[tuple[int, str]] = (
-    (200, "copper falcon"),
-    (640, "velvet anchor"),
-    (2200, "amber tiger"),
-)
+LONG = ((200, "Ingrid Falk"), (640, "Oscar Mendes"), (2200, "Nadia Brook"))
 """Each length, in tokens, is past a usual cut."""

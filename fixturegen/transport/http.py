@@ -117,6 +117,8 @@ class HttpTransport:
             if late.is_set():
                 raise timed_out(seconds)
             keep = response.status in _ANSWERS and connection.sock is not None
+            # llama.cpp hangs up after a stream, and does not say so.
+            keep = keep and "event-stream" not in response.headers.get("Content-Type", "")
             return self._reply(time.perf_counter() - start, response, data)
         except (_Dropped, *_ERRORS) as error:
             if late.is_set():
