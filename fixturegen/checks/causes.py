@@ -46,11 +46,17 @@ def with_causes(findings: Sequence[Finding]) -> Iterator[Finding]:
     items: dict[Mistake | None, list[str]] = defaultdict(list)
     for _, own, mistake in failed:
         if len(own.case.sample) == 1 and own.exchange.encoding == "json":
-            items[mistake].append(own.task.shown(own.case.sample[0]))
+            items[mistake].append(_shown(own))
     for finding, own, mistake in failed:
         if mistake and finding.fault:
             finding = _named(finding, own, mistake, items[mistake], evidence)
         yield finding
+
+
+def _shown(own: ServiceExpectation) -> str:
+    """Long texts may start alike, and then their lengths tell them apart."""
+    text, size = own.task.shown(own.case.sample[0]), own.case.answer[0].size
+    return f"{text} ({counted(size, 'token')})" if size and text.endswith('..."') else text
 
 
 def _named(
@@ -65,7 +71,8 @@ def _named(
     if mistake is _PRECISION:
         advice = 'If it is quantised on purpose, add a [[tolerance]] rule with precision = "int8"'
     elif 1 < len(items) < len(evidence.alone) * _CONVINCING:
-        advice = f"It shows in {first_few(items, 2 if own.service.takes == 'row' else 8)}"
+        most = 2 if own.service.takes == "row" else 8
+        advice = f"It shows in {first_few(list(dict.fromkeys(items)), most)}"
     lines = [mismatch.message for mismatch in finding.outcome.mismatches[:3]]
     for seen in (own.seen or ())[:1]:
         rivals = (

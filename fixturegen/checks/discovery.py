@@ -31,6 +31,7 @@ from fixturegen.transport.base import Reply
 from fixturegen.transport.refusals import lacks_fixture, wants_credentials
 
 ABSENT = (404, 405, 501)
+_OF_MODEL = re.compile(r"(?<![/\w])model\b", re.I)
 _MODEL_LISTS = {
     "/v1/models": ("data", "id"),
     "/models": ("data", "id"),
@@ -103,16 +104,9 @@ class _Search:
                 OWN, Route(path or "", request, rule.upload, answer, self._model_for(request))
             )
             return
-        apis = [
-            pair
-            for pair in apis_for(self._service)
-            if pair[0].name in (self._formats or [pair[0].name])
-        ]
-        given = self._prefix + (path or "")
+        apis, given = apis_for(self._service), self._prefix + (path or "")
         exact = [(protocol, api) for protocol, api in apis if given.endswith(api.paths)]
-        described = (
-            self._described(given) if given and OWN.name in (self._formats or [OWN.name]) else None
-        )
+        described = self._described(given) if given else None
         if exact or described is not None or path:
             routes = [(protocol, api, path or "") for protocol, api in exact]
         else:
@@ -123,16 +117,24 @@ class _Search:
                 for own in api.paths
                 if own.startswith(base)
             ]
-        for protocol, api, route in routes:
-            yield Found(
+        later = []
+        # The root comes last: TEI answers there too, but reads a list of texts as one pair.
+        for protocol, api, route in sorted(routes, key=lambda each: each[2] == "/"):
+            if not self._is_wanted(protocol):
+                continue
+            found = Found(
                 protocol, Route(route, api.request, None, answer, self._model_for(api.request))
             )
+            if self._ignores(self._prefix + route, api.request):
+                later.append(found)
+            else:
+                yield found
             if api.fallback:
                 yield Found(protocol, Route(route, api.fallback(self._service), None, answer))
         # A team's own route may have a standard path, such as /predict.
-        own = {path or "": described} if given else {r: self._described(r) for _, _, r in routes}
-        for route, listed in own.items():
-            if listed is not None and self._document:
+        for route in dict.fromkeys([path or "", *(own for _, _, own in routes)]):
+            listed = self._is_wanted(OWN) and self._described(self._prefix + route)
+            if listed and self._document:
                 try:
                     made = self._document.route(listed, self._service)
                 except ValueError as error:
@@ -140,12 +142,19 @@ class _Search:
                     continue
                 slash = "/" if listed.endswith("/") and not route.endswith("/") else ""
                 model, self._doubt = self._model_for(made.request), None
-                made = replace(made, path=route + slash, answer=answer, model=model)
-                yield Found(OWN, made)
-                # No document tells a field for plain base64 from one for a data URL.
-                if b'"$base64"' in (text := msgspec.json.encode(made.request)):
-                    request = msgspec.json.decode(text.replace(b'"$base64"', b'"$data_url"'))
-                    yield Found(OWN, replace(made, request=request))
+                yield Found(OWN, replace(made, path=route + slash, answer=answer, model=model))
+        yield from later
+
+    def _is_wanted(self, protocol: ServiceProtocol) -> bool:
+        return not self._formats or protocol.name in self._formats
+
+    def _ignores(self, path: str, request: Any) -> bool:
+        """Whether the route has other fields. If those have defaults, it answers all the same."""
+        if (listed := self._described(path)) and self._document:
+            with suppress(ValueError):
+                own = self._document.route(listed, self._service).request
+                return isinstance(own, dict) and own.keys().isdisjoint(request)
+        return False
 
     def _try(self, found: Found) -> Reply | None:
         body, headers = found.protocol.request(self._service, self._example, found.route)
@@ -222,13 +231,17 @@ class _Search:
         lines += ['answer = "/result"  # where the reply holds it, if that is not plain']
         if not self._has_own_routes:
             lines = [f"Give the URL of a server that has {apis_for(service)[0][1].paths[0]}"]
-        if self._doubt or (self._prefix and not self._document):
+        # Such as a route that is switched off, or Ollama's word that it lacks the model.
+        telling = next(
+            (r for r in refusals if r.status == 501 or _OF_MODEL.search(r.refusal or "")), None
+        )
+        if self._doubt or (self._prefix and not self._document and not telling):
             doubt = self._doubt or "it has no OpenAPI document, and no standard API below it"
             problem = f"cannot tell how to use {address} to {service.task}: {doubt}"
             kind = UsageError if self._doubt else NoApi
             return kind("unclear-api", problem, "\n".join(filter(None, lines)))
         problem = f"{address} has no standard route to {service.task} {service.takes}s"
-        if telling := next((reply for reply in refusals if reply.status == 501), None):
+        if telling:
             problem += f". It says {telling.refusal}"
         remedy = "Check that it serves this model, and give the URL with its route"
         if self._document and self._document.operations:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fixturegen.config.rules import ModelRule
-from fixturegen.core.errors import Unsupported
+from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.sample import Answer, Item, Mistake, Service
 from fixturegen.tasks.base import Rival, Task, answer_of, finite, numbers_of, rule_to_fill
 from fixturegen.tasks.text_samples import EXAMPLE
@@ -50,6 +50,9 @@ _SETTINGS = "config_sentence_transformers.json"
 def _modules(folder: ModelFolder) -> list[tuple[str, str]]:
     """Each one's class and folder."""
     listed = folder.read("modules.json") or []
+    if not isinstance(listed, list) or not all(isinstance(m, dict) and "type" in m for m in listed):
+        problem = f"{folder.path}/modules.json is not a list of modules, each with its type"
+        raise Fault("invalid-data", problem, "Copy it again from the model's source")
     found = [(str(each["type"]).rpartition(".")[2], each.get("path", "")) for each in listed]
     for kind, path in found:
         if kind not in ("Transformer", "Pooling", "Dense", "Normalize") or (

@@ -82,7 +82,7 @@ class ServiceExpectation(BaseExpectation):
         answers, noun = self._answers(data, encoding), self.task.noun
         items, expected = self.case.sample, self.case.answer
         if len(answers) != len(items):
-            if not answers and all(each.may_refuse for each in expected):
+            if not answers and all(isinstance(item, str) and not item.strip() for item in items):
                 return ()  # which is how Ollama declines an empty text
             problem = f"{counted(len(items), noun)} got {counted(len(answers), 'answer')}"
             return (Mismatch(noun, "shape-mismatch", problem),)

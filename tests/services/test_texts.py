@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shutil
 
 import numpy as np
@@ -89,6 +90,50 @@ def test_a_healthy_server_passes_from_its_url_alone(out, api):
     assert {result["format"] for result in run.results.values()} == {api}
 
 
+def test_a_route_whose_fields_have_defaults_is_asked_as_its_document_says(out):
+    def answer(call):
+        if call.path == "/openapi.json":
+            document = described(call)
+            document["components"]["schemas"]["Asked"]["required"] = []
+            return document | {"paths": {"/embed": document["paths"]["/encode"]}}
+        return at("/embed", lambda body: vectors(body.get("sentences", ["an example"])))(call)
+
+    for flags in ((), ("--format", "own")):
+        run = judged(out, answer, "", *flags)
+        assert {result["format"] for result in run.results.values()} == {"own"}
+
+
+def test_a_classifier_at_the_root_and_at_predict_is_asked_as_tei(tmp_path):
+    config = shutil.copytree(MODEL, folder := tmp_path / "mood") / "config.json"
+    head = {"architectures": ["BertForSequenceClassification"], "id2label": {"0": "a", "1": "b"}}
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | head))
+    routes = {"/": (200, [{"label": "a", "score": 0.5}]), "/predict": (401, {})}
+    run = judged(tmp_path / "out", lambda c: routes.get(c.path, ABSENT), expect=2, model=folder)
+    assert run.report["error"]["code"] == "needs-credentials"
+
+
+def test_only_an_empty_text_may_get_no_vector(out):
+    def dropping(texts):
+        return vectors([text for text in texts if text.strip() and len(text) < most])
+
+    most = max(len(item) for each in fixturegen.open_fixtures(out) for item in each.items or ())
+    statuses = judged(out, openai(dropping), expect=1).statuses
+    assert statuses["embedder/past_network/request.json"] == "failed"
+    assert statuses["embedder/text_empty/request.json"] == "passed"
+
+
+def test_long_texts_are_told_apart_and_a_missing_model_is_told(out):
+    assert re.search(
+        r'It shows in .*\.\.\." \(\d+ tokens', judged(out, openai(limit=32), expect=1).said
+    )
+    lacking = at("/api/embed", lambda body: (404, {"error": "model not found, try pulling it"}))
+    assert "try pulling it" in judged(out, lacking, expect=2).said
+
+
+def test_a_build_without_suites_says_that_it_leaves_out_the_service(tmp_path):
+    assert "no cases as a service" in build(MODEL, tmp_path / "out").stderr
+
+
 def by_length(texts):
     return vectors(sorted(texts, key=len))
 
@@ -147,6 +192,12 @@ def test_a_folder_that_lacks_a_part_is_refused(tmp_path, lacking, code):
     (shutil.copytree(MODEL, folder := tmp_path / "embedder") / lacking).unlink()
     run = judged(tmp_path / "out", openai(), expect=2, model=folder)
     assert run.report["error"]["code"] == code and not (tmp_path / "out").exists()
+
+
+def test_a_damaged_list_of_modules_is_refused(tmp_path):
+    (shutil.copytree(MODEL, folder := tmp_path / "embedder") / "modules.json").write_text("[1]")
+    run = judged(tmp_path / "out", openai(), expect=2, model=folder)
+    assert run.report["error"]["code"] == "invalid-data"
 
 
 def test_a_url_that_does_not_answer_is_a_wrong_argument(tmp_path):

@@ -29,6 +29,7 @@ from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted
 from fixturegen.generate.sources import sources_of
 from fixturegen.generate.sources.base import Source
+from fixturegen.generate.sources.service import NAME as SERVICE
 from fixturegen.model.engine import require_installed
 from fixturegen.processes.launch import Launcher
 from fixturegen.protocols import KNOWN
@@ -183,6 +184,9 @@ class _Build:
             if model.id not in names:
                 self._set_aside(model.id, None)
                 continue
+            has_service = any(source.name == SERVICE for source in sources)
+            if model.pretrained and not (has_service or own.is_thorough(model.id)):
+                self.console.note(f"{model.id} gets no cases as a service without --thorough")
             job = Job(model, names[model.id], options, own, self.tree.staging, options.only)
             job.zoo = self.known_zoo.number
             if obstacle := (

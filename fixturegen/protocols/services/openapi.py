@@ -41,7 +41,7 @@ class OpenApi:
         """Raise ValueError where the document leaves doubt."""
         try:
             return self._route(self._resolved(self.operations[path].get("requestBody")), service)
-        except (AttributeError, TypeError, JsonPointerException) as error:
+        except (AttributeError, LookupError, TypeError, JsonPointerException) as error:
             raise ValueError("its OpenAPI document is not sound") from error
 
     def _route(self, body: Schema, service: Service) -> Route:

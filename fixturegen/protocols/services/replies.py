@@ -6,7 +6,7 @@ Each function raises ValueError where that leaves doubt.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +94,7 @@ def _index_of(node: _Node) -> int | None:
 def _by_index(answers: list[Answer], places: Sequence[int | None]) -> list[Answer]:
     if all(place is None for place in places):
         return answers
-    if len(set(places)) < len(places) or None in places:
+    if any(type(place) is not int for place in places) or len(set(places)) < len(places):
         raise ValueError("its results repeat or lack an index")
     ordered = sorted(zip(places, answers, strict=True), key=lambda pair: pair[0] or 0)
     if (ordered[0][0] or 0) < 0 or (ordered[0][0] and len(ordered) == 1):
@@ -207,13 +207,13 @@ def _spellings(labels: tuple[str, ...]) -> dict[str, str]:
     return numbered | short | {_folded(label): label for label in labels} | {n: n for n in labels}
 
 
+def _label_of(known: Mapping[str, str], value: Any) -> str | None:
+    return known.get(value) or known.get(_folded(value)) if isinstance(value, str) else None
+
+
 def labelled(document: Any, service: Service) -> Answer:
     """For one item."""
-    known = _spellings(service.labels)
-
-    def label_of(value: Any) -> str | None:
-        return known.get(value) or known.get(_folded(value)) if isinstance(value, str) else None
-
+    label_of = partial(_label_of, _spellings(service.labels))
     nodes = [node for node in _nodes(document) if not _ECHO.fullmatch(node.name)]
     pairs, best_few = _label_scores(nodes, service, label_of)
     single = [node for node in nodes if "*" not in node.place.strip("/*") or not pairs]
@@ -317,10 +317,8 @@ def _unwrapped(value: Any) -> Any:
 
 def predicted(document: Any, service: Service) -> Answer:
     """For one row. A score that no label goes with has the label ""."""
-    echoed, known = {*map(_folded, service.columns)}, _spellings(service.labels)
-
-    def label_of(value: Any) -> str | None:
-        return known.get(value) or known.get(_folded(value)) if isinstance(value, str) else None
+    echoed = {*map(_folded, service.columns)}
+    label_of = partial(_label_of, _spellings(service.labels))
 
     def is_meant(node: _Node) -> bool:
         is_aside = _ASIDE.fullmatch(node.name) and not _PREDICTION.fullmatch(node.name)
