@@ -200,6 +200,15 @@ def test_a_damaged_list_of_modules_is_refused(tmp_path):
     assert run.report["error"]["code"] == "invalid-data"
 
 
+def test_data_must_exist_and_stays_text(tmp_path):
+    (config := tmp_path / "rules.toml").write_text('[[model]]\nmatch = "*"\ndata = "own.txt"\n')
+    run = judged(tmp_path / "out", openai(), "", "--config", config, expect=2)
+    assert "own.txt" in run.report["error"]["message"]
+    (tmp_path / "own.txt").write_text("${FIXTUREGEN_SECRET}\n")
+    run = judged(tmp_path / "out", openai(), "", "--config", config)
+    assert run.statuses["embedder/own_line_1/request.json"] == "passed"
+
+
 def test_a_url_that_does_not_answer_is_a_wrong_argument(tmp_path):
     with json_server(openai()) as server:
         pass

@@ -208,4 +208,7 @@ def _service_of(model: ZooModel, config: Config) -> Service | None:
     sources = sources_of(model, config)
     if not (source := next((each for each in sources if isinstance(each, ServiceSource)), None)):
         return None
-    return describe(model.id, source.folder, rule_of(model.id, config))
+    service = describe(model.id, source.folder, rule_of(model.id, config))
+    if service and source.problem:
+        raise source.problem
+    return service

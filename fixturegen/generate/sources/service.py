@@ -22,6 +22,8 @@ class ServiceSource(Source, frozen=True):
     """Whether nobody asked for it, and the model has tensor fixtures whatever becomes of it."""
     is_guess: bool = False
     """Whether it is a bare graph, of which only its signature can tell if it takes rows."""
+    shares_data: bool = False
+    """Whether its tensor cases read `data` too, and so report the problem in a whole build."""
 
     @property
     def is_group(self) -> bool:
@@ -41,7 +43,7 @@ class ServiceSource(Source, frozen=True):
 
     @property
     def fault(self) -> Fault | None:
-        return self.problem
+        return None if self.shares_data else self.problem
 
 
 def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) -> list[Source]:
@@ -54,10 +56,11 @@ def find(found: list[Source], model: ZooModel, rule: ModelRule, config: Config) 
     named = (each.data or [] for each in config.model_rules(model.id))
     patterns = [one for data in named for one in ([data] if isinstance(data, str) else data)]
     files, faults = locate.data_files(patterns, config)
-    problem = None if model.is_graph else next(iter(faults.values()), None)
+    problem = next(iter(faults.values()), None)
     folder = ModelFolder(model.folder, model.pretrained or (model.file,))
     is_optional = has_graph and not rule.task
-    return [*found, ServiceSource(NAME, folder, tuple(files), problem, is_optional, is_guess)]
+    own = ServiceSource(NAME, folder, tuple(files), problem, is_optional, is_guess, model.is_graph)
+    return [*found, own]
 
 
 def _may_take_rows(model: ZooModel, rule: ModelRule) -> bool:

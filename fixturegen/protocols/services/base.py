@@ -23,7 +23,7 @@ from fixturegen.core.sample import (
     Service,
     TaskName,
 )
-from fixturegen.core.secrets import with_variables
+from fixturegen.core.secrets import VARIABLE, with_variables
 from fixturegen.core.structs import replace
 from fixturegen.protocols.base import Encoded, Piece, Query, Route, Target, ready_by_status
 from fixturegen.protocols.json import OwnJson
@@ -37,6 +37,8 @@ RAW = "$file"
 _JSON = {"Content-Type": "application/json"}
 _BOUNDARY = "fixturegen-7d1f3a9c5e2b4860"
 _INLINE_BYTES = 4000
+_NAMED = b"{" + VARIABLE.encode()
+"""After a $, it names a variable. In an item it is text, so there the $ is escaped."""
 
 
 class Api(Struct, frozen=True):
@@ -141,7 +143,11 @@ class ServiceProtocol(OwnJson):
             raise Unsupported("no-batches", "the route takes one item in each request")
         try:
             if not is_file:
-                return msgspec.json.encode(self.document(service, items, route, encoding)), _JSON
+                body = msgspec.json.encode(self.document(service, items, route, encoding))
+                # A recorded chat is a whole request of the user's, which may name a variable.
+                if service.task != "generate" and VARIABLE not in str(route.request):
+                    body = body.replace(b'"$' + _NAMED, b'"\\u0024' + _NAMED)
+                return body, _JSON
             if not isinstance(first, Picture):
                 raise ValueError("only a picture is sent as a file")
         except ValueError as error:
