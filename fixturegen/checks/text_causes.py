@@ -12,6 +12,9 @@ _SLACK = 3
 _TEMPLATE = Mistake("template", "The server builds the prompt otherwise than the model's template")
 _TOKENISATION = Mistake("tokenisation", "The server changes some characters or their tokens")
 _CACHED = Mistake(None, "The server answers with another prompt's text, as from a wrong cache")
+_DECODING = Mistake(
+    None, "The prompts arrive whole, so check the server's weights, sampling and repetition penalty"
+)
 _SPECIAL = Mistake("tokenisation", "The server adds tokens to every prompt, or leaves some out")
 
 
@@ -31,6 +34,8 @@ def cause_of_text(
         does = wrong_end(seen.expected.right, seen.got, bound)
         return Mistake("stop", f"The server {does}") if does else None
     found = found or _by_kind(seen, alone)
+    if not found and all(_surplus(one) == 0 for one in wrong):
+        return _DECODING
     # What spoils most prompts spoils those too that it was not tried on.
     named = found.diagnosis if found else "template"
     return next((mistake for mistake in known if mistake.diagnosis == named), found)

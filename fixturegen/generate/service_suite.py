@@ -11,8 +11,6 @@ from fixturegen.tasks import task_of
 from fixturegen.tasks.base import Pipeline, Probe, Task
 
 _NOISE_PROBES, _NOISE_MARGIN = 8, 5
-_WIDE = 3
-"""A probe tells a rival apart if its answer lies this many bounds from the right one."""
 _WITNESSES = 3
 
 
@@ -60,7 +58,7 @@ def make_suite(
             others[name][rival.name] = answer if gaps[name] > 1 / 2 else None
         if rival.diagnosis:
             firm = [name for name in answers if not probes[name].may_refuse]
-            telling = [name for name in firm or answers if gaps[name] > _WIDE]
+            telling = [name for name in firm or answers if gaps[name] > task.wide_gap]
             kept.update(sorted(telling, key=lambda n: (n not in kept, -gaps[n]))[:_WITNESSES])
             if not telling:
                 problem = f"no {task.noun} tells the model from a server with this fault"

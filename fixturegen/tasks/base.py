@@ -105,6 +105,8 @@ class Task(ABC):
     """Of the plain items, that must pass before a failure is put down to an item's oddity."""
     least_bounds: ClassVar[Mapping[Precision, float]]
     """In the unit of `distance`. A noisy model widens them."""
+    wide_gap: ClassVar[float] = 3
+    """A probe tells a rival apart if its answer lies this many bounds from the right one."""
 
     @abstractmethod
     def describe(self, model_id: str, folder: ModelFolder, rule: ModelRule) -> Service | None:

@@ -35,6 +35,8 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     """What comes of choosing a token that is nearly the best."""
     broken: str = ""
     """What is wrong with a stream as such."""
+    may_think: bool = False
+    """Whether the model's template knows thoughts, which a server may send apart."""
 
     def answer(self, text: str) -> Answer:
         stored: dict[str, Any] = msgspec.to_builtins(self)
@@ -73,11 +75,19 @@ def deficit(want: Answer, got: Answer) -> float:
         return text.startswith(start) and is_whole and (text != start or told.reason == "stop")
 
     fitting = (own.deficit for own in continuations(want) if fits(own))
-    return inf if told.broken else min(fitting, default=inf)
+    return inf if told.broken or _is_misfiled(want, got) else min(fitting, default=inf)
+
+
+def _is_misfiled(want: Answer, got: Answer) -> bool:
+    """Whether a reply gives as a thought what is none, so that clients do not get it."""
+    thinks = detail_of(want).may_think or any("think>" in own.text for own in continuations(want))
+    return "<think>" in (got.text or "") and not thinks
 
 
 def wrong_end(want: Answer, got: Answer, bound: float) -> str:
     """What the server does, if its text is a right one but for its end."""
+    if _is_misfiled(want, got):
+        return ""
     text = text_of(got)
     near = [own for own in continuations(want) if own.reason and own.deficit <= bound]
     if any(text == plain(own.text) for own in near):
@@ -105,6 +115,8 @@ def parting(want: Answer, got: Answer) -> str:
     right, text = text_of(want), text_of(got)
     if theirs.broken:
         return f"after {quoted(text[-_BEFORE:])}, {theirs.broken}"
+    if _is_misfiled(want, got):
+        return f"{quoted(text)} comes as reasoning, and the model does not reason"
     pairs = enumerate(zip(right, text, strict=False))
     at = next((n for n, (one, other) in pairs if one != other), min(len(right), len(text)))
 

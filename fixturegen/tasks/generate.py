@@ -160,7 +160,8 @@ class _Generator(Pipeline):
         first, *others = (Continuation(*key, own) for key, own in least.items())
         count = self._ended(paths[0], prompt)[2]
         detail = Detail(first.reason, size, count, paths[0].logprobs[:count], tuple(others))
-        return detail.answer(first.text)
+        may_think = "think" in str(self._tokenizer.chat_template).lower()
+        return replace(detail, may_think=may_think).answer(first.text)
 
     def __call__(self, item: Item, /) -> Answer:
         assert isinstance(item, Prompt)
@@ -385,6 +386,7 @@ class Generate(Task):
 
     name, takes, noun = "generate", "prompt", "prompt"
     least_bounds: ClassVar = {"float32": 0.01, "float16": TIE, "int8": COARSE_TIE}
+    wide_gap = 1.5  # a gap counts only the first token at which two texts part
 
     def describe(self, model_id: str, folder: ModelFolder, rule: ModelRule) -> Service | None:
         is_decoder = folder.head in ("ForCausalLM", "LMHeadModel")

@@ -57,10 +57,10 @@ SCRIPTS = {
     "script_mixed": (_echo("Ελλάδα, שלום, नमस्ते"), "Greek, Hebrew and Hindi"),
     "script_marks": (_echo('ÉCOLE  naïve <b>"A&B"</b>\tC:\\new'), "capitals, accents and markup"),
 }
-LONG_ANSWER = _echo(
-    'Packing list for the "Northern Star":\n\n'
-    "1. Two wool blankets\n2. A brass compass\n3. Nine tins of soup\n4. A map of the coast\n"
-    "5. Dry socks for everyone\n6. A lantern with spare oil\n\nWe sail at dawn on Monday."
+LONG_ANSWER = chat(
+    "List the four seasons.",
+    "1. Spring\n2. Summer\n3. Autumn\n4. Winter",
+    "List the twelve months.",
 )
 LONG_ANSWER_TOKENS = 72
 _RECORD = (

@@ -96,6 +96,14 @@ def test_a_cache_that_goes_by_the_start_is_not_put_down_to_the_template(tree):
     assert diagnoses(run) == {None} and "another prompt's text" in run.said
 
 
+def test_an_answer_that_comes_as_reasoning_fails(tree):
+    def as_thoughts(events):
+        return [event.replace('"content"', '"reasoning_content"') for event in events]
+
+    with chat_server(events=as_thoughts) as server:
+        assert "comes as reasoning" in fixturegen("replay", tree, server.url, expect=1).said
+
+
 def test_only_one_endless_stream_is_waited_for(tree):
     with chat_server(events=endless) as server:
         run = reported("replay", tree, server.url, "--timeout", 1, expect=1)
