@@ -62,23 +62,24 @@ class LabelTask(Task):
         return Answer(answer_of(scores).numbers, service.labels, top)
 
     def _readings(
-        self, service: Service, want: Answer, bound: float
-    ) -> Iterator[tuple[Array, Array]]:
-        """What a healthy server may call a score, and how far noise moves each."""
-        logits = numbers_of(want)
+        self, service: Service, want: Answer, given: Array, bound: float
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """What a healthy server may call a score, how far noise moves each, and its rounding."""
+        logits, slack = numbers_of(want), rounding_of(given)
         if service.activation != "none":
             scores = activated(service, logits)
-            yield scores, bound * scores * (1 - scores)
-            yield 100 * scores, 100 * bound * scores * (1 - scores)
+            yield scores, bound * scores * (1 - scores), slack
+            in_percent = 100 * rounding_of(given / 100) if (given > 1).any() else slack
+            yield 100 * scores, 100 * bound * scores * (1 - scores), in_percent
         if service.activation == "none" or not want.detail.get("activated"):
-            yield logits, np.full(logits.shape, bound)
+            yield logits, np.full(logits.shape, bound), slack
 
     def gap(self, service: Service, want: Answer, got: Answer, bound: float) -> float:
         places, given = _places(service.labels), numbers_of(got)
         if not places.keys() >= {*got.labels, *filter(None, [got.top])}:
             return np.inf
-        slack, gaps = rounding_of(given), []
-        for scores, noise in self._readings(service, want, bound):
+        gaps = []
+        for scores, noise, slack in self._readings(service, want, given, bound):
             if len(given) == len(scores) and got.labels == service.labels:
                 errors = list(np.abs(given - scores) / (noise + slack))
             else:

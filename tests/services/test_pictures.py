@@ -153,6 +153,24 @@ def test_another_decoder_and_a_few_rounded_scores_pass(project):
 
 
 @pytest.mark.parametrize(
+    ("write", "expect"),
+    [
+        (lambda score: round(100 * score, 1), 0),
+        (lambda score: f"{score:.1%}", 0),
+        (lambda score: f"{score / 2:.1%}", 1),
+    ],
+)
+def test_scores_in_percent_are_judged(project, write, expect):
+    right = classifier(project)
+
+    def classify(files):
+        return [[each | {"score": write(each["score"])} for each in own] for own in right(files)]
+
+    with serving(RAW, classify) as url:
+        judged(project, url, expect)
+
+
+@pytest.mark.parametrize(
     ("content", "fault", "cause"),
     [
         (UPLOAD, {"edit": lambda p: Image.merge("RGB", p.split()[::-1])}, "channels"),

@@ -19,6 +19,7 @@ from fixturegen.core.wording import first_few
 
 _VECTOR = re.compile("embed|vector|dense|feature", re.I)
 _SCORE = re.compile("score|relevan|similar|prob|conf|logit", re.I)
+_WRITTEN = re.compile(r"-?[0-9]+(\.[0-9]+(e-?[0-9]+)?|(\.[0-9]+)? ?%)")
 _LABEL = re.compile("label|class|predict|categor", re.I)
 _PLACE = re.compile("label|class|categor|^(index|idx|indices|id)$", re.I)
 _INDEX = re.compile("(corpus_|document_|doc_)?(index|idx)|corpus_id", re.I)
@@ -211,9 +212,24 @@ def _label_of(known: Mapping[str, str], value: Any) -> str | None:
     return known.get(value) or known.get(_folded(value)) if isinstance(value, str) else None
 
 
+def _with_scores(value: Any, label_of: Any, is_score: bool = False) -> Any:
+    """With a number for each score that is written as text, such as "0.973" or "97.3%"."""
+    if isinstance(value, dict):
+        return {
+            key: _with_scores(part, label_of, bool(_SCORE.search(key) or label_of(key)))
+            for key, part in value.items()
+        }
+    if isinstance(value, list):
+        return [_with_scores(part, label_of, is_score) for part in value]
+    if is_score and isinstance(value, str) and _WRITTEN.fullmatch(value) and not label_of(value):
+        return float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
+    return value
+
+
 def labelled(document: Any, service: Service) -> Answer:
     """For one item."""
     label_of = partial(_label_of, _spellings(service.labels))
+    document = _with_scores(document, label_of)
     nodes = [node for node in _nodes(document) if not _ECHO.fullmatch(node.name)]
     pairs, best_few = _label_scores(nodes, service, label_of)
     single = [node for node in nodes if "*" not in node.place.strip("/*") or not pairs]
@@ -325,7 +341,7 @@ def predicted(document: Any, service: Service) -> Answer:
         is_other = is_aside or _ECHO.fullmatch(node.name) or _folded(node.name) in echoed
         return bool(label_of(node.name)) or not is_other
 
-    nodes = list(filter(is_meant, _nodes(_unwrapped(document))))
+    nodes = list(filter(is_meant, _nodes(_with_scores(_unwrapped(document), label_of))))
     if not service.labels:
         numbers = [node for node in nodes if _is_number(node.value) or _is_numbers(node.value)]
         found = _chosen(numbers, "prediction", re.compile("predict", re.I), _ESTIMATE)
