@@ -13,7 +13,7 @@ from fixturegen.core.wording import counted
 from fixturegen.protocols.base import Headers
 from fixturegen.protocols.expectation import BaseExpectation
 from fixturegen.protocols.services.base import ServiceProtocol, service_case, service_of
-from fixturegen.store.fixtures import Fixture
+from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.tasks import task_of
 from fixturegen.tasks.base import numbers_of
 from fixturegen.transport.base import Reply
@@ -67,11 +67,13 @@ class ServiceExpectation(BaseExpectation):
 
     def excuse(self, reply: Reply) -> str | None:
         # llama.cpp states its limit on a text with the status 500.
-        worded = reply.status == 500 and _OF_LIMIT.search(reply.refusal or "")
+        is_text = self.service.takes not in ("row", "picture")
+        worded = is_text and reply.status == 500 and _OF_LIMIT.search(reply.refusal or "")
         count, noun = len(self.case.sample), self.task.noun
         if any(each.may_refuse for each in self.case.answer) and (worded or is_stated_limit(reply)):
             return f"the server declines such a {noun}: {reply.refusal}"
-        if noun == "row" and is_stated_limit(reply) and _OF_RANGE.search(reply.refusal or ""):
+        is_made_up = noun == "row" and not record_of(self.fixture).provenance
+        if is_made_up and is_stated_limit(reply) and _OF_RANGE.search(reply.refusal or ""):
             return f"the server limits a column's range: {reply.refusal}"
         is_large = count > _SMALL_BATCH or (count > 1 and _OF_LIMIT.search(reply.refusal or ""))
         if is_large and is_stated_limit(reply):

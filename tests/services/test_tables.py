@@ -88,6 +88,16 @@ def test_a_fault_is_named(folder, diagnosis, fault):
         assert diagnoses(judged(folder, url, 1)) - {None} == {diagnosis}
 
 
+def test_a_crash_is_no_refusal(folder):
+    def change(row):
+        if (row["age"] or 0) > 2**15:
+            raise OverflowError("int too large to convert")
+        return row
+
+    with mlflow(change) as url:
+        assert "too large to convert" in judged(folder, url, 1).said
+
+
 def test_columns_are_never_matched_by_position(folder):
     asked, schema = [], record(features={"type": "array", "items": {"type": "number"}})
     with serving_rows("/score", asked.append, schema) as url:
@@ -98,10 +108,12 @@ def test_columns_are_never_matched_by_position(folder):
 def test_a_rule_names_a_matrix_and_data_adds_rows(tmp_path):
     save_regressor(tmp_path / "houses/model.onnx")
     (tmp_path / "sold.csv").write_text("rooms,street,area\n4,Mill Lane,61.3\n2,Quay,140\n")
-    seen, gain = [], [1]
+    seen, gain, most = [], [1], [math.inf]
 
     def answer(body):
         seen.extend(body["houses"])
+        if any(row["area"] > most[0] for row in body["houses"]):
+            raise ValueError(f"area should be less than {most[0]}")
         return {"prices": [round(gain[0] * price(row), -1) for row in body["houses"]], "count": 1}
 
     schema = record(houses={"type": "array", "items": record(rooms="number", area="number")})
@@ -111,7 +123,10 @@ def test_a_rule_names_a_matrix_and_data_adds_rows(tmp_path):
         (tmp_path / "fixturegen.toml").write_text(f'[[model]]\n{rule}data = "sold.csv"\n')
         judged(tmp_path, f"{url}/price", 0, "houses")
         assert {"area": 61.3, "rooms": 4} in seen
-        gain[0] = 1.005
+        most[0] = 120  # a range excuses made-up rows, and none of the user's
+        results = judged(tmp_path, f"{url}/price", 1, "houses").results
+        assert all("sold" in name for name, own in results.items() if own["status"] == "failed")
+        gain[0], most[0] = 1.005, math.inf
         judged(tmp_path, f"{url}/price", 1, "houses")
 
 

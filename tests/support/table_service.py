@@ -96,7 +96,7 @@ def record(**types):
 
 @contextmanager
 def serving_rows(path, answer, schema=None):
-    """`answer` turns a request's JSON into a reply's. Its ValueError is a 422."""
+    """`answer` turns a request's JSON into a reply's. ValueError is 422, and OverflowError 500."""
     body = {"requestBody": {"content": {"application/json": {"schema": schema}}}}
 
     class Handler(BaseHTTPRequestHandler):
@@ -118,6 +118,8 @@ def serving_rows(path, answer, schema=None):
                 self.reply(*((200, answer(json.loads(asked))) if self.path == path else (404, {})))
             except ValueError as error:
                 self.reply(422, {"detail": str(error)})
+            except OverflowError as error:
+                self.reply(500, {"detail": str(error)})
 
         def log_message(self, *_):
             pass
