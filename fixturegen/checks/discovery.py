@@ -142,7 +142,8 @@ class _Search:
                     continue
                 slash = "/" if listed.endswith("/") and not route.endswith("/") else ""
                 model, self._doubt = self._model_for(made.request), None
-                yield Found(OWN, replace(made, path=route + slash, answer=answer, model=model))
+                made = replace(made, path=route + slash, answer=answer, model=model)
+                yield from (Found(OWN, each) for each in _forms_of(made))
         yield from later
 
     def _is_wanted(self, protocol: ServiceProtocol) -> bool:
@@ -247,6 +248,14 @@ class _Search:
         if self._document and self._document.operations:
             remedy += f": it has {first_few(list(self._document.operations), 5)}"
         return NoApi("unknown-api", problem, remedy)
+
+
+def _forms_of(route: Route) -> Iterator[Route]:
+    """No document tells a field for plain base64 from one for a data URL."""
+    yield route
+    if b'"$base64"' in (text := msgspec.json.encode(route.request)):
+        request = msgspec.json.decode(text.replace(b'"$base64"', b'"$data_url"'))
+        yield replace(route, request=request)
 
 
 def _row_example(service: Service) -> str:
