@@ -11,7 +11,9 @@ from tests.support.synthesis_zoo import stored
 
 
 def records_of(folder):
-    return json.loads((folder / "manifest.json").read_bytes())["cases"]
+    """Of the cases that hold tensors."""
+    cases = json.loads((folder / "manifest.json").read_bytes())["cases"]
+    return {case: record for case, record in cases.items() if "case.json" not in record["files"]}
 
 
 def suite_of(folder):
