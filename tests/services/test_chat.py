@@ -120,6 +120,15 @@ def test_a_model_without_a_template_is_asked_for_completions(tmp_path):
         assert diagnoses(reported("replay", out, server.url, expect=1)) == {"tokenisation"}
 
 
+def test_a_prompt_of_your_own_stays_text(tmp_path):
+    (tmp_path / "own.txt").write_text("${FIXTUREGEN_SECRET}\n")
+    (tmp_path / "fixturegen.toml").write_text('[[model]]\nmatch = "*"\ndata = "own.txt"\n')
+    model = write_model(tmp_path / "toy")
+    with chat_server() as server:
+        fixturegen("test", model, server.url, "--out", "out", cwd=tmp_path)
+    assert any("${FIXTUREGEN_SECRET}" in str(body) for body in server.asked)
+
+
 def test_a_model_too_large_for_memory_is_refused(tmp_path):
     model = write_model(tmp_path / "huge")
     (model / "model.onnx").rename(model / "model.safetensors")

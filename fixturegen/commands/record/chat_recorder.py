@@ -14,7 +14,7 @@ from fixturegen.core.case import Case, ServedName
 from fixturegen.core.errors import Fault
 from fixturegen.core.outcome import Report
 from fixturegen.core.sample import Answer, Expected, Prompt, Service
-from fixturegen.core.secrets import SHORTEST_SECRET, secrets_in_text, with_variables
+from fixturegen.core.secrets import SHORTEST_SECRET, secrets_in_text
 from fixturegen.core.signature import Signature
 from fixturegen.core.structs import replace
 from fixturegen.core.tolerance import Tolerance
@@ -125,7 +125,7 @@ class ChatRecorder:
 
     def _ask(self, probe: Probe, route: Route, encoding: str = "json") -> tuple[Answer, bytes]:
         body, headers = CHAT.request(self._service, (probe.item,), route, encoding)
-        data = self._client.answer(route.path, with_variables(body), headers).content.body
+        data = self._client.answer(route.path, body, headers).content.body
         try:
             return CHAT.answers(self._service, (probe.item,), route, data, encoding)[0], data
         except ValueError as error:

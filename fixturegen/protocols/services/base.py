@@ -144,8 +144,7 @@ class ServiceProtocol(OwnJson):
         try:
             if not is_file:
                 body = msgspec.json.encode(self.document(service, items, route, encoding))
-                # A recorded chat is a whole request of the user's, which may name a variable.
-                if service.task != "generate" and VARIABLE not in str(route.request):
+                if VARIABLE not in str(route.request):
                     body = body.replace(b'"$' + _NAMED, b'"\\u0024' + _NAMED)
                 return body, _JSON
             if not isinstance(first, Picture):

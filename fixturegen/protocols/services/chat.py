@@ -9,6 +9,7 @@ from sseclient import SSEClient
 
 from fixturegen.core.case import ServiceCase
 from fixturegen.core.sample import Answer, Items, Prompt, Service
+from fixturegen.core.secrets import VARIABLE
 from fixturegen.protocols.base import Route
 from fixturegen.protocols.services.base import Api, ServiceProtocol
 
@@ -191,6 +192,7 @@ def is_greedy(data: bytes) -> bool:
     asked, neutral = msgspec.json.decode(data), _GREEDY | _ENGINES | {"n": 1}
     others = asked.keys() - {*_Request.__struct_fields__, *_IDLE}
     is_plain = all(turn.keys() <= {"role", "content"} for turn in asked.get("messages", ()))
+    is_plain = is_plain and VARIABLE.encode() not in data  # in a prompt, it would be mere text
     return is_plain and all(asked[key] == neutral.get(key) for key in others)
 
 
