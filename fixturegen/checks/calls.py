@@ -14,7 +14,7 @@ from fixturegen.core.tolerance import Mismatch, Precision
 from fixturegen.protocols import protocol_named
 from fixturegen.protocols.encoded import response_bytes
 from fixturegen.protocols.expectation import BaseExpectation
-from fixturegen.protocols.services.base import ServiceProtocol
+from fixturegen.protocols.services.base import ServiceProtocol, is_service
 from fixturegen.store.fixtures import Fixture
 from fixturegen.tasks.expectation import ServiceExpectation
 from fixturegen.transport.base import Reply, garbled, reply_limit
@@ -154,6 +154,9 @@ class Call:
             mismatches = expected.mismatches(reply.body, encoding, reply.headers)
         except ValueError as error:
             fault = garbled(self.client.address.quoted(error))
+            if is_service(self.fixture):  # its API has been found, so the URL is right
+                said = self.client.address.quoted(reply.body[:200].decode(errors="replace"))
+                fault = Fault(fault.code, f"{fault.problem}: {said}", "See the server's log")
             if any(f'"{name}"' in str(error) for name in expected.names):
                 raise fault from error
             raise web_page_fault(reply) or Blocked(*fault.args) from error

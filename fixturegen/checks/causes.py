@@ -14,6 +14,7 @@ from fixturegen.tasks.expectation import Observation, ServiceExpectation
 
 _NEAR = 1.5
 """Bounds from a rival's answer, within which a reply counts as that rival's."""
+_EXACT = 0.02
 _CONVINCING = 0.7
 _PRECISION_BOUNDS = 12
 _SUSPECTED = {
@@ -125,7 +126,24 @@ class _Evidence:
             shown = sum(not seen.is_right and not self._is_rivals(seen, "") for seen in fitting)
             if mistake.diagnosis and shown and len(fitting) >= _CONVINCING * len(tried):
                 hits[name] = shown
-        return [name for name, _ in hits.most_common()]
+        return self._closest_first([name for name, _ in hits.most_common()])
+
+    def _closest_first(self, names: list[str]) -> list[str]:
+        """Within a wide bound several fit, and the one that was tried most is not the likeliest."""
+        gaps = {
+            name: {
+                at: self.task.likeness(self.service, answer, seen.got, self.bound)
+                for at, seen in enumerate(self.wrong)
+                if (answer := seen.expected.rivals.get(name))
+            }
+            for name in names
+        }
+
+        def is_closer(one: dict[int, float], other: dict[int, float]) -> bool:
+            shared = one.keys() & other.keys()
+            return sum(2 * one[at] + _EXACT for at in shared) < sum(other[at] for at in shared)
+
+        return sorted(names, key=lambda n: sum(is_closer(own, gaps[n]) for own in gaps.values()))
 
     def _of_item(self, seen: Observation) -> Mistake | None:
         rivals = seen.expected.rivals
@@ -137,7 +155,9 @@ class _Evidence:
             if is_only_coarse(self.wrong, self.service.bounds["int8"]):
                 return _PRECISION
             return cause_of_text(seen, self.alone, self.bound, known)
-        if own := self.task.mistake(self.service, seen.expected.right, seen.got, self.bound):
+        own = self.task.mistake(self.service, seen.expected.right, seen.got, self.bound)
+        # Another activation would spoil most answers. A few may fit it by chance.
+        if own and (own.diagnosis != "activation" or 2 * len(self.wrong) > len(self.alone)):
             return own
         if not self._plain_passes:
             # What spoils every item spoils those too that it was not tried on.

@@ -17,11 +17,14 @@ from fixturegen.store.fixtures import Fixture, record_of
 from fixturegen.tasks import task_of
 from fixturegen.tasks.base import numbers_of
 from fixturegen.transport.base import Reply
-from fixturegen.transport.refusals import is_stated_limit
+from fixturegen.transport.refusals import is_about_size, is_stated_limit
 
-_SMALL_BATCH = 4
-"""A server that takes batches at all must take this many, unless it says that it has a limit."""
+_SMALL_BATCH, _LARGE_BATCH = 4, 16
+"""The smaller a batch that a server declines, the more plainly it must say that it has a limit."""
 _OF_LIMIT = re.compile("too (large|long|many)|exceed|maximum|at most|limit", re.I)
+_OF_SIZE = re.compile(
+    rf"{_OF_LIMIT.pattern}|\b(batch|context|tokens|length|longer|max|up to|more|only|per\b)", re.I
+)
 _OF_RANGE = re.compile("(greater|less)[ _]than|must be (between|positive)|out of range", re.I)
 
 
@@ -66,18 +69,21 @@ class ServiceExpectation(BaseExpectation):
         return tuple(self._notes)
 
     def excuse(self, reply: Reply) -> str | None:
-        # llama.cpp states its limit on a text with the status 500.
-        is_text = self.service.takes not in ("row", "picture")
-        worded = is_text and reply.status == 500 and _OF_LIMIT.search(reply.refusal or "")
+        said, is_clear = reply.refusal or "", is_stated_limit(reply)
         count, noun = len(self.case.sample), self.task.noun
-        if any(each.may_refuse for each in self.case.answer) and (worded or is_stated_limit(reply)):
-            return f"the server declines such a {noun}: {reply.refusal}"
+        # Many a handler turns every exception into a 400, so what the model takes needs a reason.
+        is_reasoned = is_about_size(reply) or (is_clear and _OF_SIZE.search(said))
+        # llama.cpp states its limit on a text with the status 500.
+        worded = noun not in ("row", "picture") and reply.status == 500 and _OF_LIMIT.search(said)
+        is_fair = worded or (is_reasoned if self.service.task == "generate" else is_clear)
+        if is_fair and any(each.may_refuse for each in self.case.answer):
+            return f"the server declines such a {noun}: {said}"
         is_made_up = noun == "row" and not record_of(self.fixture).provenance
-        if is_made_up and is_stated_limit(reply) and _OF_RANGE.search(reply.refusal or ""):
-            return f"the server limits a column's range: {reply.refusal}"
-        is_large = count > _SMALL_BATCH or (count > 1 and _OF_LIMIT.search(reply.refusal or ""))
-        if is_large and is_stated_limit(reply):
-            return f"the server declines {counted(count, noun)} at once: {reply.refusal}"
+        if is_made_up and is_clear and _OF_RANGE.search(said):
+            return f"the server limits a column's range: {said}"
+        is_stated = is_reasoned if count > _SMALL_BATCH else count > 1 and _OF_LIMIT.search(said)
+        if is_clear and (is_stated or count > _LARGE_BATCH):
+            return f"the server declines {counted(count, noun)} at once: {said}"
         return None
 
     def mismatches(self, data: bytes, encoding: str, headers: Headers) -> tuple[Mismatch, ...]:

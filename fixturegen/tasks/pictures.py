@@ -11,7 +11,7 @@ import numpy as np
 from fixturegen.config.rules import InputRule, ModelRule, toml_key
 from fixturegen.core.errors import Fault, Unsupported
 from fixturegen.core.lazy import lazy
-from fixturegen.core.sample import Answer, Diagnosis, Item, Mistake, Oracle, Picture, Service
+from fixturegen.core.sample import Answer, Diagnosis, Item, Oracle, Picture, Service
 from fixturegen.core.signature import Port
 from fixturegen.core.structs import replace
 from fixturegen.data import picture as by_rule
@@ -23,7 +23,7 @@ from fixturegen.data.locate import case_names
 from fixturegen.model.graph import Graph, load_graph
 from fixturegen.model.network import OnnxNetwork, cannot_run, load_network
 from fixturegen.tasks import picture_samples as samples
-from fixturegen.tasks.base import Batch, Pipeline, Probe, Rival, answer_of, numbers_of, rule_to_fill
+from fixturegen.tasks.base import Batch, Pipeline, Probe, Rival, answer_of, rule_to_fill
 from fixturegen.tasks.classify import activation_of
 from fixturegen.tasks.picture_samples import Size
 from fixturegen.tasks.scores import LabelTask, activated, label_rivals
@@ -385,6 +385,7 @@ class ClassifyPictures(LabelTask):
 
     name, takes, noun, data_file = "classify", "picture", "picture", "photo.jpg"
     plain_share: ClassVar = 1.0
+    telling_scores: ClassVar = 3
 
     def describe(self, model_id: str, folder: ModelFolder, rule: ModelRule) -> Service | None:
         is_stated = folder.head.startswith(_HEAD)
@@ -411,21 +412,6 @@ class ClassifyPictures(LabelTask):
 
     def gap(self, service: Service, want: Answer, got: Answer, bound: float) -> float:
         return super().gap(service, want, got, bound + want.detail.get("noise", 0))
-
-    def mistake(self, service: Service, want: Answer, got: Answer, bound: float) -> Mistake | None:
-        passes = self.gap(service, want, got, bound) <= 1
-        if passes and not got.numbers:
-            return Mistake(None, "the reply has no number for a score, so only its label is judged")
-        if passes or not got.numbers:
-            return None
-        for other in ("softmax", "sigmoid"):
-            if self.gap(replace(service, activation=other), want, got, bound) <= 1:
-                asks = f"The model asks for {service.activation}, as a rule's `activation` can say"
-                return Mistake("activation", f"The server applies a {other}. {asks}")
-        # One score, or a few that are rounded away, may be right by chance.
-        if len(set(numbers_of(got))) < min(3, len(service.labels)):
-            return None
-        return super().mistake(service, want, got, bound)
 
     def shown(self, item: Item) -> str:
         assert isinstance(item, Picture)

@@ -34,7 +34,7 @@ from fixturegen.tasks.base import (
     rule_to_fill,
 )
 from fixturegen.tasks.row_samples import Cells, Field, middle_row, random_row
-from fixturegen.tasks.scores import activated, rounding_of, sigmoid
+from fixturegen.tasks.scores import LABEL_ONLY, MISLABELLED, activated, rounding_of, sigmoid
 from fixturegen.tensors.arrays import Array, dtype_of, to_array
 from fixturegen.zoo.pretrained import CONFIG, ModelFolder
 
@@ -44,9 +44,11 @@ _POOL, _PLAIN, _LEAVES, _CATEGORIES, _FIELDS = 192, 10, 24, 24, 32
 _OWN_ALONE, _OWN_ROWS, _OWN_BATCH = 50, 2000, 32
 _SHOWN_CHARACTERS = 160
 _POSITIVE = re.compile(r"1(\.0)?|true|yes|y|pos(itive)?", re.I)
-_MISLABELLED = "The server gives the right scores under the wrong labels"
+_RENAMED = "the server has names of its own for the classes, so only scores are compared"
+_EITHER = "the reply does not say which class its score is of, so that of either passes"
 _TO_WHOLE: dict[str, Callable[[float], int]] = {"cuts": math.trunc, "rounds": round}
 _T = TypeVar("_T")
+_Edit = Callable[[Cells], Cells]
 
 
 class _Layout:
@@ -114,20 +116,19 @@ class _Slip:
     name: str
     diagnosis: Diagnosis
     does: str
-    edit: Callable[[Cells], Cells]
+    edit: _Edit
     on: Callable[[Probe], bool] = lambda probe: True
 
 
-_Edit = Callable[[Cells], Cells]
 _Trial = tuple[str, str, Diagnosis | None, _Edit, _Edit | None]
 """A name, words, a suspect, a change to a row, and what a server may then do to that."""
 
 
-def _changing(field: Field, change: Callable[[Any], Any]) -> Callable[[Cells], Cells]:
+def _changing(field: Field, change: Callable[[Any], Any]) -> _Edit:
     return lambda row: row if row[field.name] is None else _put(row, field, change(row[field.name]))
 
 
-def _replacing(field: Field, old: Any, new: Any) -> Callable[[Cells], Cells]:
+def _replacing(field: Field, old: Any, new: Any) -> _Edit:
     return lambda row: _put(row, field, new) if row[field.name] == old else row
 
 
@@ -295,7 +296,7 @@ class _Predictor(Pipeline):
                         yield Probe(name, Row(row), said, suspects, may_refuse=is_odd)
 
     def _trials(self, field: Field) -> Iterator[_Trial]:
-        def setting(value: Any) -> Callable[[Cells], Cells]:
+        def setting(value: Any) -> _Edit:
             return partial(_put, field=field, value=value)
 
         takes_gaps = field.place in self._known.take_gaps and field.element.kind == "float"
@@ -386,7 +387,7 @@ class _Predictor(Pipeline):
                 yield _Slip(name, "columns", does, partial(_swapped, one, other), _is_usual)
 
     def rivals(self) -> Sequence[Rival]:
-        def edited(edit: Callable[[Cells], Cells], item: Item) -> Answer:
+        def edited(edit: _Edit, item: Item) -> Answer:
             try:
                 return self(Row(edit(_cells(item))))
             except Unsupported:  # such a server would fail on it, which needs no rival
@@ -411,7 +412,7 @@ class _Predictor(Pipeline):
         late: dict[str, tuple[Diagnosis, str, Callable[[Array], Array]]] = {}
         if count := len(self._service.labels):
             for by in (1, -1)[: count - 1]:
-                late[f"labels_{by}"] = "labels", _MISLABELLED, partial(np.roll, shift=by)
+                late[f"labels_{by}"] = "labels", MISLABELLED, partial(np.roll, shift=by)
         if count and not self(Row(self._pool[0])).detail:
             twice = "The server applies a {} to what are probabilities already"
             softmax = partial(activated, replace(self._service, activation="softmax"))
@@ -434,10 +435,8 @@ class _Predictor(Pipeline):
         for name in usual:
             by_top.setdefault(self(probes[name].item).top, []).append(name)
         usual.sort(key=lambda name: by_top[self(probes[name].item).top].index(name))
-        # As many rows as labels would leave open which axis of a reply is which.
-        few = usual[: 3 if len(self._service.labels) == 4 else 4]
         found = [
-            Batch(f"{_PREFIX}batch", few, "a few rows", grows=True),
+            Batch(f"{_PREFIX}batch", usual[:4], "a few rows", grows=True),
             Batch(f"{_PREFIX}batch_mixed", usual[::-1][:13], "rows of all kinds"),
             Batch(f"{_PREFIX}batch_repeated", usual[:2] + usual[:1], "a row twice"),
         ]
@@ -445,7 +444,12 @@ class _Predictor(Pipeline):
         for probe in _spread([probe for probe in odd if not probe.provenance], 8):
             members = [*usual[:1], probe.name, *usual[1:2]]
             found.append(Batch(f"{probe.name}_batch", members, f"{probe.holds}, beside usual rows"))
-        return [batch for batch in (*found, *self._batches) if batch.probes]
+        # As many rows as labels would leave open which axis of a reply is which.
+        return [
+            replace(b, probes=[*b.probes, *b.probes[: len(b.probes) == len(self._service.labels)]])
+            for b in (*found, *self._batches)
+            if b.probes
+        ]
 
 
 def _has(field: Field, value: Any, probe: Probe) -> bool:
@@ -566,8 +570,12 @@ class Predict(Task):
 
     def mistake(self, service: Service, want: Answer, got: Answer, bound: float) -> Mistake | None:
         if self.gap(service, want, got, bound) <= 1:
-            said = "the server has names of its own for the classes, so only scores are compared"
-            return Mistake(None, said) if got.detail.get("renamed") else None
+            unjudged = {
+                LABEL_ONLY: not got.numbers,
+                _RENAMED: got.detail.get("renamed"),
+                _EITHER: len({*got.detail.get("of", ())} - {""}) > 1,
+            }
+            return next((Mistake(None, said) for said, holds in unjudged.items() if holds), None)
         if got.numbers and self.likeness(service, want, got, bound) <= 1:
             return Mistake("labels", "The server gives the right scores, and the wrong label")
         return None
@@ -580,7 +588,7 @@ class Predict(Task):
             numbers = ", ".join(f"{name} {number:.6g}".strip() for name, number in pairs[:4])
             return f"{answer.top} ({numbers})" if answer.top and numbers else answer.top or numbers
 
-        return f"{listed(got)}, for {listed(self.served(service, want))}"
+        return f"server: {listed(got)}; model: {listed(self.served(service, want))}"
 
     def shown(self, item: Item) -> str:
         text = _spelt(_cells(item))
@@ -595,12 +603,8 @@ def _readings(service: Service, want: Answer, got: Answer) -> list[list[int]]:
         return [list(range(numbers_of(want).size))]
     if got.labels != ("",):
         return [[labels.index(label) for label in got.labels]]
-    # A lone score is the positive class's or, beside a label, that label's.
-    if len(labels) == 2 and service.positive is None:
-        return [[0], [1]]
-    is_tops = got.detail.get("beside_label") or len(labels) > 2
-    tops = [labels.index(got.top) if got.top else int(numbers_of(want).argmax())] * bool(is_tops)
-    return [[at] for at in (*tops, service.positive) if at is not None]
+    top = got.top or labels[int(numbers_of(want).argmax())]
+    return [[labels.index(label or top)] for label in got.detail["of"]]
 
 
 def columns_rule(model_id: str, folder: ModelFolder) -> str | None:

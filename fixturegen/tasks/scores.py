@@ -15,6 +15,8 @@ _HALF_STEP = 5e-4
 """Of a float16, as a share of the value."""
 _LEAST_SCORE = 5e-5
 _SHOWN = 3
+MISLABELLED = "The server gives the right scores under the wrong labels"
+LABEL_ONLY = "the reply has no number for a score, so only its label is judged"
 
 
 def sigmoid(logits: Array) -> Array:
@@ -51,6 +53,8 @@ class LabelTask(Task):
     """A pipeline answers with a number for each label, before the service's activation."""
 
     least_bounds: ClassVar = {"float32": 4e-3, "float16": 0.04, "int8": 1.0}
+    telling_scores: ClassVar = 1
+    """Fewer, or as many that are rounded away, may be the right ones by chance."""
 
     def distance(self, one: Answer, other: Answer) -> float:
         shifts = numbers_of(one) - numbers_of(other)
@@ -92,18 +96,24 @@ class LabelTask(Task):
 
     def mistake(self, service: Service, want: Answer, got: Answer, bound: float) -> Mistake | None:
         scores, given = activated(service, numbers_of(want)), numbers_of(got)
-        if not given.size or self.gap(service, want, got, bound) <= 1:
-            return None
-        if not got.best_few and given.size < scores.size:
+        passes = self.gap(service, want, got, bound) <= 1
+        if passes or not given.size:
+            return Mistake(None, LABEL_ONLY) if passes and not given.size else None
+        for other in ("softmax", "sigmoid"):
+            if self.gap(replace(service, activation=other), want, got, bound) <= 1:
+                asks = f"The model asks for {service.activation}, as a rule's `activation` can say"
+                return Mistake("activation", f"The server applies a {other}. {asks}")
+        is_whole = got.best_few or given.size >= scores.size
+        if not is_whole or len(set(given)) < min(self.telling_scores, scores.size):
             return None
         best, given = np.sort(scores)[::-1][: given.size], np.sort(given)[::-1]
         noise = bound * (best * (1 - best) if service.activation != "none" else 1)
         if best.shape == given.shape and (np.abs(best - given) <= noise + rounding_of(given)).all():
-            return Mistake("labels", "The server gives the right scores under the wrong labels")
+            return Mistake("labels", MISLABELLED)
         return None
 
     def evidence(self, service: Service, want: Answer, got: Answer) -> str:
-        return f"{_listed(got)}, for {_listed(self.served(service, want))}"
+        return f"server: {_listed(got)}; model: {_listed(self.served(service, want))}"
 
 
 def _outranked(service: Service, logits: Array, got: Answer, bound: float) -> float:

@@ -170,6 +170,16 @@ def test_scores_in_percent_are_judged(project, write, expect):
         judged(project, url, expect)
 
 
+@pytest.mark.parametrize(("picked", "expect"), [(0, 0), (-1, 1)])
+def test_a_prediction_beside_the_best_labels_is_judged(project, picked, expect):
+    def classify(files):
+        best = classifier(project)(files)
+        return [{"prediction": own[picked]["label"], "best": own} for own in best]
+
+    with serving(RAW, classify) as url:
+        judged(project, url, expect)
+
+
 @pytest.mark.parametrize(
     ("content", "fault", "cause"),
     [

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 
 import pytest
 
@@ -86,6 +87,45 @@ def softmax(chance):
 def test_a_fault_is_named(folder, diagnosis, fault):
     with mlflow(**fault) as url:
         assert diagnoses(judged(folder, url, 1)) - {None} == {diagnosis}
+
+
+def labelled(p, **fields):
+    return {"prediction": int(p > 0.5), **fields}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda p, wrong: labelled(p, risk=1 - p if wrong else p),
+        lambda p, wrong: labelled(p, p_0=p if wrong else 1 - p, p_1=p),
+        lambda p, wrong: labelled(p, fraud_probability=max(p, 1 - p) if wrong else p),
+        lambda p, wrong: labelled(p, probability=None if wrong else p),
+        lambda p, wrong: labelled(p, scores={"sound": 1 - p, "fraud": p + wrong / 10}),
+        lambda p, wrong: {"is_fraud": "Yes" if (p > 0.5) != wrong else "No", "probability": p},
+    ],
+)
+def test_no_part_of_an_answer_goes_unjudged(folder, reply):
+    for wrong in (False, True):
+        with mlflow(reply=partial(reply, wrong=wrong)) as url:
+            judged(folder, url, int(wrong))
+
+
+def test_a_lone_label_passes_with_a_note(folder):
+    with mlflow(reply=lambda p: labelled(p, sum_at_risk=120.5)) as url:
+        assert "only its label is judged" in judged(folder, url, 0).said
+
+
+@pytest.mark.parametrize(
+    ("said", "code"), [("only 8 rows per request", 0), ("cannot broadcast", 1)]
+)
+def test_a_small_batch_is_declined_only_for_its_size(folder, said, code):
+    def order(rows):
+        if len(rows) > 8:
+            raise ValueError(said)
+        return rows
+
+    with mlflow(order=order) as url:
+        assert said in judged(folder, url, code).said
 
 
 def test_a_crash_is_no_refusal(folder):

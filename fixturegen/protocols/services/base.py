@@ -29,6 +29,8 @@ from fixturegen.protocols.base import Encoded, Piece, Query, Route, Target, read
 from fixturegen.protocols.json import OwnJson
 from fixturegen.protocols.json.documents import parse
 from fixturegen.protocols.services import replies, templates
+from fixturegen.protocols.services.labels import labelled
+from fixturegen.protocols.services.predictions import predicted
 from fixturegen.store.fixtures import Fixture, manifest_of, record_of
 from fixturegen.tensors.arrays import from_array
 
@@ -171,7 +173,7 @@ class ServiceProtocol(OwnJson):
             return replies.vectors(document)
         if service.task == "rerank":
             return replies.scores(document, items, bool(api and api.best_first))
-        read = replies.predicted if service.task == "predict" else replies.labelled
+        read = predicted if service.task == "predict" else labelled
         return [read(part, service) for part in replies.per_item(document, len(items))]
 
     def items(self, service: Service, data: bytes, path: str) -> Items:
