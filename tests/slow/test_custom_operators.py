@@ -45,4 +45,4 @@ def test_a_library_makes_its_operators_run(tmp_path):
 
     assert "library-not-allowed" in fixturegen("serve", out, "--zoo", zoo, expect=2).stderr
     with serving(out, "--zoo", zoo, "--allow-library") as server:
-        assert reported("replay", out, server.http).counts == {"passed": 2}
+        assert reported("replay", out, server.http).counts == {"passed": 3}  # one is under load

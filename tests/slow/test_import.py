@@ -63,7 +63,10 @@ def imported(trained, dest):
 
 def cross_check(dest, engine):
     out = dest.parent.with_name("checked")
-    run = build(dest.parent, out, "--strict", "--cross-check", engine, python=engines_python())
+    run = build(dest.parent, out, "--cross-check", engine, python=engines_python())
+    # A detector whose scores tie rightly gets this warning.
+    warnings = (text for result in run.results.values() for text in result["warnings"])
+    assert all("changes its shape near float16" in text for text in warnings), run.said
     verdicts = [result["cross_check"][engine]["status"] for result in run.results.values()]
     assert verdicts == ["agrees", "agrees"]
 

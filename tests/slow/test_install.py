@@ -1,6 +1,7 @@
 """The product as users install it."""
 
 import os
+import shlex
 import shutil
 import sys
 
@@ -23,7 +24,7 @@ def test_make_fixtures_in_a_fresh_clone_leaves_it_clean(clone):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_core_install_builds_outside_the_checkout(clone, tmp_path, source):
+def test_an_install_builds_and_tests_outside_the_checkout(clone, tmp_path, source):
     requirement = f"onnx-fixturegen @ git+{ROOT.as_uri()}"
     if source == "wheel":
         uv("build", "--python", sys.executable, "--out-dir", tmp_path, clone)
@@ -32,9 +33,15 @@ def test_the_core_install_builds_outside_the_checkout(clone, tmp_path, source):
     uv("pip", "install", "--python", tmp_path / "env", requirement)
     shutil.copytree(ROOT / "sample_zoo/opset17/box_detector", tmp_path / "zoo")
     command = tmp_path / "env/bin/fixturegen"
-    assert "1 built" in call(command, "build", "zoo", "out", cwd=tmp_path)
+    call(command, "build", "zoo", "out", cwd=tmp_path)
+    assert (tmp_path / "out/zoo/test_data_set_0/request.pb").exists()
     call(command, "export", "protos", "protos", cwd=tmp_path)
     assert (tmp_path / "protos/predict.proto").exists()
+    uv("pip", "install", "--python", tmp_path / "env", "transformers")  # which brings no torch
+    service = [sys.executable, ROOT / "examples/service.py", ROOT / "examples/embedder"]
+    launch = f"{shlex.join(map(str, service))} {{http_port}} --mean-pooling"
+    words = "test", service[2], "http://127.0.0.1", "--out", "vectors", "--launch", launch
+    assert " passed" in call(command, *words, cwd=tmp_path)
 
 
 OURS = (

@@ -82,9 +82,10 @@ def test_the_corpus_replays(tmp_path):
     built = build(corpus(), tmp_path, expect=None).counts["built"]
     assert built > 1700
     with serving(tmp_path) as running:
-        run = reported("replay", tmp_path, running.http, "--format", "ort")
+        alone = "--concurrency", 1  # how many models the round under load reaches depends on time
+        run = reported("replay", tmp_path, running.http, "--format", "ort", *alone)
         assert run.counts == {"passed": 2 * built}
-        assert reported("replay", tmp_path, running.grpc).counts == {"passed": built}
+        assert reported("replay", tmp_path, running.grpc, *alone).counts == {"passed": built}
         # Many of these models take the same tensors, and Predict itself names no model.
         with grpc.insecure_channel(running.grpc.removeprefix("grpc://")) as channel:
             for name, sent, request, response in stored(tmp_path):
