@@ -100,9 +100,8 @@ class _Search:
         path, answer = (rule.path, rule.answer) if rule else (None, None)
         if rule and (rule.request or rule.upload) and self._has_own_routes:
             request = rule.request and msgspec.json.decode(rule.request)
-            yield Found(
-                OWN, Route(path or "", request, rule.upload, answer, self._model_for(request))
-            )
+            model, send_as = self._model_for(request), rule.send_as or "json"
+            yield Found(OWN, Route(path or "", request, rule.upload, answer, model, send_as))
             return
         apis, given = apis_for(self._service), self._prefix + (path or "")
         exact = [(protocol, api) for protocol, api in apis if given.endswith(api.paths)]
@@ -158,8 +157,8 @@ class _Search:
         return False
 
     def _try(self, found: Found) -> Reply | None:
-        body, headers = found.protocol.request(self._service, self._example, found.route)
-        return self._client.try_route(found.route.path, with_variables(body), headers)
+        path, body, headers = found.protocol.request(self._service, self._example, found.route)
+        return self._client.try_route(path, with_variables(body), headers)
 
     def _unreadable(self, found: Found, reply: Reply) -> str | None:
         try:
@@ -192,10 +191,10 @@ class _Search:
     def _described(self, path: str) -> str | None:
         """Its name in the OpenAPI document, which knows nothing of a proxy's prefix."""
         listed = self._document.operations if self._document and self._has_own_routes else ()
-        fitting = [
-            own for own in listed if own.rstrip("/") and path.rstrip("/").endswith(own.rstrip("/"))
-        ]
-        return max(fitting, key=len, default=None)
+        fitting = [own for own in listed if _ends_as(path, own)]
+        return max(
+            fitting, key=lambda own: (own.rstrip("/").count("/"), "{" not in own), default=None
+        )
 
     def _model_for(self, request: Any) -> str:
         return self._model if "$model" in str(request) else self._name
@@ -248,6 +247,13 @@ class _Search:
         if self._document and self._document.operations:
             remedy += f": it has {first_few(list(self._document.operations), 5)}"
         return NoApi("unknown-api", problem, remedy)
+
+
+def _ends_as(path: str, listed: str) -> bool:
+    """A parameter such as {name} stands for any segment, but not for the whole."""
+    parts = re.split(r"\{[^/}]*\}", listed.rstrip("/"))
+    pattern = "[^/]+".join(map(re.escape, parts)) + "/*$"
+    return bool("".join(parts).strip("/") and re.search(pattern, path))
 
 
 def _forms_of(route: Route) -> Iterator[Route]:

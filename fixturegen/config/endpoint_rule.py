@@ -13,6 +13,7 @@ PLACEHOLDERS = ("$inputs", "$rows", "$texts")
 ONE_INPUT = "$inputs."
 OF_ITEMS = ("$text", "$query", "$document", "$documents", "$row", "$base64", "$data_url", "$file")
 """With `$texts` and `$rows`, those of a service."""
+SendAs = Literal["json", "form", "query"]
 _POINTER = r"(/([^/~]|~[01])*)*"
 _PATH = r"/[A-Za-z0-9._~!$&'()*+,;=:@%/?-]*"
 
@@ -26,6 +27,7 @@ class EndpointRule(Rule, frozen=True):
     ignore: list[str] = []  # noqa: RUF012 (msgspec copies it)
     upload: str | Annotated[list[str], msgspec.Meta(min_length=1, max_length=1)] | None = None
     answer: str | dict[str, str] | None = None
+    send_as: SendAs | None = None
 
     def __post_init__(self) -> None:
         if all(getattr(self, key) in (None, []) for key in self.__struct_fields__[1:]):
@@ -49,6 +51,8 @@ class EndpointRule(Rule, frozen=True):
             raise ValueError('`ignore` holds "", the whole reply, so nothing would be compared')
         if self.request is not None:
             _require_template(self.request, bool(self.upload))
+        if self.send_as and not (self.request or "").lstrip().startswith("{"):
+            raise ValueError("`send_as` needs a `request` that is an object")
 
 
 def is_placeholder(text: str) -> bool:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from fixturegen.config.endpoint_rule import EndpointRule
+from fixturegen.config.endpoint_rule import EndpointRule, SendAs
 from fixturegen.config.lookup import Config
 from fixturegen.core.case import Case, Exchange, ServedName, TensorCase
 from fixturegen.core.errors import Fault, Unsupported
@@ -44,6 +44,7 @@ class Route(Struct, frozen=True):
     """A form's field for the file. In a list, it takes several."""
     answer: str | dict[str, str] | None = None
     model: str = ""
+    send_as: SendAs = "json"
 
 
 class Target(Struct, frozen=True):

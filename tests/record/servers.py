@@ -14,6 +14,7 @@ class Call:
     headers: dict
     body: object
     """None unless it is sent as JSON."""
+    data: bytes = b""
     at: float = field(default_factory=monotonic)
 
 
@@ -35,7 +36,7 @@ def json_server(answer):
         def do_POST(self):
             data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             sent = json.loads(data) if "json" in self.headers.get("Content-Type", "") else None
-            state.calls.append(call := Call(self.path, self.headers, sent))
+            state.calls.append(call := Call(self.path, self.headers, sent, data))
             reply = state.answer(call)
             status, reply = reply if isinstance(reply, tuple) else (200, reply)
             body = reply if isinstance(reply, bytes) else json.dumps(reply).encode()

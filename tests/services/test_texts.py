@@ -4,6 +4,8 @@ import base64
 import json
 import re
 import shutil
+from functools import partial
+from urllib.parse import parse_qs
 
 import numpy as np
 import onnxruntime
@@ -101,6 +103,33 @@ def test_a_route_whose_fields_have_defaults_is_asked_as_its_document_says(out):
     for flags in ((), ("--format", "own")):
         run = judged(out, answer, "", *flags)
         assert {result["format"] for result in run.results.values()} == {"own"}
+
+
+@pytest.mark.parametrize("send_as", ["query", "form"])
+def test_a_text_may_go_in_the_url_or_in_a_form(out, tmp_path, send_as):
+    field = {"name": "text", "in": "query", "required": True, "schema": {"type": "string"}}
+    form = {"schema": {"properties": {"text": field["schema"]}, "required": ["text"]}}
+    body = {"requestBody": {"content": {"application/x-www-form-urlencoded": form}}}
+    paths = {
+        "/models/{name}/run": {"post": {"parameters": [field]} if send_as == "query" else body}
+    }
+
+    def answer(call, paths=paths, **steps):
+        path, _, query = call.path.partition("?")
+        if path == "/openapi.json" and paths:
+            return {"paths": paths}
+        if path != "/models/mini/run":
+            return ABSENT
+        fields = parse_qs(query if send_as == "query" else call.data.decode())
+        return vectors(fields["text"], **steps) if fields else (422, {"detail": "no text"})
+
+    assert judged(out, answer, "/models/mini/run").counts["passed"] > 30
+    rule = f"""request = '{{"text": "$text"}}'\nsend_as = "{send_as}"\n"""
+    (config := tmp_path / "rules.toml").write_text(f'[[endpoint]]\nmatch = "*"\n{rule}')
+    with json_server(partial(answer, paths=None, pool=np.max)) as server:
+        url = f"{server.url}/models/mini/run"
+        said = reported("replay", out, url, "--config", config, expect=1).stdout
+    assert "[pooling]" in said and "text=the+soup+was" in said
 
 
 def test_a_classifier_at_the_root_and_at_predict_is_asked_as_tei(tmp_path):

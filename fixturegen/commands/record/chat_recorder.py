@@ -124,8 +124,8 @@ class ChatRecorder:
         return Report(tuple(outcomes), (*self._warnings, *recording.warnings))
 
     def _ask(self, probe: Probe, route: Route, encoding: str = "json") -> tuple[Answer, bytes]:
-        body, headers = CHAT.request(self._service, (probe.item,), route, encoding)
-        data = self._client.answer(route.path, body, headers).content.body
+        path, body, headers = CHAT.request(self._service, (probe.item,), route, encoding)
+        data = self._client.answer(path, body, headers).content.body
         try:
             return CHAT.answers(self._service, (probe.item,), route, data, encoding)[0], data
         except ValueError as error:

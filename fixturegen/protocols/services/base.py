@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 import msgspec
 import numpy as np
@@ -36,6 +37,7 @@ from fixturegen.tensors.arrays import from_array
 
 CASE_FILE, RESPONSE = "case.json", "response.json"
 RAW = "$file"
+FORM = "application/x-www-form-urlencoded"
 _JSON = {"Content-Type": "application/json"}
 _BOUNDARY = "fixturegen-7d1f3a9c5e2b4860"
 _INLINE_BYTES = 4000
@@ -61,6 +63,12 @@ class Api(Struct, frozen=True):
     """Whether it drops decimals in a column that it holds to be of integers, and refuses none."""
     batch: Any = None
     """The request that is stored for a batch, where the API takes one item."""
+
+
+class Post(NamedTuple):
+    path: str
+    body: bytes
+    headers: dict[str, str]
 
 
 class _CaseFile(Struct):
@@ -135,20 +143,20 @@ class ServiceProtocol(OwnJson):
         document = templates.filled(route.request, items, route.model)
         return document | api.variants[encoding] if api and encoding in api.variants else document
 
-    def request(
-        self, service: Service, items: Items, route: Route, encoding: str = "json"
-    ) -> tuple[bytes, dict[str, str]]:
-        """The body and its headers. Raise Unsupported if the route does not take these items."""
+    def request(self, service: Service, items: Items, route: Route, encoding: str = "json") -> Post:
+        """Raise Unsupported if the route does not take these items."""
         first, is_file = items[0], route.upload or route.request == RAW
         many = isinstance(route.upload, list) if is_file else templates.takes_batches(route.request)
         if len(items) > 1 and not many:
             raise Unsupported("no-batches", "the route takes one item in each request")
         try:
+            if route.send_as != "json":
+                return _as_fields(route, self.document(service, items, route, encoding))
             if not is_file:
                 body = msgspec.json.encode(self.document(service, items, route, encoding))
                 if VARIABLE not in str(route.request):
                     body = body.replace(b'"$' + _NAMED, b'"\\u0024' + _NAMED)
-                return body, _JSON
+                return Post(route.path, body, _JSON)
             if not isinstance(first, Picture):
                 raise ValueError("only a picture is sent as a file")
         except ValueError as error:
@@ -156,11 +164,11 @@ class ServiceProtocol(OwnJson):
                 "invalid-endpoint", f"the [[endpoint]] rule does not fit: {error}"
             ) from error
         if not route.upload:
-            return first.data, {"Content-Type": first.media_type}
+            return Post(route.path, first.data, {"Content-Type": first.media_type})
         parts: list[tuple[str, Any]] = [*_form(route).items()]
         parts += [(_field(route), (p.name, p.data, p.media_type)) for p in _pictures(items)]
         body, media_type = encode_multipart_formdata(parts, _BOUNDARY)
-        return body, {"Content-Type": media_type}
+        return Post(route.path, body, {"Content-Type": media_type})
 
     def answers(
         self, service: Service, items: Items, route: Route, data: bytes, encoding: str = "json"
@@ -203,9 +211,9 @@ class ServiceProtocol(OwnJson):
         files[CASE_FILE], exchanges = _case_file(case), []
         for encoding in ["json"] if target.served else self.encodings_of(service, case):
             name = "request.json" if encoding == "json" else f"request.{encoding}.json"
-            body, headers = self.request(service, case.sample, route, encoding)
+            path, body, headers = self.request(service, case.sample, route, encoding)
             files[name], answer = [body], RESPONSE if target.served else CASE_FILE
-            exchanges.append(Exchange(self.name, encoding, name, answer, route.path, None, headers))
+            exchanges.append(Exchange(self.name, encoding, name, answer, path, None, headers))
             if target.served:
                 served = [target.served(each.right) for each in case.answer]
                 files[RESPONSE] = [self.response(service, served, body)[0]]
@@ -236,6 +244,8 @@ class ServiceProtocol(OwnJson):
         words = ["curl", "-s", url, *(word for name in headers for word in ("-H", f"{name}: ***"))]
         route, first = self.route_of(fixture), service_case(fixture).sample[0]
         body, stored = fixture.read(sent.request), fixture.path / "request.json"
+        if route.send_as != "json":
+            return shlex.join([*words, "-d", body.decode()]) if len(body) < _INLINE_BYTES else None
         if not isinstance(first, Picture):
             if stored.is_file() and stored.read_bytes() == body:
                 return shlex.join([*words, "--json", f"@{stored}"])
@@ -255,7 +265,7 @@ class ServiceProtocol(OwnJson):
             media_type = f"Content-Type: {first.media_type}"
             return shlex.join([*words, "-H", media_type, "--data-binary", f"@{files[0]}"])
         marks = tuple(replace(picture, data=bytes(12)) for picture in pictures)
-        texts = self.request(service_of(fixture), marks, route)[0].decode().split("A" * 16)
+        texts = self.request(service_of(fixture), marks, route).body.decode().split("A" * 16)
         steps = [f"printf %s {shlex.quote(texts[0])}"]
         for file, text in zip(cycle(files), texts[1:]):
             steps += [
@@ -263,6 +273,14 @@ class ServiceProtocol(OwnJson):
                 f"printf %s {shlex.quote(text)}",
             ]
         return f"({'; '.join(steps)}) | {shlex.join([*words, '--json', '@-'])}"
+
+
+def _as_fields(route: Route, document: Mapping[str, Any]) -> Post:
+    """A gap is a field that is left out."""
+    text = urlencode({name: v for name, v in document.items() if v is not None}, doseq=True)
+    if route.send_as == "query":
+        return Post(f"{route.path}{'&' if '?' in route.path else '?'}{text}", b"", {})
+    return Post(route.path, text.encode(), {"Content-Type": FORM})
 
 
 def _pictures(items: Items) -> list[Picture]:

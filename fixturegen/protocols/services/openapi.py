@@ -6,10 +6,11 @@ from typing import Any
 
 from jsonpointer import JsonPointerException, resolve_pointer
 
+from fixturegen.config.endpoint_rule import SendAs
 from fixturegen.core.sample import Service
 from fixturegen.core.wording import all_quoted
 from fixturegen.protocols.base import Route
-from fixturegen.protocols.services.base import RAW
+from fixturegen.protocols.services.base import FORM, RAW
 from fixturegen.protocols.services.templates import CELL
 
 DOCUMENT_PATHS = ("/openapi.json", "/docs.json", "/api-doc/openapi.json")
@@ -40,11 +41,12 @@ class OpenApi:
     def route(self, path: str, service: Service) -> Route:
         """Raise ValueError where the document leaves doubt."""
         try:
-            return self._route(self._resolved(self.operations[path].get("requestBody")), service)
+            return self._route(self.operations[path], service)
         except (AttributeError, LookupError, TypeError, JsonPointerException) as error:
             raise ValueError("its OpenAPI document is not sound") from error
 
-    def _route(self, body: Schema, service: Service) -> Route:
+    def _route(self, operation: Schema, service: Service) -> Route:
+        body = self._resolved(operation.get("requestBody"))
         content = {
             kind: self._resolved(own.get("schema")) for kind, own in body.get("content", {}).items()
         }
@@ -53,7 +55,13 @@ class OpenApi:
                 return self._upload(form)
             if any(kind.startswith("image/") or kind.endswith("/octet-stream") for kind in content):
                 return Route("", RAW)
-        if not (schema := next((own for kind, own in content.items() if "json" in kind), None)):
+        carriers: dict[SendAs, Schema | None] = {
+            "json": next((own for kind, own in content.items() if "json" in kind), None),
+            "form": content.get(FORM),
+            "query": None if content else self._query(operation),
+        }
+        send_as, schema = next((pair for pair in carriers.items() if pair[1]), ("json", None))
+        if not schema:
             raise ValueError("its OpenAPI document describes no JSON body")
         wanted = list(_WANTED.get(service.takes, ()))
         template = self._template(schema, service, wanted, 0)
@@ -61,7 +69,15 @@ class OpenApi:
             raise ValueError(f"its OpenAPI document shows no field for a {service.takes}")
         if link := _LINK.search(str(template)):
             raise ValueError(f'its field "{link[1]}" seems to take a link, and not a picture')
-        return Route("", template)
+        return Route("", template, send_as=send_as)
+
+    def _query(self, operation: Schema) -> Schema | None:
+        """As an object. FastAPI puts a handler's plain arguments there."""
+        listed = map(self._resolved, operation.get("parameters", ()))
+        asked = {own["name"]: own for own in listed if own.get("in") == "query"}
+        required = [name for name, own in asked.items() if own.get("required")]
+        fields = {name: own.get("schema") for name, own in asked.items()}
+        return {"properties": fields, "required": required} if required else None
 
     def _upload(self, form: Schema) -> Route:
         fields = {name: self._resolved(own) for name, own in form.get("properties", {}).items()}
