@@ -104,8 +104,8 @@ def _size_limit(reply: Reply, sent_bytes: int) -> tuple[str, str]:
     said = reply.refusal or ""
     side = f"The limit is the server's, on requests. This one has {sent_bytes:,} bytes"
     if isinstance(reply.status, int):
-        remedy = "Raise --http-max-input-size in Triton, client_max_body_size in nginx, or the "
-        return side, remedy + "limit on bodies of the server or proxy that you run"
+        known = "client_max_body_size in nginx or --http-max-input-size in Triton"
+        return side, f"Raise the limit on bodies of the server or its proxy, such as {known}"
     way, sizes = "receive", re.search(r"\((\d+) vs\. \d+\)", said)
     if re.search("sen[dt]", said, re.I):
         way, side = "send", "The limit is the server's, on the replies that it sends"
