@@ -173,7 +173,7 @@ class TorchNetwork(Network):
             raise
         except Exception as error:  # transformers raises errors of every kind
             raise cannot_run(folder, error) from error
-        encoder_only = not head and model.config.is_encoder_decoder
+        encoder_only = not head and hasattr(model, "encoder") and hasattr(model, "decoder")
         unused = ("pooler.", "decoder.") if not head else ()
         if lacking := sorted(key for key in loading["missing_keys"] if not key.startswith(unused)):
             raise cannot_run(folder, f"its weights lack {lacking[0]}, which would be made up")

@@ -16,13 +16,13 @@ from fixturegen.tasks.texts import Steps, TextPipeline, is_plain, require_tokeni
 from fixturegen.tensors.arrays import Array
 from fixturegen.zoo.pretrained import ModelFolder
 
-_POOLINGS: dict[str, tuple[str, Callable[[Array], Array]]] = {
-    "cls": ("the first token's vector (CLS pooling)", lambda states: states[0]),
-    "max": ("the tokens' maximum", lambda states: states.max(0)),
-    "mean": ("the tokens' mean", lambda states: states.mean(0)),
-    "mean_sqrt_len_tokens": ("the tokens' scaled sum", lambda s: s.sum(0) / np.sqrt(len(s))),
-    "weightedmean": ("a mean weighted by place", lambda s: np.average(s, 0, range(1, len(s) + 1))),
-    "lasttoken": ("the last token's vector", lambda states: states[-1]),
+_POOLINGS: dict[str, tuple[str, Callable[[Array, Array], Array]]] = {
+    "cls": ("the first token's vector (CLS pooling)", lambda states, _: states[0]),
+    "max": ("the tokens' maximum", lambda states, _: states.max(0)),
+    "mean": ("the tokens' mean", lambda states, _: states.mean(0)),
+    "mean_sqrt_len_tokens": ("the tokens' scaled sum", lambda s, _: s.sum(0) / np.sqrt(len(s))),
+    "weightedmean": ("a mean weighted by place", lambda s, places: np.average(s, 0, places + 1)),
+    "lasttoken": ("the last token's vector", lambda states, _: states[-1]),
 }
 _OLD_KEYS = (
     "cls_token",
@@ -102,12 +102,19 @@ class _Embedder(TextPipeline):
         if states.ndim != 2:
             problem = f"the first output of {self.network.folder.weights} is pooled already"
             raise Unsupported("unknown-architecture", problem, "Export the transformer alone")
-        if steps.prompt and not self._pools_prompt:
-            states = states[min(self.count("") - 1, len(states) - 1) :]
-        vector = np.concatenate([_POOLINGS[mode][1](states) for mode in steps.own["modes"]])
+        places = np.arange(min(self._unpooled(steps), len(states) - 1), len(states))
+        poolings = (_POOLINGS[mode][1] for mode in steps.own["modes"])
+        vector = np.concatenate([pool(states[places], places) for pool in poolings])
         for layer in self._dense if steps.own["dense"] else ():
             vector = layer(vector)
         return answer_of((_unit(vector) if self._normalises else vector)[: self._kept])
+
+    def _unpooled(self, steps: Steps) -> int:
+        """The tokens of a prompt that stays out of the pool, without the one that ends a text."""
+        if self._pools_prompt or not steps.prompt:
+            return 0
+        ids = self.feed(steps, "")["input_ids"][0].tolist()
+        return len(ids) - (ids[-1] in self.tokenizer.all_special_ids)
 
     def rivals(self) -> Sequence[Rival]:
         modes, prompt = self.steps.own["modes"], self.steps.prompt

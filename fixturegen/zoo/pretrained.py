@@ -18,7 +18,7 @@ GRAPHS = ("model.onnx", "onnx/model.onnx")
 """Those in full precision. The others beside them are variants, and no reference."""
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _SETTINGS = re.compile(
-    r"(\d+_\w+/)?[^/]*(config|modules|tokens(_map)?|tokenizer|vocab|index)\.json"
+    r"(\d+_\w+/)?[^/]*(config\w*|modules|tokens(_map)?|tokenizer|vocab|index)\.json"
     r"|(vocab|merges)\.txt|[^/]*\.(model|jinja|py)|\d+_\w+/(model\.safetensors|pytorch_model\.bin)"
 )
 

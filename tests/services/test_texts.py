@@ -10,6 +10,7 @@ from urllib.parse import parse_qs
 import numpy as np
 import onnxruntime
 import pytest
+from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
 import fixturegen
@@ -221,6 +222,27 @@ def test_a_folder_that_lacks_a_part_is_refused(tmp_path, lacking, code):
     (shutil.copytree(MODEL, folder := tmp_path / "embedder") / lacking).unlink()
     run = judged(tmp_path / "out", openai(), expect=2, model=folder)
     assert run.report["error"]["code"] == code and not (tmp_path / "out").exists()
+
+
+def test_a_folders_prompt_dense_layer_and_cut_are_followed(tmp_path):
+    folder, width = shutil.copytree(MODEL, tmp_path / "embedder"), len(vectors(["a"])[0])
+    settings = {"prompts": {"doc": "the "}, "default_prompt_name": "doc", "truncate_dim": 10}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+    modules = json.loads((folder / "modules.json").read_bytes())
+    modules.insert(2, {"path": "2_Dense", "type": "sentence_transformers.models.Dense"})
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "2_Dense").mkdir()
+    (folder / "2_Dense/config.json").write_text("{}")
+    weights = np.random.RandomState(0).randn(16, width).astype(np.float32) / width
+    save_file({"linear.weight": weights}, folder / "2_Dense/model.safetensors")
+
+    def compute(texts, prompt="the "):
+        rows = np.tanh(vectors([prompt + text for text in texts], unit=False) @ weights.T)
+        return (rows / np.linalg.norm(rows, axis=1, keepdims=True))[:, :10].tolist()
+
+    judged(tmp_path / "out", openai(compute), model=folder)
+    said = judged(tmp_path / "out", openai(compute, prompt=""), model=folder, expect=1).said
+    assert "[prompt]" in said and 'The model asks for "the "' in said
 
 
 def test_a_damaged_list_of_modules_is_refused(tmp_path):
