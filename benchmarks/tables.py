@@ -12,7 +12,7 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 
-from benchmarks.run import BUILD, peak_megabytes, timed
+from benchmarks.run import BUILD, OWN_CASES, peak_megabytes, timed
 
 ROWS, FEATURES = (10_000, 40_000, 70_000, 100_000), [f"f{number}" for number in range(20)]
 MODEL = """
@@ -56,7 +56,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 zoo, out = Path(scratch, "zoo"), Path(scratch, "out")
                 write_zoo(zoo, suffix, count)
-                command = [*BUILD, str(zoo), str(out)]
+                command = [*BUILD, OWN_CASES, str(zoo), str(out)]
                 megabytes = peak_megabytes(command)
                 shutil.rmtree(out)
                 seconds = timed(command).wall

@@ -1,4 +1,4 @@
-"""Verified request and response fixtures for ONNX model servers.
+"""Tests a model's server against the model itself, with verified fixtures.
 
 The names in `__all__` are the public API. Everything else is private.
 """

@@ -51,7 +51,7 @@ class _Verbs(click.Group):
 )
 @click.version_option(package_name="onnx-fixturegen", message="fixturegen %(version)s")
 def _cli() -> None:
-    """Make, check and replay request and response fixtures for ONNX model servers."""
+    """Test a model's server against the model itself, or make and replay its fixtures."""
 
 
 def main() -> NoReturn:
