@@ -132,11 +132,11 @@ class TensorRoutes:
         return self.made(fixture, partial(stored_case, fixture), name, negative)
 
     def _sendable(self, fixture: Fixture, name: str) -> dict[str, Call]:
-        """Its good requests, encoded anew if the server lacks the only encoding that they have."""
+        """Its good requests, which are encoded again if made in a form that the server lacks."""
         own = self.in_format(fixture, name)
         calls = calls_of(self.client, own, name) if own else {}
         optional = protocol_named(name).optional_encodings
-        sent = [call.exchange for call in calls.values()]
+        sent = [call.exchange for call in calls.values() if own is not fixture]
         if sent and all(e.encoding in optional and not self.takes_encoding(e) for e in sent):
             return calls_of(self.client, self._anew(fixture, name), name)
         return calls

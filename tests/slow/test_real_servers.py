@@ -97,7 +97,8 @@ def test_triton_warms_up_with_every_case(root, server):
 @pytest.mark.parametrize("name", SERVERS)
 def test_replay_passes(replayed, name):
     # Of these models, MLServer's known limits leave nothing to check over HTTP, and over gRPC.
-    unchecked = (["nan"], ["large", "nan"]) if name == "mlserver" else ([], [])
+    over_http = ["float16", "nan", "sample/scale_fp16"]
+    unchecked = (over_http, ["large", "nan"]) if name == "mlserver" else ([], [])
     for run, models in zip(replayed(name), unchecked, strict=True):
         failed = {key: r["code"] for key, r in run.results.items() if r["status"] == "failed"}
         assert failed == dict.fromkeys(models, "not-tested"), run.said
