@@ -17,6 +17,7 @@ from fixturegen.core.sample import Prompt
 from fixturegen.core.structs import replace
 from fixturegen.core.wording import counted, first_few
 from fixturegen.protocols import protocol_named
+from fixturegen.protocols.encoded import response_bytes
 from fixturegen.protocols.services.base import is_service, service_case
 from fixturegen.protocols.stored import digest, stored_case
 from fixturegen.store.fixtures import Unit, manifest_of
@@ -24,7 +25,7 @@ from fixturegen.store.fixtures import Unit, manifest_of
 NAME = "under_load"
 IN_FLIGHT = 4
 _SECONDS, _ROUNDS, _CASES = 4, 3, 32
-_QUICK_SECONDS = 0.25
+_QUICK_SECONDS, _BYTES = 0.25, 32 * 2**20
 _START, _PROMPTS = 100, 20
 """The characters that make a shared start, and the most that a language model is sent."""
 _SHED = (429, 503, "RESOURCE_EXHAUSTED", "UNAVAILABLE")
@@ -45,10 +46,11 @@ class _Model:
 
     def __init__(self, server: Server, by_unit: Sequence[Sequence[Dialogue]]) -> None:
         self.server, self.call = server, by_unit[0][-1][0]
-        ranked = sorted(by_unit, key=lambda dialogues: _seconds(dialogues[-1]))[:_CASES]
-        slowest = max(_QUICK_SECONDS, 2 * _seconds(ranked[0][-1]))
         service = manifest_of(self.call.fixture).service if is_service(self.call.fixture) else None
         self.generates = bool(service and service.task == "generate")
+        light = filter(None, ([*filter(_is_light, dialogues)] for dialogues in by_unit))
+        ranked = sorted(light, key=lambda dialogues: _seconds(dialogues[-1]))[:_CASES]
+        slowest = max(_QUICK_SECONDS, 2 * _seconds(ranked[0][-1])) if ranked else 0
         self._cases = [each for each in ranked if self.generates or _seconds(each[-1]) <= slowest]
         self.cached = server.caches(self.call)
         self.is_batch_dependent = manifest_of(self.call.fixture).is_batch_dependent
@@ -57,7 +59,7 @@ class _Model:
 
     def takes(self, count: int) -> bool:
         is_spent = self.generates and self.sent and self.sent + count > _PROMPTS
-        return not (self.failure or is_spent)
+        return bool(self._cases) and not (self.failure or is_spent)
 
     @cached_property
     def _by_shape(self) -> list[list[Sequence[Dialogue]]]:
@@ -139,15 +141,15 @@ def under_load(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
     if gone:
         raise gone
     if unsent := [model.call.fixture.model for model in own if not model.sent]:
-        listed = first_few(unsent, 5)
-        server.warnings.append(f"the {_SECONDS} s under load did not reach {listed}. Use --only")
+        listed, remedy = first_few(unsent, 5), "Use --only, and cases of under 32 MiB"
+        server.warnings.append(f"the {_SECONDS} s under load did not reach {listed}. {remedy}")
 
 
 def _waves(own: Sequence[_Model], everyone: Sequence[_Model], width: int) -> Iterator[_Wave]:
     """The likeliest to show a fault come first, as time may run out."""
 
     def beside_another(model: _Model, turn: int, width: int) -> _Wave | None:
-        others = [other for other in everyone if other is not model and not other.failure]
+        others = [other for other in everyone if other is not model and other.takes(0)]
         others = [other for other in others if not other.is_batch_dependent]
         if not others:
             return None
@@ -246,6 +248,14 @@ def _shared_start(call: Call) -> str:
     (prompt,) = service_case(call.fixture).sample
     assert isinstance(prompt, Prompt)
     return (prompt.turns[0]["content"] if prompt.turns else prompt.text)[:_START]
+
+
+def _is_light(dialogue: Dialogue) -> bool:
+    """Several huge requests at once would take minutes, and gigabytes on both sides."""
+    files = (
+        (c.fixture, name) for c in dialogue for name in (c.exchange.request, c.exchange.response)
+    )
+    return sum(response_bytes(fixture, name or "") for fixture, name in files) <= _BYTES
 
 
 def _seconds(dialogue: Dialogue) -> float:

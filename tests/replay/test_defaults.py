@@ -10,6 +10,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from benchmarks.replay_memory import write_model
 from fixturegen import assert_response, open_fixtures, replay
 from tests.replay.support import both, rules
 from tests.support.cli import build, reported
@@ -287,3 +288,12 @@ def test_a_model_with_a_route_is_tested_through_it_beside_a_v2_model(tmp_path):
     assert sent == {("a", "v2"), ("texts", "json")} and "texts/under_load" in run.results
     with serving(str.lower) as url:
         assert failed(replay(tmp_path / "out", url, only="texts"))
+
+
+def test_a_huge_case_stays_out_of_the_round_under_load(tmp_path):
+    write_model(tmp_path / "zoo/huge", 5_000_000)
+    build(tmp_path / "zoo", tmp_path / "out", "--no-verify")
+    with serving(tmp_path / "out") as server:
+        report = replay(tmp_path / "out", server.grpc)
+    assert [result.id for result in report.results] == ["huge/set/request.pb"] and report.ok
+    assert "did not reach huge" in report.warnings[0]
