@@ -24,9 +24,11 @@ def main() -> None:
     # The first round warms the page cache, and reads the memory.
     for number in range(arguments.rounds + 1):
         with tempfile.TemporaryDirectory() as out:
+            replay = [*FIXTUREGEN, "replay", out, arguments.url]
             commands = {
                 "first test": [*FIXTUREGEN, "test", arguments.model, arguments.url, "--out", out],
-                "replay": [*FIXTUREGEN, "replay", out, arguments.url],
+                "replay": replay,
+                "replay without load": [*replay, "--concurrency", "1"],
                 **({"peer": shlex.split(arguments.peer)} if arguments.peer else {}),
             }
             for name, command in commands.items():
