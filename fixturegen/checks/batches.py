@@ -21,7 +21,9 @@ from fixturegen.transport.refusals import is_stated_limit, lacks_fixture
 NAME = "many_rows"
 _ROWS = (17, 33, 65, 129, 257)
 """Each is just past a usual limit. They go up in steps, so that a slow server gets no more."""
-_BYTES, _SLOW_SECONDS = 32 * 2**20, 2
+MOST_BYTES = 32 * 2**20
+"""Of a request with its reply, in the rounds that follow the stored cases."""
+_SLOW_SECONDS = 2
 
 
 def many_rows(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
@@ -37,7 +39,7 @@ def many_rows(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
 def _growing(server: Server, source: Call, case: TensorCase) -> Iterator[Finding]:
     name, taken = f"{source.fixture.model}/{NAME}", _count(source, case)
     most = manifest_of(source.fixture).signature.max_batch_size or _ROWS[-1]
-    sizes = sorted({min(rows, most, _BYTES // _row_bytes(source, case)) for rows in _ROWS})
+    sizes = sorted({min(rows, most, MOST_BYTES // _row_bytes(source, case)) for rows in _ROWS})
     notes, call = tuple[str, ...](), None
     for rows in (rows for rows in sizes if rows > _count(source, case)):
         if not (call := remixed(server, source, rows)):

@@ -155,7 +155,7 @@ class Call:
         except ValueError as error:
             fault = garbled(self.client.address.quoted(error))
             if is_service(self.fixture):  # its API has been found, so the URL is right
-                said = self.client.address.quoted(reply.body[:200].decode(errors="replace"))
+                said = self.client.address.excerpt(reply.body)
                 fault = Fault(fault.code, f"{fault.problem}: {said}", "See the server's log")
             if any(f'"{name}"' in str(error) for name in expected.names):
                 raise fault from error

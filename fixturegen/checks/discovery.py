@@ -167,7 +167,7 @@ class _Search:
             cause = "it is empty"
         except ValueError as error:
             cause = str(error)
-        said = self._client.address.quoted(reply.body[:200].decode(errors="replace"))
+        said = self._client.address.excerpt(reply.body)
         return f"the answer cannot be found in its reply, as {cause}: {said}"
 
     def _get(self, paths: Sequence[str]) -> Iterator[tuple[str, Any]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, cycle, islice
 
-from fixturegen.checks.batches import remixed
+from fixturegen.checks.batches import MOST_BYTES, remixed
 from fixturegen.checks.calls import Call, Dialogue, Finding, at_once, play
 from fixturegen.checks.diagnosis import explained
 from fixturegen.checks.server import Server
@@ -25,7 +25,7 @@ from fixturegen.store.fixtures import Unit, manifest_of
 NAME = "under_load"
 IN_FLIGHT = 4
 _SECONDS, _ROUNDS, _CASES = 4, 3, 32
-_QUICK_SECONDS, _BYTES = 0.25, 32 * 2**20
+_QUICK_SECONDS = 0.25
 _START, _PROMPTS = 100, 20
 """The characters that make a shared start, and the most that a language model is sent."""
 _SHED = (429, 503, "RESOURCE_EXHAUSTED", "UNAVAILABLE")
@@ -141,7 +141,10 @@ def under_load(server: Server, units: Sequence[Unit]) -> Iterator[Finding]:
     if gone:
         raise gone
     if unsent := [model.call.fixture.model for model in own if not model.sent]:
-        listed, remedy = first_few(unsent, 5), "Use --only, and cases of under 32 MiB"
+        listed, remedy = (
+            first_few(unsent, 5),
+            f"Use --only, and cases of under {MOST_BYTES >> 20} MiB",
+        )
         server.warnings.append(f"the {_SECONDS} s under load did not reach {listed}. {remedy}")
 
 
@@ -255,7 +258,7 @@ def _is_light(dialogue: Dialogue) -> bool:
     files = (
         (c.fixture, name) for c in dialogue for name in (c.exchange.request, c.exchange.response)
     )
-    return sum(response_bytes(fixture, name or "") for fixture, name in files) <= _BYTES
+    return sum(response_bytes(fixture, name or "") for fixture, name in files) <= MOST_BYTES
 
 
 def _seconds(dialogue: Dialogue) -> float:

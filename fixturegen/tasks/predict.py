@@ -12,16 +12,12 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from fixturegen.config.rules import ModelRule, toml_key
+from fixturegen.config.rules import ModelRule
 from fixturegen.core.errors import Unsupported
 from fixturegen.core.sample import Answer, Diagnosis, Item, Mistake, Oracle, Row, Service
 from fixturegen.core.structs import replace
 from fixturegen.data.batches import Intake
 from fixturegen.data.locate import case_names
-from fixturegen.model.columns import Columns
-from fixturegen.model.flow import Flow
-from fixturegen.model.graph import load_graph
-from fixturegen.model.uses import comes_from
 from fixturegen.tasks.base import (
     Batch,
     Pipeline,
@@ -31,8 +27,8 @@ from fixturegen.tasks.base import (
     answer_of,
     finite,
     numbers_of,
-    rule_to_fill,
 )
+from fixturegen.tasks.row_layout import Layout, columns_rule
 from fixturegen.tasks.row_samples import Cells, Field, middle_row, random_row
 from fixturegen.tasks.scores import LABEL_ONLY, MISLABELLED, activated, rounding_of, sigmoid
 from fixturegen.tensors.arrays import Array, dtype_of, to_array
@@ -49,64 +45,6 @@ _EITHER = "the reply does not say which class its score is of, so that of either
 _TO_WHOLE: dict[str, Callable[[float], int]] = {"cuts": math.trunc, "rounds": round}
 _T = TypeVar("_T")
 _Edit = Callable[[Cells], Cells]
-
-
-class _Layout:
-    """Which columns a graph takes, and which of its values are the answer."""
-
-    def __init__(self, folder: ModelFolder, rule: ModelRule) -> None:
-        """Raise ValueError if it is no model of rows."""
-        self.graph = graph = load_graph(folder.weights)
-        self.flow, self.ports = Flow(graph), graph.signature.inputs
-        self.names: dict[str, list[str]] = {}
-        for port in self.ports:
-            stated = rule.columns.get(port.name)
-            names = stated if isinstance(stated, list) else [port.name]
-            is_flat = port.is_tensor and port.shape and len(port.shape) <= 2
-            if not is_flat or (*(port.shape or ()), 1)[1] not in (len(names), None):
-                raise ValueError(f'nothing names each column of its input "{port.name}" ({port})')
-            self.names[port.name] = names
-        if sum(map(len, self.names.values())) < (1 if rule.task else 2):
-            raise ValueError("it has no named columns")
-        self.known = Columns(self.flow, {name: len(own) for name, own in self.names.items()})
-        self.fields = [
-            Field(name, (port.name, at), port.element, self.known)
-            for port in self.ports
-            for at, name in enumerate(self.names[port.name])
-        ]
-        self._find_answer(rule)
-
-    def _find_answer(self, rule: ModelRule) -> None:
-        outputs, steps = self.graph.signature.outputs, self.flow.steps
-        kinds = {port.name: port.element.kind for port in outputs if port.is_tensor}
-        scores = [step.inputs[0] for step in steps if step.op == "ZipMap"]
-        scores = scores or [name for name, kind in kinds.items() if kind == "float"]
-        tops = [name for name, kind in kinds.items() if kind != "float"]
-        if len(scores) != 1 or len(tops) > 1:
-            raise ValueError("it does not give one set of numbers, with or without a label")
-        self.scores, self.top = scores[0], next(iter(tops), None)
-        # The last list is the model's own. Those before it may be of its members.
-        lists = [a for s in steps for k, a in s.attributes.items() if k.startswith("classlabels")]
-        self.labels = tuple(
-            label
-            for own in lists[-1:]
-            for label in (*(text.decode() for text in own.strings), *map(str, own.ints))
-        )
-        width = (self.flow.shape(self.scores) or (None, None))[1:] or (1,)
-        is_chance = any(comes_from(self.flow, self.scores, op) for op in ("Softmax", "Sigmoid"))
-        is_activated = rule.activation not in (None, "none")
-        if not self.labels and (is_chance or is_activated) and isinstance(width[0], int):
-            self.labels = tuple(map(str, range(max(width[0], 2))))
-        if self.top and not self.labels:
-            self.labels = self._labels_looked_up(self.top)
-
-    def _labels_looked_up(self, top: str) -> tuple[str, ...]:
-        """Where the label is an ArgMax that picks from a list of classes."""
-        moves = frozenset({"Identity", "Cast", "Reshape", "Squeeze", "ArrayFeatureExtractor"})
-        *_, source = self.flow.sources(top, moves | {"Gather"})
-        if (classes := self.flow.constant(source)) is None:
-            raise ValueError(f'it does not list the classes of "{top}"')
-        return tuple(map(str, classes.reshape(-1).tolist()))
 
 
 @dataclass(frozen=True)
@@ -168,7 +106,7 @@ class _Predictor(Pipeline):
     def __init__(self, folder: ModelFolder, rule: ModelRule, service: Service) -> None:
         from fixturegen.model.network import TableNetwork  # a replay must load no engine
 
-        self._rule, self._service, self._layout = rule, service, _Layout(folder, rule)
+        self._rule, self._service, self._layout = rule, service, Layout(folder, rule)
         layout = self._layout
         self._fields, self._known = layout.fields, layout.known
         outputs = [layout.scores, *filter(None, [layout.top])]
@@ -445,8 +383,9 @@ class _Predictor(Pipeline):
             members = [*usual[:1], probe.name, *usual[1:2]]
             found.append(Batch(f"{probe.name}_batch", members, f"{probe.holds}, beside usual rows"))
         # As many rows as labels would leave open which axis of a reply is which.
+        count = len(self._service.labels)
         return [
-            replace(b, probes=[*b.probes, *b.probes[: len(b.probes) == len(self._service.labels)]])
+            replace(b, probes=[*b.probes, b.probes[0]]) if len(b.probes) == count else b
             for b in (*found, *self._batches)
             if b.probes
         ]
@@ -510,7 +449,7 @@ class Predict(Task):
         if not folder.is_onnx or (CONFIG in folder.files and not rule.task):
             return None
         try:
-            layout = _Layout(folder, rule)
+            layout = Layout(folder, rule)
         except ValueError as error:
             if not rule.task:
                 return None
@@ -605,17 +544,6 @@ def _readings(service: Service, want: Answer, got: Answer) -> list[list[int]]:
         return [[labels.index(label) for label in got.labels]]
     top = got.top or labels[int(numbers_of(want).argmax())]
     return [[labels.index(label or top)] for label in got.detail["of"]]
-
-
-def columns_rule(model_id: str, folder: ModelFolder) -> str | None:
-    """The rule that names a graph's columns, if it takes them as a matrix."""
-    ports = load_graph(folder.weights).signature.inputs
-    keys = [
-        f'columns.{toml_key(port.name)} = ["first", "second"]  # all, in the model\'s order'
-        for port in ports
-        if port.shape and len(port.shape) == 2 and port.shape[1] != 1
-    ]
-    return rule_to_fill(model_id, 'task = "predict"', *keys) if keys else None
 
 
 TASK = Predict()

@@ -114,6 +114,9 @@ class Address:
     def redacted(self, text: str, shortest: int = 1) -> str:
         return masked(text, self.secrets, shortest)
 
+    def excerpt(self, body: bytes) -> str:
+        return self.quoted(body[:200].decode(errors="replace"))
+
     def quoted(self, said: object) -> str:
         """A server's words as one short line."""
         line = " ".join(_FRAMES.sub("", self.redacted(str(said))).split())

@@ -30,7 +30,7 @@ from fixturegen.protocols.base import Query, Target, ready_by_status
 from fixturegen.report.console import Console
 from fixturegen.tasks import describe, rule_of
 from fixturegen.tasks.pictures import pictures_rule
-from fixturegen.tasks.predict import columns_rule
+from fixturegen.tasks.row_layout import columns_rule
 from fixturegen.transport.address import address_of
 from fixturegen.transport.base import TIMEOUT, Connection
 from fixturegen.transport.pacing import wait_for

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 from fixturegen.core.sample import Answer, Service
-from fixturegen.core.structs import replace
 from fixturegen.core.wording import first_few
 from fixturegen.protocols.services.replies import (
     SCORE,
@@ -71,21 +70,19 @@ def labelled(document: Any, service: Service) -> Answer:
     document = with_scores(document, label_of)
     nodes = [node for node in nodes_of(document) if not ECHO.fullmatch(node.name)]
     pairs, best_few = label_scores(nodes, service, label_of)
-    single = [node for node in nodes if "*" not in node.place.strip("/*") or not pairs]
-    tops = [
-        label for node in single if (label := label_of(node.value) or _by_number(node, service))
-    ]
-    if not pairs and not tops:
-        raise ValueError(
-            f"it has none of the model's labels, which are {first_few(service.labels, 4)}"
-        )
     if best_few:  # which may be listed in any order, so only a label beside the list is a pick
         counts = Counter(node.place for node in nodes)
         picks = (node for node in nodes if counts[node.place] == 1 and _LABEL.search(node.name))
-        tops = [label for node in picks if (label := label_of(node.value))]
-    top = next(iter(tops), None)
-    answer = Answer(packed([score for _, score in pairs]), tuple(label for label, _ in pairs), top)
-    return replace(answer, best_few=best_few)
+        tops = (label_of(node.value) for node in picks)
+    else:
+        single = (node for node in nodes if "*" not in node.place.strip("/*") or not pairs)
+        tops = (label_of(node.value) or _by_number(node, service) for node in single)
+    if not (top := next(filter(None, tops), None)) and not pairs:
+        raise ValueError(
+            f"it has none of the model's labels, which are {first_few(service.labels, 4)}"
+        )
+    names = tuple(label for label, _ in pairs)
+    return Answer(packed([score for _, score in pairs]), names, top, best_few)
 
 
 def _by_number(node: Node, service: Service) -> str | None:
